@@ -1,0 +1,77 @@
+"""TensorFlow's element types as NumPy dtypes."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tf2xla_py.errors import InvalidArgumentError
+
+# The types that XLA lacks are one-field records, so that every type is an np.dtype.
+STRING = np.dtype([("string", object)])
+RESOURCE = np.dtype([("resource", object)])
+VARIANT = np.dtype([("variant", object)])
+UNKNOWN = np.dtype([("unknown", object)])
+
+# In the order of TensorFlow's DataType enum. A quantized type is the integer type that stores it.
+_NAMES = """unknown float32 float64 int32 uint8 int16 int8 string complex64 int64 bool int8 uint8 int32
+    bfloat16 int16 uint16 uint16 complex128 float16 resource variant uint32 uint64 float8_e5m2 float8_e4m3fn
+    float8_e4m3fnuz float8_e4m3b11fnuz float8_e5m2fnuz int4 uint4 int2 uint2 float4_e2m1fn"""
+_REF_OFFSET = 100
+_OPAQUE = {"string": STRING, "resource": RESOURCE, "variant": VARIANT, "unknown": UNKNOWN}
+
+
+def as_dtype(value: Any) -> np.dtype:
+    """The dtype for a name, a NumPy or JAX type, or a `tf.DType`."""
+    if hasattr(value, "as_datatype_enum"):
+        return from_enum(value.as_datatype_enum)
+    if isinstance(value, str) and value in _OPAQUE:
+        return _OPAQUE[value]
+    try:
+        dtype = np.dtype(getattr(ml_dtypes, value, value) if isinstance(value, str) else value)
+    except TypeError:
+        raise InvalidArgumentError(f"{value!r} is not a dtype") from None
+    return STRING if dtype.kind in "OSU" else dtype.newbyteorder("=") if not dtype.isnative else dtype
+
+
+_BY_ENUM = dict(enumerate(map(as_dtype, _NAMES.split())))
+
+
+def from_enum(number: int) -> np.dtype:
+    """The dtype for a value of TensorFlow's DataType; a reference type gives the type it refers to."""
+    return _BY_ENUM.get(number % _REF_OFFSET, UNKNOWN)
+
+
+def is_numeric(dtype: np.dtype) -> bool:
+    return dtype.names is None
+
+
+def is_inexact(dtype: np.dtype) -> bool:
+    return dtype.kind in "fc" or "float" in dtype.name
+
+
+def name(dtype: np.dtype) -> str:
+    return dtype.names[0] if dtype.names else dtype.name
+
+
+def convert(value: Any, dtype: np.dtype, what: str) -> np.ndarray:
+    """`value` as an array of `dtype`. Floats may round; any other change of value is refused."""
+    if dtype == STRING:
+        return np.asarray(value, object)
+    try:
+        source = np.asarray(value)
+    except ValueError as error:
+        raise InvalidArgumentError(f"{what} is not an array: {error}") from None
+    if source.dtype == dtype:
+        return source
+    if source.dtype.hasobject or source.dtype.kind in "SUMm" or not is_numeric(dtype):
+        raise InvalidArgumentError(f"{what} must be {name(dtype)}, got {source.dtype.name} data")
+    with np.errstate(all="ignore"):
+        result = (source if dtype.kind == "c" else source.real).astype(dtype)
+        if is_inexact(dtype):
+            lost = np.isfinite(source) & ~np.isfinite(result) | (dtype.kind != "c" and source.imag != 0)
+        else:
+            lost = result != source
+    if np.any(lost):
+        raise InvalidArgumentError(f"{what} is {name(dtype)}, which cannot hold {source[lost].flat[0]}")
+    return result

@@ -1,0 +1,25 @@
+"""Graphs as plain data, and the builder that makes them in code."""
+
+from tf2xla_py.graph.data import (
+    VARIABLE_OPS,
+    Function,
+    GraphData,
+    Node,
+    Signature,
+    Tensor,
+    TensorSpec,
+    variable_name,
+)
+from tf2xla_py.registry.schema import FunctionRef
+
+__all__ = [
+    "VARIABLE_OPS",
+    "Function",
+    "FunctionRef",
+    "GraphData",
+    "Node",
+    "Signature",
+    "Tensor",
+    "TensorSpec",
+    "variable_name",
+]

@@ -1,0 +1,113 @@
+"""Graphs as plain data."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tf2xla_py import dtypes
+from tf2xla_py.registry.schema import FunctionRef, Shape, as_shape
+
+
+class Tensor(NamedTuple):
+    """One output of a node."""
+
+    node: str
+    port: int = 0
+
+    @classmethod
+    def parse(cls, name: "str | Tensor") -> "Tensor":
+        """Reads "node:1", or "node" for the first output."""
+        if isinstance(name, Tensor):
+            return name
+        node, colon, port = name.rpartition(":")
+        return cls(node, int(port)) if colon and port.isdecimal() else cls(name)
+
+    def __str__(self) -> str:
+        return f"{self.node}:{self.port}"
+
+
+@dataclasses.dataclass(frozen=True)
+class TensorSpec:
+    """A tensor's type. None stands for an unknown size or, in place of the shape, an unknown rank."""
+
+    shape: Shape
+    dtype: np.dtype
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", as_shape(self.shape))
+        object.__setattr__(self, "dtype", dtypes.as_dtype(self.dtype))
+
+    def __str__(self) -> str:
+        sizes = ["..."] if self.shape is None else ["?" if size is None else str(size) for size in self.shape]
+        return f"{dtypes.name(self.dtype)}[{','.join(sizes)}]"
+
+
+@dataclasses.dataclass(frozen=True, slots=True, eq=False)
+class Node:
+    name: str
+    op: str
+    inputs: tuple[Tensor, ...] = ()
+    attrs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """As given, so without defaults; see `Attr.parse` for the form of the values."""
+    after: tuple[str, ...] = ()
+    """Control edges: the nodes that must run first."""
+
+    def predecessors(self) -> Iterator[str]:
+        yield from (tensor.node for tensor in self.inputs)
+        yield from self.after
+
+    def functions(self) -> Iterator[FunctionRef]:
+        for value in self.attrs.values():
+            for item in value if isinstance(value, tuple) else (value,):
+                if isinstance(item, FunctionRef) and item.name:
+                    yield item
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Function:
+    """A piece of graph with its ends marked: a library function, or the part of a graph that a model runs."""
+
+    name: str
+    params: Mapping[Tensor, np.dtype]
+    """The tensors that the caller supplies, in order. They need no node."""
+    nodes: Mapping[str, Node]
+    results: tuple[Tensor, ...]
+    effects: tuple[str, ...] = ()
+    """The nodes that must run even if no result needs them."""
+    attrs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class Signature:
+    """Named inputs and outputs, as a SavedModel declares them."""
+
+    inputs: Mapping[str, Tensor]
+    outputs: Mapping[str, Tensor]
+    specs: Mapping[Tensor, TensorSpec] = dataclasses.field(default_factory=dict)
+    effects: tuple[str, ...] = ()
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class GraphData:
+    """Everything that a model's files say."""
+
+    nodes: dict[str, Node] = dataclasses.field(default_factory=dict)
+    functions: Mapping[str, Function] = dataclasses.field(default_factory=dict)
+    gradients: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """The function that computes a function's gradient, or a custom gradient's ("CustomGradient-12")."""
+    signatures: Mapping[str, Signature] = dataclasses.field(default_factory=dict)
+    variables: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    """Values by `variable_name`. A checkpoint's are read, and verified, when they are looked up."""
+    trainable: frozenset[str] = frozenset()
+
+
+VARIABLE_OPS = frozenset({"VarHandleOp", "Variable", "VariableV2"})
+_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # TensorFlow's shared_name for "not shared".
+
+
+def variable_name(node: Node) -> str:
+    """The name of the variable that a node in VARIABLE_OPS stands for."""
+    shared_name = node.attrs.get("shared_name")
+    return shared_name if shared_name and shared_name != _ANONYMOUS else node.name

@@ -1,0 +1,1 @@
+"""Which ops exist, what they take, and the kernel that translates each."""
