@@ -1,0 +1,73 @@
+"""From TensorFlow's files and objects to `GraphData`, without TensorFlow."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from tf2xla_py.errors import InvalidArgumentError
+from tf2xla_py.formats import concrete, graph_file, locate, meta_graph
+from tf2xla_py.formats.files import about, opened
+from tf2xla_py.graph import GraphData
+
+__all__ = ["convert", "read"]
+
+
+def read(
+    path: str | os.PathLike,
+    tags: Collection[str] | str | None = None,
+    checkpoint: str | os.PathLike | None = None,
+) -> GraphData:
+    """Reads a SavedModel, a GraphDef or a meta graph. `checkpoint` replaces the model's own."""
+    file, prefix = locate.graph_file(_path(path))
+    with opened(file) as stream:
+        kind, meta_graphs = graph_file.parse(stream.read())
+        chosen = meta_graph.choose(meta_graphs, tags)
+    if checkpoint is not None:
+        prefix = locate.checkpoint_prefix(_path(checkpoint))
+    elif kind == "SavedModel":
+        prefix = locate.variables_of(file.parent)
+    elif kind == "MetaGraphDef":
+        prefix = prefix or file.with_suffix("")
+    return meta_graph.to_graph(chosen, str(file), prefix)
+
+
+def convert(source: object) -> GraphData:
+    """Reads GraphDef bytes, a GraphDef message or a concrete tf.function."""
+    if hasattr(source, "captured_inputs") and hasattr(source, "graph"):
+        return concrete.to_graph(source)
+    data = _serialized(source)
+    with about("The GraphDef"):
+        _, meta_graphs = graph_file.parse(data)
+        chosen = meta_graph.choose(meta_graphs, None)
+    del data  # It may be large, and decoding copies the constants once more.
+    return meta_graph.to_graph(chosen, "The GraphDef", None)
+
+
+def _path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InvalidArgumentError(f"Expected a path, got {type(path).__name__}. For a graph, use translate")
+    if "\0" in (text := os.fsdecode(path)) or not text:
+        raise InvalidArgumentError(f"{text!r} is not a path")
+    return Path(os.path.expanduser(text))
+
+
+def _serialized(source: object) -> bytes:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    if hasattr(source, "SerializeToString"):
+        return source.SerializeToString()
+    if hasattr(source, "get_concrete_function"):
+        advice = "Give it input types first: pass `function.get_concrete_function(tf.TensorSpec(...))`"
+    elif hasattr(source, "signatures"):
+        advice = "Pass one of its `signatures`, or load its folder"
+    elif hasattr(source, "as_graph_def"):
+        advice = "Pass `graph.as_graph_def()`"
+    elif isinstance(source, str | os.PathLike):
+        advice = "For a file, use load"
+    elif callable(source):
+        advice = (
+            "For a Keras model or a function, pass `tf.function(f).get_concrete_function(tf.TensorSpec(...))`"
+        )
+    else:
+        advice = "Pass a Graph, GraphDef bytes, a GraphDef message or a concrete tf.function"
+    raise InvalidArgumentError(f"A {type(source).__name__} is not a graph. {advice}")

@@ -1,0 +1,96 @@
+"""A concrete tf.function, read through its attributes so that TensorFlow is never imported."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tf2xla_py import dtypes
+from tf2xla_py.errors import InvalidArgumentError
+from tf2xla_py.formats import graph_def, protos
+from tf2xla_py.graph import GraphData, Node, Signature, Tensor, TensorSpec
+
+
+def to_graph(function: Any) -> GraphData:
+    proto = protos.parse("GraphDef", function.graph.as_graph_def().SerializeToString())
+    graph = graph_def.to_graph(proto, f"tf.function {function.graph.name!r}")
+    count = len(function.inputs) - len(function.captured_inputs)
+    _bind_captures(graph, function, function.inputs[count:])
+
+    arguments = function.inputs[:count]
+    results = function.outputs[: len(function.function_type.flat_outputs)]
+    signature = Signature(
+        dict(zip(_input_keys(graph, function, arguments), map(_tensor, arguments))),
+        dict(zip(_output_keys(function.structured_outputs, len(results)), map(_tensor, results))),
+        {_tensor(tensor): _spec(tensor) for tensor in [*arguments, *results]},
+        tuple(op.name for op in function.graph.control_outputs),
+    )
+    graph.signatures = {"serving_default": signature}
+    return graph
+
+
+def _bind_captures(graph: GraphData, function: Any, placeholders: list[Any]) -> None:
+    """Replaces the placeholder of each captured variable or tensor with a node that holds it."""
+    by_handle = {id(variable.handle): variable for variable in function.variables}
+    values: dict[str, np.ndarray] = {}
+    trainable = set()
+    for placeholder, captured in zip(placeholders, function.captured_inputs):
+        name = placeholder.op.name
+        if (variable := by_handle.get(id(captured))) is not None:
+            key = graph_def.unique(Tensor.parse(variable.name).node, values)
+            values[key], spec = _array(variable), _spec(variable)
+            attrs = {"shared_name": key, "dtype": spec.dtype, "shape": spec.shape}
+            graph.nodes[name] = Node(name, "VarHandleOp", attrs=attrs)
+            if variable.trainable:
+                trainable.add(key)
+        elif (dtype := _spec(placeholder).dtype) in (dtypes.RESOURCE, dtypes.VARIANT):
+            # A lookup table, say. No kernel has this name, so it is refused if the outputs need it.
+            graph.nodes[name] = Node(name, f"Captured{dtypes.name(dtype).title()}")
+        elif hasattr(captured, "numpy"):
+            graph.nodes[name] = Node(name, "Const", attrs={"dtype": dtype, "value": _array(captured)})
+        else:
+            raise InvalidArgumentError(
+                f"The function captures {captured.name!r}, a tensor of another graph. Pass it as an argument"
+            )
+    graph.variables, graph.trainable = values, frozenset(trainable)
+
+
+def _input_keys(graph: GraphData, function: Any, arguments: list[Any]) -> list[str]:
+    keys: dict[str, None] = {}
+    for argument in arguments:
+        node = graph.nodes[argument.op.name]
+        key = node.attrs.get("_user_specified_name", node.name)
+        if _spec(argument).dtype == dtypes.RESOURCE:
+            raise InvalidArgumentError(f"Argument {key!r} is a variable. Let the function capture it instead")
+        keys[graph_def.unique(key, keys)] = None
+    return list(keys)
+
+
+def _output_keys(structure: Any, count: int) -> list[str]:
+    keys = list(_paths(structure, ())) if isinstance(structure, Mapping) else []
+    return keys if len(set(keys)) == len(keys) == count else [f"output_{index}" for index in range(count)]
+
+
+def _paths(structure: Any, path: tuple[str, ...]) -> Iterator[str]:
+    """The path to each tensor in nested dicts and lists, in the order in which TensorFlow flattens them."""
+    if isinstance(structure, Mapping):
+        for key in sorted(structure):
+            yield from _paths(structure[key], (*path, str(key)))
+    elif isinstance(structure, list | tuple):
+        for index, item in enumerate(structure):
+            yield from _paths(item, (*path, str(index)))
+    elif structure is not None:
+        yield "/".join(path)
+
+
+def _tensor(tensor: Any) -> Tensor:
+    return Tensor.parse(tensor.name)
+
+
+def _spec(tensor: Any) -> TensorSpec:
+    return TensorSpec(None if tensor.shape.rank is None else tensor.shape.as_list(), tensor.dtype)
+
+
+def _array(value: Any) -> np.ndarray:
+    dtype = dtypes.as_dtype(value.dtype)
+    return np.asarray(value.numpy(), object if dtype == dtypes.STRING else dtype)

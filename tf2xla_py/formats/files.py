@@ -1,0 +1,73 @@
+"""Opening a model's files, and saying what is wrong with one."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from tf2xla_py.errors import Error, ModelFileError
+
+COPY_AGAIN = "Copy or download it again"
+WEIGHTS_ONLY = (
+    "it is a checkpoint, which has weights but no graph. "
+    "Load the graph (.meta, .pb or .pbtxt) with checkpoint= naming this, or export a SavedModel"
+)
+
+_FOREIGN = {
+    rb"\Z": f"it is empty. {COPY_AGAIN}",
+    rb"version https://git-lfs": "it is a Git LFS pointer, not the file itself. Run `git lfs pull`",
+    rb"\x89HDF\r\n": "it is a Keras HDF5 file. Load it in Keras and write a SavedModel with `model.export`",
+    rb"PK\x03\x04.{26}(metadata|config)\.json": (
+        "it is a Keras file. Load it in Keras and write a SavedModel with `model.export`"
+    ),
+    rb"PK\x03\x04": "it is a zip archive. Unpack it, and load the TensorFlow model inside",
+    rb"\x1f\x8b\x08|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|.{257}ustar(\x0000|  \x00)": (
+        "it is a tar or compressed archive. Unpack it, and load the TensorFlow model inside"
+    ),
+    rb".\0\0\0TFL3": "it is a TFLite model. Load the SavedModel or frozen graph that it was converted from",
+    rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a]": (
+        "it is an ONNX model, not a TensorFlow one. Load the model that it was converted from"
+    ),
+    rb"\xff\xfe|\xfe\xff": "it is UTF-16 text. Save it as UTF-8",
+    rb"(?i)\s*<(!doctype )?html": "it is a web page, not a model. Download the raw file",
+}
+
+
+def refuse_foreign(start: bytes) -> None:
+    """Refuses a file whose first bytes show that it is something else."""
+    for pattern, cause in _FOREIGN.items():
+        if re.match(pattern, start, re.DOTALL):
+            raise ModelFileError(cause)
+
+
+@contextlib.contextmanager
+def about(subject: object) -> Iterator[None]:
+    """Starts the message of any error inside with the file, function or variable that it is about."""
+    try:
+        yield
+    except Error as error:
+        error.args = (f"{subject}: {error}",)
+        raise
+    except OSError as error:
+        raise ModelFileError(f"{subject}: it cannot be read ({error.strerror})") from None
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
+    with about(path):
+        if not path.is_file():
+            raise ModelFileError("the file is missing. Copy or download the whole model again")
+        with path.open("rb") as file:
+            yield file
+
+
+@contextlib.contextmanager
+def explaining_damage(file: BinaryIO) -> Iterator[None]:
+    """Weights can start with any bytes, so only a file that fails to read is taken for something else."""
+    try:
+        yield
+    except ModelFileError as error:
+        file.seek(0)
+        refuse_foreign(file.read(512))
+        raise ModelFileError(f"{error}. {COPY_AGAIN}") from None

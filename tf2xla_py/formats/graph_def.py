@@ -1,0 +1,214 @@
+"""GraphDefs and their function libraries as plain data."""
+
+import functools
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from tf2xla_py import dtypes
+from tf2xla_py.errors import Error, ModelFileError, UnsupportedOpError
+from tf2xla_py.formats import protos, tensors
+from tf2xla_py.formats.files import about
+from tf2xla_py.formats.lazy import Lazy
+from tf2xla_py.formats.protos import Message
+from tf2xla_py.graph import Function, FunctionRef, GraphData, Node, Tensor
+from tf2xla_py.registry.schema import tensorflow_schema
+
+# Inferred shapes go stale when a graph is edited, and placement means nothing here.
+_IGNORED = frozenset({"_output_shapes", "_input_shapes", "_class"})
+_LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
+
+Captures = Mapping[str, tuple[tuple[str, str] | None, ...]]
+"""By function, the source of each last parameter: a function ("" for the graph) and a tensor in it."""
+
+
+def to_graph(
+    graph_def: Message, source: str, op_defs: Iterable[Message] = (), captures: Captures | None = None
+) -> GraphData:
+    """The nodes, functions and gradients. `op_defs` describe ops that TensorFlow itself may not have."""
+    library = graph_def.library
+    decoder = _Decoder(source, graph_def.versions.producer)
+    functions = _Library(decoder, library.function, op_defs, captures or {})
+    with about(source):
+        nodes = decoder.nodes(graph_def.node, Tensor.parse)
+    gradients = {entry.function_name: entry.gradient_func for entry in library.gradient}
+    gradients |= {entry.registered_op_type: entry.gradient_func for entry in library.registered_gradients}
+    return GraphData(nodes, functions, gradients)
+
+
+def unique(name: str, taken: Mapping[str, Any] | set[str]) -> str:
+    """`name`, with a number after it if it is taken."""
+    candidate, number = name, 0
+    while candidate in taken:
+        number += 1
+        candidate = f"{name}_{number}"
+    return candidate
+
+
+class _Decoder:
+    """Turns one file's nodes and attributes into plain values."""
+
+    def __init__(self, source: str, producer: int) -> None:
+        self.source = source
+        self._producer = producer
+        self._budget = tensors.Budget()
+
+    def nodes(
+        self, node_defs: Iterable[Message], tensor: Callable[[str], Tensor], params: Iterable[str] = ()
+    ) -> dict[str, Node]:
+        nodes: dict[str, Node] = {}
+        always_ready = {f"^{name}" for name in params}
+        for node_def in node_defs:
+            name, op = node_def.name, node_def.op
+            if name in nodes:
+                raise _malformed(name, f"two nodes are named {name!r} ({nodes[name].op} and {op})")
+            if not name or not op:
+                raise _malformed(name, f"a node needs a name and an op, but one has {name!r} and {op!r}")
+            inputs, after = [], []
+            for edge in node_def.input:
+                if not edge.startswith("^"):
+                    inputs.append(tensor(edge))
+                elif edge not in always_ready:
+                    after.append(edge[1:])
+            nodes[name] = Node(name, op, tuple(inputs), self._node_attrs(node_def), tuple(after))
+        return nodes
+
+    def _node_attrs(self, node_def: Message) -> Mapping[str, Any]:
+        try:
+            attrs = self.attrs(node_def.attr)
+        except Error:
+            # The node may be off the needed path, so the error waits for whoever reads the attribute.
+            node_def = protos.detached(node_def)
+            keys = sorted(set(node_def.attr) - _IGNORED)
+            return Lazy({key: functools.partial(self._blamed_attr, node_def, key) for key in keys})
+        is_old = self._producer <= _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
+        if is_old and node_def.op == "Placeholder" and attrs.get("shape") == ():
+            attrs["shape"] = None
+        return attrs
+
+    def _blamed_attr(self, node_def: Message, key: str) -> Any:
+        with about(f"{self.source}: attribute {key!r} of node {node_def.name!r} ({node_def.op})"):
+            try:
+                return self.value(node_def.attr[key])
+            except Error as error:
+                error.node = node_def.name
+                raise
+
+    def attrs(self, attrs: Message) -> dict[str, Any]:
+        return {key: self.value(attrs[key]) for key in sorted(attrs) if key not in _IGNORED}
+
+    def value(self, attr: Message) -> Any:
+        kind = attr.WhichOneof("value")
+        if kind in ("list", None):
+            fields = attr.list.ListFields()
+            return tuple([self._item(field.name, item) for field, items in fields for item in items])
+        return self._item(kind, getattr(attr, kind))
+
+    def _item(self, kind: str, item: Any) -> Any:
+        match kind:
+            case "type":
+                return dtypes.from_enum(item)
+            case "s":
+                return item.decode("utf-8", "surrogateescape")
+            case "tensor":
+                return tensors.to_array(item, self._budget)
+            case "shape":
+                return tensors.partial_shape(item)
+            case "func":
+                return FunctionRef(item.name, self.attrs(item.attr))
+            case "placeholder":
+                raise UnsupportedOpError(f"its value, ${item}, is left for the function's caller to give")
+        return item
+
+
+class _Library(Lazy[Function]):
+    """Converts a function when it is first looked up: most of a SavedModel's are never called."""
+
+    def __init__(
+        self, decoder: _Decoder, functions: Iterable[Message], op_defs: Iterable[Message], captures: Captures
+    ) -> None:
+        self._decoder = decoder
+        self._captures = captures
+        self._lock = threading.RLock()
+        self._pending = {function.signature.name: protos.detached(function) for function in functions}
+        self._done: dict[str, Function] = {}
+        signatures = [function.signature for function in self._pending.values()]
+        self._op_defs = {op_def.name: protos.detached(op_def) for op_def in [*signatures, *op_defs]}
+        super().__init__({name: functools.partial(self._function, name) for name in self._pending})
+
+    def _function(self, name: str) -> Function:
+        with self._lock:
+            if name not in self._done:
+                with about(f"{self._decoder.source}: function {name!r}"):
+                    self._done[name] = self._convert(self._pending[name])
+                del self._pending[name]
+            return self._done[name]
+
+    def _convert(self, function: Message) -> Function:
+        signature = function.signature
+        node_defs = {node_def.name: node_def for node_def in function.node_def}
+        params = {arg.name: Tensor(unique(arg.name, node_defs)) for arg in signature.input_arg}
+        if len(set(params.values())) < len(signature.input_arg):
+            raise ModelFileError("two of its arguments have the same name")
+        if missing := [arg.name for arg in signature.output_arg if arg.name not in function.ret]:
+            raise ModelFileError(f"no tensor is given for its result {missing[0]!r}")
+        first_ports = functools.cache(lambda name: self._first_ports(node_defs[name]))
+
+        def tensor(edge: str) -> Tensor:
+            if edge in params:
+                return params[edge]
+            name, output, index = [*edge.split(":", 2), "", ""][:3]
+            if name not in node_defs or not (ports := first_ports(name)):
+                return Tensor(name, _index(index, edge))
+            if output not in ports:
+                raise _malformed(name, f"{edge!r} is not an output of node {name!r} ({node_defs[name].op})")
+            return Tensor(name, ports[output] + _index(index, edge))
+
+        attrs = self._decoder.attrs(function.attr)
+        if signature.name in self._captures:
+            sources = self._captures[signature.name]
+            attrs["captures"] = tuple(source and (source[0], Tensor.parse(source[1])) for source in sources)
+        return Function(
+            signature.name,
+            {params[arg.name]: dtypes.from_enum(arg.type) for arg in signature.input_arg},
+            self._decoder.nodes(function.node_def, tensor, params.keys() - node_defs.keys()),
+            tuple(tensor(function.ret[arg.name]) for arg in signature.output_arg),
+            tuple(sorted(function.control_ret.values())),
+            attrs,
+        )
+
+    def _first_ports(self, node_def: Message) -> dict[str, int]:
+        """Where each named output starts among a node's flat outputs; nothing, for an unknown op."""
+        defaults: Mapping[str, Any]
+        if schema := tensorflow_schema(node_def.op):
+            outputs = [
+                (arg.name, arg.is_list and (arg.count_attr or arg.type_attr)) for arg in schema.outputs
+            ]
+            defaults = schema.defaults
+        elif op_def := self._op_defs.get(node_def.op):
+            outputs = [(arg.name, arg.number_attr or arg.type_list_attr) for arg in op_def.output_arg]
+            defaults = {attr.name: self._decoder.value(attr.default_value) for attr in op_def.attr}
+        else:
+            return {}
+        ports, port = {}, 0
+        for output, length_attr in outputs:
+            ports[output] = port
+            if length_attr and length_attr in node_def.attr:
+                attr = node_def.attr[length_attr]
+                port += max(attr.i, len(attr.list.type))
+            else:
+                length = defaults.get(length_attr, 0) if length_attr else 1
+                port += length if isinstance(length, int) else len(length) if isinstance(length, tuple) else 0
+        return ports
+
+
+def _index(text: str, edge: str) -> int:
+    if text and not (text.isdecimal() and len(text) < 10):
+        raise ModelFileError(f"{edge!r} is not the name of a tensor")
+    return int(text or 0)
+
+
+def _malformed(node: str, message: str) -> ModelFileError:
+    error = ModelFileError(f"{message}. Export the graph again")
+    error.node = node
+    return error

@@ -1,0 +1,72 @@
+"""What a TF2 SavedModel's object graph says about the nodes of its graph."""
+
+from tf2xla_py.formats.graph_def import Captures
+from tf2xla_py.formats.protos import Message
+from tf2xla_py.graph import Tensor
+
+
+class Objects:
+    """Empty for a graph of TF1."""
+
+    def __init__(self, meta_graph: Message) -> None:
+        self._meta_graph = meta_graph
+        self._objects = dict(enumerate(meta_graph.object_graph_def.nodes))
+        self._variables = {
+            id: saved.variable for id, saved in self._objects.items() if saved.HasField("variable")
+        }
+        self._nodes = self._variable_nodes() if self._variables else {}
+
+    def names(self) -> dict[str, str]:
+        """The name that each variable node had in Python. Those that signatures use come first."""
+        return {node: self._variables[id].name or node for id, node in self._nodes.items()}
+
+    def trainable(self) -> set[str]:
+        """The nodes of the trainable variables. Keras freezes a layer in its lists, and leaves the flags."""
+        lists = self._children(0)
+        frozen: set[int] = set()
+        if "variables" in lists and "trainable_variables" in lists:
+            frozen.update(self._children(lists["variables"]).values())
+            frozen.difference_update(self._children(lists["trainable_variables"]).values())
+        return {
+            node for id, node in self._nodes.items() if self._variables[id].trainable and id not in frozen
+        }
+
+    def gradient_captures(self) -> Captures:
+        """The tensors that each custom gradient's function closes over."""
+        gradients = self._meta_graph.graph_def.library.registered_gradients
+        names = [gradient.gradient_func for gradient in gradients]
+        return {name: tuple(map(self._source, self._bound_inputs(name))) for name in names}
+
+    def _source(self, id: int) -> tuple[str, str] | None:
+        saved = self._objects.get(id)
+        if saved and saved.HasField("captured_tensor"):
+            return saved.captured_tensor.concrete_function, saved.captured_tensor.name
+        if saved and saved.HasField("constant"):
+            return "", saved.constant.operation
+        return ("", self._nodes[id]) if id in self._nodes else None
+
+    def _variable_nodes(self) -> dict[int, str]:
+        """A signature's call ends with the nodes of the objects bound to it. Other variables go by name."""
+        node_defs = self._meta_graph.graph_def.node
+        handles = {node_def.name for node_def in node_defs if node_def.op == "VarHandleOp"}
+        nodes: dict[int, str] = {}
+        for node_def in node_defs:
+            if node_def.op == "StatefulPartitionedCall" and "f" in node_def.attr:
+                inputs = [Tensor.parse(edge).node for edge in node_def.input if not edge.startswith("^")]
+                bound = zip(reversed(self._bound_inputs(node_def.attr["f"].func.name)), reversed(inputs))
+                nodes |= {id: node for id, node in bound if id in self._variables and node in handles}
+        nodes = dict(sorted(nodes.items()))
+        handles -= set(nodes.values())
+        for id, variable in self._variables.items():
+            if id not in nodes and variable.name in handles:
+                handles.remove(variable.name)
+                nodes[id] = variable.name
+        return nodes
+
+    def _bound_inputs(self, function: str) -> list[int]:
+        functions = self._meta_graph.object_graph_def.concrete_functions
+        return list(functions[function].bound_inputs) if function in functions else []
+
+    def _children(self, id: int) -> dict[str, int]:
+        children = self._objects[id].children if id in self._objects else ()
+        return {child.local_name: child.node_id for child in children}

@@ -1,0 +1,47 @@
+"""The messages of tensorflow.proto, in a pool of their own so that they coexist with TensorFlow's."""
+
+from importlib import resources
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory, text_format
+
+from tf2xla_py.errors import ModelFileError
+
+Message = Any
+"""The classes are made at import, so a type checker cannot see their fields."""
+
+_POOL = descriptor_pool.DescriptorPool()
+_COMPILED = resources.files(__package__).joinpath("tensorflow.binpb").read_bytes()
+_POOL.Add(descriptor_pb2.FileDescriptorSet.FromString(_COMPILED).file[0])
+
+
+def new(kind: str, **fields: Any) -> Message:
+    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"tf2xla_py.{kind}"))(**fields)
+
+
+def parse(target: str | Message, data: bytes) -> Message:
+    """Fills a message, or a new one of the kind named, from its binary form."""
+    target = new(target) if isinstance(target, str) else target
+    try:
+        target.ParseFromString(data)
+    except message.DecodeError:
+        raise ModelFileError(f"a {target.DESCRIPTOR.name} in it is truncated or damaged") from None
+    return target
+
+
+def parse_text(target: str | Message, data: bytes) -> Message:
+    target = new(target) if isinstance(target, str) else target
+    try:
+        return text_format.Parse(data.decode("utf-8-sig"), target, allow_unknown_field=True)
+    except (text_format.ParseError, ValueError, RecursionError) as error:
+        raise ModelFileError(
+            f"it is not a {target.DESCRIPTOR.name} in protobuf's text format ({str(error)[:300]}). "
+            "Correct it, or copy it again if it is cut short"
+        ) from None
+
+
+def detached(part: Message) -> Message:
+    """A copy of a submessage. The original keeps the whole file that it came from in memory."""
+    copy = type(part)()
+    copy.CopyFrom(part)
+    return copy

@@ -1,0 +1,144 @@
+"""Gives a meta graph's variables their names, and binds them to a checkpoint."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from tf2xla_py import dtypes
+from tf2xla_py.errors import UnsupportedOpError
+from tf2xla_py.formats import protos, saver
+from tf2xla_py.formats.checkpoint import Checkpoint, misfit
+from tf2xla_py.formats.graph_def import unique
+from tf2xla_py.formats.lazy import Lazy
+from tf2xla_py.formats.objects import Objects
+from tf2xla_py.formats.protos import Message
+from tf2xla_py.formats.saver import Entry
+from tf2xla_py.graph import VARIABLE_OPS, GraphData, Node, Tensor, TensorSpec, variable_name
+
+INIT_SIGNATURE = "__saved_model_init_op"
+_DEFAULT_RESTORE_OP = "save/restore_all"
+
+
+def bind(graph: GraphData, meta_graph: Message, objects: Objects, prefix: Path | None) -> None:
+    """Sets `graph.variables`, `graph.trainable` and the `shared_name` of every variable node."""
+    nodes = {name: node for name, node in graph.nodes.items() if node.op in VARIABLE_OPS}
+    if not nodes:
+        return
+    initialized = saver.updated(graph, _init_ops(meta_graph))
+    entries = _entries(graph, meta_graph, nodes, initialized) if prefix else {}
+    names = _names(nodes, objects.names(), entries)
+    for name, node in nodes.items():
+        graph.nodes[name] = dataclasses.replace(node, attrs={**node.attrs, "shared_name": names[name]})
+
+    trainable = objects.trainable() | _collection(meta_graph, "trainable_variables").keys()
+    graph.trainable = frozenset(names[node] for node in trainable if node in names)
+    if prefix:
+        checkpoint = functools.cache(functools.partial(Checkpoint, prefix.absolute()))
+        graph.variables = Lazy(
+            {
+                names[name]: functools.partial(_read, checkpoint, node, entries[name], name in initialized)
+                for name, node in nodes.items()
+                if name in entries
+            }
+        )
+
+
+def _entries(
+    graph: GraphData, meta_graph: Message, nodes: Mapping[str, Node], initialized: set[str]
+) -> Mapping[str, Entry | Node]:
+    """Where the checkpoint has each variable node that it should supply."""
+    if restored := saver.restored(graph, meta_graph.saver_def.restore_op_name or _DEFAULT_RESTORE_OP):
+        return restored
+    # With no saver, TensorFlow makes one that saves each global variable under its node's name.
+    if declared := _collection(meta_graph, "variables"):
+        return {name: _default_entry(name, variable_def) for name, variable_def in declared.items()}
+    local = initialized | _collection(meta_graph, "local_variables").keys()
+    return {name: Entry(name) for name in nodes if name not in local}
+
+
+def _default_entry(name: str, variable_def: Message) -> Entry:
+    part = variable_def.save_slice_info_def
+    if not part.full_name:
+        return Entry(name)
+    box = ":".join(f"{start},{length}" for start, length in zip(part.var_offset, part.var_shape))
+    return Entry(part.full_name, " ".join([*map(str, part.full_shape), box]))
+
+
+def _names(
+    nodes: Mapping[str, Node], preferred: Mapping[str, str], entries: Mapping[str, Entry | Node]
+) -> dict[str, str]:
+    """A name for each node. Nodes share one if TensorFlow would give them the same buffer and value."""
+    names: dict[str, str] = {}
+    taken: set[str] = set()
+    buffers: dict[tuple[str, str], tuple[str, Entry | Node | None]] = {}
+    restored_first = sorted(nodes, key=lambda name: name not in entries)
+    for name in dict.fromkeys([*preferred, *restored_first]):
+        node, entry = nodes[name], entries.get(name)
+        shared_name = variable_name(node) if isinstance(node.attrs.get("shared_name"), str) else name
+        buffer = str(node.attrs.get("container", "")), shared_name
+        if buffer in buffers and entry in (None, buffers[buffer][1]) and name not in preferred:
+            names[name] = buffers[buffer][0]
+        else:
+            names[name] = unique(preferred.get(name, shared_name), taken)
+            taken.add(names[name])
+            buffers.setdefault(buffer, (names[name], entry))
+    return names
+
+
+def _read(
+    open_checkpoint: Callable[[], Checkpoint], node: Node, entry: Entry | Node, changed: bool
+) -> np.ndarray:
+    if isinstance(entry, Node) or changed:
+        how = f"restored through {entry.op}" if isinstance(entry, Node) else "changed by the model's init op"
+        raise UnsupportedOpError(
+            f"Variable {node.name!r} is {how}, so the checkpoint does not hold its value. "
+            "Freeze the graph in TensorFlow, and load that"
+        )
+    checkpoint = open_checkpoint()
+    is_tensor_name = entry.key not in checkpoint and f"{entry.key}:0" in checkpoint
+    value = checkpoint.read(f"{entry.key}:0" if is_tensor_name else entry.key, entry.spec)
+    found = TensorSpec(value.shape, dtypes.STRING if value.dtype.hasobject else value.dtype)
+    declared = _declared(node, found)
+    sizes = declared.shape if declared.shape is not None else value.shape
+    fits = len(sizes) == value.ndim and all(
+        size in (None, actual) for size, actual in zip(sizes, value.shape)
+    )
+    if declared.dtype != found.dtype or not fits:
+        raise misfit(checkpoint.prefix, f"variable {node.name!r} is {declared}, but {entry.key!r} is {found}")
+    return value
+
+
+def _declared(node: Node, found: TensorSpec) -> TensorSpec:
+    """A variable's type, as far as its node states one."""
+    shape, dtype = node.attrs.get("shape"), node.attrs.get("dtype")
+    is_shape = isinstance(shape, tuple) and all(
+        size is None or (type(size) is int and size >= 0) for size in shape
+    )
+    is_ambiguous = node.op == "Variable" and not (
+        is_shape and shape
+    )  # It writes an unknown shape as a scalar.
+    return TensorSpec(
+        shape if is_shape and not is_ambiguous else None,
+        dtype if isinstance(dtype, np.dtype) else found.dtype,
+    )
+
+
+def _collection(meta_graph: Message, key: str) -> dict[str, Message]:
+    """A collection's VariableDefs, by node."""
+    if key not in meta_graph.collection_def:
+        return {}
+    collection = meta_graph.collection_def[key]
+    variable_defs = [protos.parse("VariableDef", data) for data in collection.bytes_list.value]
+    variable_defs += [protos.new("VariableDef", variable_name=name) for name in collection.node_list.value]
+    return {Tensor.parse(variable_def.variable_name).node: variable_def for variable_def in variable_defs}
+
+
+def _init_ops(meta_graph: Message) -> list[str]:
+    """What a SavedModel runs once its variables are restored."""
+    if INIT_SIGNATURE in meta_graph.signature_def:
+        return [info.name for info in meta_graph.signature_def[INIT_SIGNATURE].outputs.values()]
+    keys = [key for key in ("saved_model_main_op", "legacy_init_op") if key in meta_graph.collection_def]
+    return list(meta_graph.collection_def[keys[0]].node_list.value) if keys else []
