@@ -1,0 +1,19 @@
+"""Runs TensorFlow graphs on XLA, through JAX, with no TensorFlow installed."""
+
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tf2xla_py.api import *  # noqa: F403
+else:
+    # JAX takes a second to import, which `tf2xla --help` should not wait for.
+    def __getattr__(name: str) -> Any:
+        # Python asks here first for a submodule that it has yet to import.
+        if not importlib.util.find_spec(f"{__name__}.{name}"):
+            api = importlib.import_module(f"{__name__}.api")
+            if name == "__all__" or name in api.__all__:
+                return getattr(api, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __getattr__("__all__")

@@ -13,7 +13,13 @@ from tf2xla_py import dtypes
 
 TARGET = pathlib.Path(__file__).parents[1] / "tf2xla_py" / "registry" / "schemas.json"
 # Grappler writes these into graphs, but the registry's listing hides names that start with "_".
-INTERNAL = ["_FusedConv2D", "_FusedConv3D", "_FusedMatMul", "_FusedDepthwiseConv2dNative", "_FusedBatchNormEx"]
+INTERNAL = [
+    "_FusedConv2D",
+    "_FusedConv3D",
+    "_FusedMatMul",
+    "_FusedDepthwiseConv2dNative",
+    "_FusedBatchNormEx",
+]
 
 
 def type_name(number):
@@ -77,7 +83,9 @@ def describe(op):
 
 
 def main():
-    listing = op_def_pb2.OpList.FromString(pywrap_tf_session.TF_GetBuffer(pywrap_tf_session.TF_GetAllOpList()))
+    listing = op_def_pb2.OpList.FromString(
+        pywrap_tf_session.TF_GetBuffer(pywrap_tf_session.TF_GetAllOpList())
+    )
     ops = {op.name: op for op in listing.op if not op.name.startswith("_")}
     ops |= {name: op_def_registry.get(name) for name in INTERNAL}
     lines = [f'"{name}":{json.dumps(describe(ops[name]), separators=(",", ":"))}' for name in sorted(ops)]

@@ -1,5 +1,6 @@
 """Graphs as plain data, and the builder that makes them in code."""
 
+from tf2xla_py.graph.builder import Graph
 from tf2xla_py.graph.data import (
     VARIABLE_OPS,
     Function,
@@ -16,6 +17,7 @@ __all__ = [
     "VARIABLE_OPS",
     "Function",
     "FunctionRef",
+    "Graph",
     "GraphData",
     "Node",
     "Signature",

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tf2xla_py import dtypes
+from tf2xla_py.registry import schema_of
 from tf2xla_py.registry.schema import FunctionRef, Shape, as_shape
 
 
@@ -63,6 +64,16 @@ class Node:
             for item in value if isinstance(value, tuple) else (value,):
                 if isinstance(item, FunctionRef) and item.name:
                     yield item
+
+    def output_types(self) -> list[np.dtype]:
+        """One for each output, or one UNKNOWN where the op or its attributes do not say."""
+        if (schema := schema_of(self.op)) is None:
+            return [dtypes.UNKNOWN]
+        attrs = {**schema.defaults, **self.attrs}
+        try:
+            return [dtype for arg in schema.outputs for dtype in arg.types(attrs)]
+        except (KeyError, TypeError):
+            return [dtypes.UNKNOWN]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -67,9 +67,12 @@ class Attr:
                 raise TypeError
             items = tuple(map(parser, value if is_list else [value]))
         except (TypeError, ValueError):
-            raise InvalidArgumentError(f"attribute {self.name!r} must be {self.kind}, got {value!r}") from None
+            raise InvalidArgumentError(
+                f"attribute {self.name!r} must be {self.kind}, got {value!r}"
+            ) from None
         for item in items if self.allowed else ():
-            if (shown := dtypes.name(item) if isinstance(item, np.dtype) else item) not in self.allowed:
+            shown = dtypes.name(item) if isinstance(item, np.dtype) else item
+            if shown not in self.allowed and item is not dtypes.UNKNOWN:
                 choices = ", ".join(self.allowed)
                 raise InvalidArgumentError(f"attribute {self.name!r} must be one of {choices}; got {shown}")
         if self.minimum is not None and (len(items) if is_list else items[0]) < self.minimum:

@@ -1,0 +1,1 @@
+"""Looks inside a model: HLO text, exports, the report and verification."""

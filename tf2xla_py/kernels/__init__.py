@@ -1,0 +1,7 @@
+"""One module for each family of ops, one plain function for each op. Importing this registers them all."""
+
+import importlib
+import pkgutil
+
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

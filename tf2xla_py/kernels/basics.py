@@ -1,0 +1,60 @@
+"""Constants, identities and shapes: the ops that hold a graph together."""
+
+import math
+
+import numpy as np
+
+from tf2xla_py.errors import InvalidArgumentError, require
+from tf2xla_py.registry import Value, register_op
+from tf2xla_py.translator import Context, static_ints
+
+
+@register_op("Const", "HostConst")
+def const(*, value: np.ndarray) -> np.ndarray:
+    return value
+
+
+@register_op("Placeholder", "PlaceholderV2", ignores=["shape"])
+def placeholder() -> None:
+    raise InvalidArgumentError("a placeholder must be fed")
+
+
+@register_op("NoOp", "ControlTrigger")
+def no_op() -> None:
+    pass
+
+
+@register_op("Identity", "RefIdentity", "PlaceholderWithDefault", ignores=["shape"])
+def identity(input: Value) -> Value:
+    return input
+
+
+@register_op("IdentityN")
+def identity_n(input: list[Value]) -> list[Value]:
+    return input
+
+
+@register_op("Shape")
+def shape(ctx: Context, input: Value, *, out_type: np.dtype) -> np.ndarray:
+    return _sizes(ctx.dereference(input).shape, out_type)
+
+
+@register_op("ShapeN")
+def shape_n(ctx: Context, input: list[Value], *, out_type: np.dtype) -> list[np.ndarray]:
+    return [shape(ctx, x, out_type=out_type) for x in input]
+
+
+@register_op("Size")
+def size(ctx: Context, input: Value, *, out_type: np.dtype) -> np.ndarray:
+    return _sizes(math.prod(ctx.dereference(input).shape), out_type)
+
+
+@register_op("Rank")
+def rank(ctx: Context, input: Value) -> np.ndarray:
+    return np.array(len(ctx.dereference(input).shape), np.int32)
+
+
+def _sizes(sizes: int | tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    for n in sizes if isinstance(sizes, tuple) else [sizes]:
+        require(not isinstance(n, int) or n <= np.iinfo(dtype).max, f"the size {n} does not fit in {dtype}")
+    return static_ints(sizes, dtype)

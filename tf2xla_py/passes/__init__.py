@@ -1,0 +1,1 @@
+"""Graph to graph, without shapes."""

@@ -1,0 +1,74 @@
+"""Runs the passes on a graph's functions, each when it is first needed."""
+
+import dataclasses
+import re
+from collections.abc import Iterator
+
+from tf2xla_py.errors import ModelFileError
+from tf2xla_py.graph import Function, FunctionRef, GraphData, Node
+from tf2xla_py.passes.inline import check_size, inline, side_effects
+from tf2xla_py.passes.order import postorder
+from tf2xla_py.passes.prune import prune, reachable
+from tf2xla_py.registry import schema_of
+
+# TensorFlow calls these stateful, but they change nothing that another node could see.
+_ONLY_READS = re.compile(
+    r"Var(iable|HandleOp|IsInit)|ReadVariable|ResourceGather|(Parameterized)?Truncated|Random|Multinomial"
+    r"|HashTable|LookupTable(Find|Size)"
+)
+
+
+class Library:
+    """A graph's functions, ready to translate: calls inlined, control flow functional, nodes sorted."""
+
+    def __init__(self, graph: GraphData) -> None:
+        self.graph = graph
+        self._prepared: dict[str, Function] = {}
+        self._has_effect: dict[str, bool] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._prepared or name in self.graph.functions
+
+    def __getitem__(self, name: str) -> Function:
+        if name not in self._prepared:
+            if name not in self.graph.functions:
+                raise ModelFileError(f"The graph refers to the function {name!r}, but does not have it")
+            function = self.graph.functions[name]
+            function = dataclasses.replace(function, effects=side_effects(function))
+            self._prepared[name] = self.finish(self.flatten(function))
+        return self._prepared[name]
+
+    def flatten(self, function: Function) -> Function:
+        """The first half of the passes, after which every tensor has its final name."""
+        function = reachable(function)
+        check_size(function, self.graph)
+        return inline(function, self.graph)
+
+    def finish(self, function: Function) -> Function:
+        return prune(function, self.has_effect)
+
+    def add(self, function: Function) -> FunctionRef:
+        """Adds a function that a pass made from flattened nodes."""
+        self._prepared[function.name] = prune(function, self.has_effect)
+        return FunctionRef(function.name)
+
+    def has_effect(self, node: Node) -> bool:
+        """Whether running the node matters even if its outputs go unused."""
+        if (schema := schema_of(node.op)) is None:
+            return True
+        if callees := [ref.name for ref in node.functions() if ref.name in self]:
+            return any(map(self._function_has_effect, callees))
+        writes = schema.stateful or any(arg.is_ref for arg in schema.inputs)
+        return writes and not _ONLY_READS.match(node.op)
+
+    def _function_has_effect(self, name: str) -> bool:
+        if name not in self._has_effect:
+            self._has_effect[name] = any(map(self.has_effect, self[name].nodes.values()))
+        return self._has_effect[name]
+
+    def callees(self, node: Node) -> Iterator[Function]:
+        return (self[ref.name] for ref in node.functions() if ref.name in self)
+
+    def closure(self, function: Function) -> list[Function]:
+        """`function`, last, and all that it may run."""
+        return postorder([function], lambda f: (g for node in f.nodes.values() for g in self.callees(node)))

@@ -1,0 +1,55 @@
+"""Keeps the nodes that a function's results and effects need, in an order in which they can run."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+
+from tf2xla_py.errors import ModelFileError
+from tf2xla_py.graph import Function, Node
+from tf2xla_py.passes.order import postorder
+
+
+def reachable(function: Function) -> Function:
+    """Drops the nodes that no edge leads from. It keeps the file's order, and allows TF1's cycles."""
+    kept = set(postorder(_roots(function), lambda name: _needs(function, name)))
+    return dataclasses.replace(function, nodes={k: node for k, node in function.nodes.items() if k in kept})
+
+
+def prune(function: Function, has_effect: Callable[[Node], bool]) -> Function:
+    """Sorts the nodes, and turns into a NoOp each one that is only waited for and has no effect."""
+    function = reachable(function)
+    nodes, params = function.nodes, function.params
+    order = postorder(nodes, lambda name: _needs(function, name), cycle="The graph has a cycle")
+    fed = {tensor.node for tensor in params}
+    needed = {tensor.node for tensor in function.results if tensor not in params}
+    for name in reversed(order):
+        if name in needed or (name not in fed and has_effect(nodes[name])):
+            needed.add(name)
+            needed.update(tensor.node for tensor in nodes[name].inputs if tensor not in params)
+
+    kept: dict[str, Node] = {}
+    for name in order:
+        node = nodes[name]
+        waits = node.after if name in needed else _needs(function, name)
+        after = tuple(other for other in dict.fromkeys(waits) if other in kept)
+        if name in needed:
+            kept[name] = node if after == node.after else dataclasses.replace(node, after=after)
+        elif after:
+            kept[name] = Node(name, "NoOp", after=after)
+    return dataclasses.replace(function, nodes=kept, effects=tuple(e for e in function.effects if e in kept))
+
+
+def _roots(function: Function) -> list[str]:
+    roots = [tensor.node for tensor in function.results if tensor not in function.params]
+    for name in [*roots, *function.effects]:
+        if name not in function.nodes:
+            raise ModelFileError(f"Function {function.name!r} returns node {name!r}, which it does not have")
+    return [*roots, *function.effects]
+
+
+def _needs(function: Function, name: str) -> Iterator[str]:
+    node = function.nodes[name]
+    for other in [*(tensor.node for tensor in node.inputs if tensor not in function.params), *node.after]:
+        if other in function.nodes:
+            yield other
+        elif not any(tensor.node == other for tensor in function.params):
+            raise ModelFileError(f"Node {name!r} ({node.op}) has the input {other!r}, which no node produces")

@@ -1,0 +1,106 @@
+"""Checks what the caller passes against what the graph declares."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from tf2xla_py import dtypes
+from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError, require, suggestion
+from tf2xla_py.graph import TensorSpec
+from tf2xla_py.registry.arguments import natural_dtype
+from tf2xla_py.translator.values import is_traced
+from tf2xla_py.translator.x64 import Wide
+
+
+def by_name(
+    specs: Mapping[str, TensorSpec], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Mapping[str, Any]:
+    """Reads `model({"x": array})`, `model(array)` and `model(x=array)` alike."""
+    if len(args) == 1 and isinstance(args[0], Mapping):
+        positional = args[0]
+    else:
+        require(
+            len(args) <= len(specs), f"The model takes the inputs {list(specs)}, but got {len(args)} arrays"
+        )
+        positional = dict(zip(specs, args))
+    if twice := kwargs and positional.keys() & kwargs.keys():
+        raise InvalidArgumentError(f"Input {min(twice)!r} is given twice")
+    return {**positional, **kwargs} if kwargs else positional
+
+
+def in_order(specs: Mapping[str, TensorSpec], feeds: Mapping[Any, Any], abstract: bool = False) -> list[Any]:
+    """One checked array for each input. If `abstract`, a shape will do, and a declared one may be left out."""
+    if feeds.keys() != specs.keys():
+        feeds = _respell(specs, feeds)
+        for name, spec in specs.items():
+            if name not in feeds:
+                is_declared = (
+                    spec.shape is not None and None not in spec.shape and spec.dtype != dtypes.UNKNOWN
+                )
+                require(abstract, f"Input {name!r}, {spec}, is missing")
+                require(is_declared, f"Input {name!r} is {spec}, so give an array or a shape for it")
+                feeds[name] = jax.ShapeDtypeStruct(spec.shape, spec.dtype)
+    return [conform(feeds[name], spec, "Input", name, abstract) for name, spec in specs.items()]
+
+
+def _respell(specs: Mapping[str, TensorSpec], feeds: Mapping[Any, Any]) -> dict[str, Any]:
+    """Takes "x" and "x:0" for one another."""
+    names = {name.removesuffix(":0"): name for name in specs}
+    respelled = {}
+    for key, value in feeds.items():
+        name = key if key in specs else names.get(str(key).removesuffix(":0"))
+        if name is None:
+            raise InvalidArgumentError(
+                f"There is no input {key!r}{suggestion(str(key), specs)}; there are {[*specs]}"
+            )
+        require(name not in respelled, f"Input {name!r} is given twice")
+        respelled[name] = value
+    return respelled
+
+
+def conform(value: Any, spec: TensorSpec, kind: str, name: str, abstract: bool = False) -> Any:
+    """`value` in the spec's dtype, if it has the spec's shape."""
+    if not (
+        isinstance(value, np.ndarray | jax.Array)
+        and value.dtype == spec.dtype
+        and type(value) is not np.ma.MaskedArray
+    ):
+        value = _convert(value, spec.dtype, f"{kind} {name!r}", abstract)
+    shape = spec.shape
+    if shape is not None and shape != value.shape:
+        if len(shape) != len(value.shape):
+            raise InvalidArgumentError(
+                f"{kind} {name!r} must be {spec}, of rank {len(shape)}, but has shape {value.shape}"
+            )
+        for axis, (wanted, size) in enumerate(zip(shape, value.shape)):
+            if wanted is not None and wanted != size:
+                raise InvalidArgumentError(
+                    f"{kind} {name!r} must be {spec}, but has size {size} on axis {axis}: {value.shape}"
+                )
+    return value
+
+
+def _convert(value: Any, dtype: np.dtype, what: str, abstract: bool) -> Any:
+    if dtype == dtypes.UNKNOWN:
+        dtype = dtypes.as_dtype(value.dtype) if hasattr(value, "dtype") else natural_dtype(value)
+    if not dtypes.is_numeric(dtype):
+        raise UnsupportedOpError(f"{what} is a {dtypes.name(dtype)}, but only numeric tensors can be fed")
+    require(not np.ma.is_masked(value), f"{what} has masked elements; fill them first")
+    if isinstance(value, jax.ShapeDtypeStruct):
+        require(abstract, f"{what} must be an array, not only a shape")
+    elif not any(map(is_traced, jax.tree.leaves(value))):
+        return dtypes.convert(value, dtype, what)
+    elif not is_traced(value):
+        value = jax.numpy.asarray(value)
+    # With no values to look at, only a conversion that loses nothing but rounding will do.
+    rounds = dtypes.is_inexact(dtype) and (dtype.kind == "c" or value.dtype.kind != "c")
+    require(rounds or np.can_cast(value.dtype, dtype), f"{what} must be {dtype}, got {value.dtype}")
+    return _cast(dtype)(value)[0] if is_traced(value) else jax.ShapeDtypeStruct(value.shape, dtype)
+
+
+@functools.cache
+def _cast(dtype: np.dtype) -> Wide:
+    return Wide(lambda x: [x.astype(dtype)])

@@ -1,0 +1,87 @@
+"""`tf2xla_py.ops`: any op, called on arrays."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tf2xla_py import dtypes
+from tf2xla_py.errors import UnsupportedOpError, require, suggestion
+from tf2xla_py.graph import Function, GraphData, Node, Tensor
+from tf2xla_py.passes.library import Library
+from tf2xla_py.registry import KERNELS
+from tf2xla_py.registry.arguments import read_arguments
+from tf2xla_py.registry.kernel import Kernel
+from tf2xla_py.runtime.program import Options
+from tf2xla_py.runtime.runner import Runner
+from tf2xla_py.runtime.seeds import key_from_rng, key_from_seed
+from tf2xla_py.translator.context import CURRENT, RNG, Source
+from tf2xla_py.translator.values import dtype_of, is_traced
+
+
+class NoSuchOpError(UnsupportedOpError, AttributeError):
+    """Also an AttributeError, so that `hasattr(tf2xla_py.ops, name)` works."""
+
+
+class Ops:
+    """`ops.Name(...)` takes the keywords of `tf.raw_ops.Name`, and `rng` for a stateful random op."""
+
+    def __getattr__(self, op: str) -> Callable[..., Any]:
+        if op not in KERNELS:
+            raise NoSuchOpError(f"There is no kernel for an op named {op!r}{suggestion(op, KERNELS)}")
+        return functools.partial(_call, op)
+
+    def __dir__(self) -> list[str]:
+        return list(KERNELS)
+
+
+def _call(op: str, /, *args: Any, name: str | None = None, rng: Any = None, **kwargs: Any) -> Any:
+    call = read_arguments(op, args, kwargs, _dtype_of)
+    inputs = [np.asarray(x) if isinstance(x, np.generic) else x for x in call.inputs]
+    if context := CURRENT.get(None):  # A kernel is calling, so the checks and the state are its model's.
+        outputs = context.run(Node(name or op, op, attrs=call.attrs), inputs)
+        return call.package([context.array(x) if isinstance(x, np.ndarray) else x for x in outputs])
+
+    # Strings, such as an Assert's message, are part of the program.
+    strings = tuple((i, x.shape, *x.flat) for i, x in enumerate(inputs) if dtype_of(x) == dtypes.STRING)
+    key = (
+        KERNELS[op],
+        name or op,
+        tuple(call.attrs.items()),
+        len(inputs),
+        sum(map(len, call.output_types)),
+        strings,
+    )
+    has_array = any(isinstance(value, np.ndarray) for value in call.attrs.values())
+    runner = (_runner.__wrapped__ if has_array else _runner)(*key)
+    arrays = [x for x in inputs if dtype_of(x) != dtypes.STRING]
+    state = {RNG: key_from_seed(None) if rng is None else key_from_rng(rng)} if call.schema.stateful else {}
+    results, updates = runner(arrays, state, Options(), pure=True)
+    is_frozen = rng is None and is_traced(updates.get(RNG))
+    require(not is_frozen, f"{op} is random, so under a JAX transformation it needs rng=jax.random.key(...)")
+    return call.package(results)
+
+
+def _dtype_of(value: Any) -> np.dtype | None:
+    if isinstance(value, np.ndarray):
+        return dtype_of(value) if value.dtype.kind == "O" else dtypes.as_dtype(value.dtype)
+    return getattr(value, "dtype", None)
+
+
+@functools.lru_cache(256)
+def _runner(
+    kernel: Kernel, name: str, attrs: tuple[Any, ...], inputs: int, outputs: int, strings: tuple[Any, ...]
+) -> Runner:
+    tensors = tuple(Tensor(f"{name}/input_{index}") for index in range(inputs))
+    nodes = {}
+    for index, shape, *items in strings:
+        value = {"value": np.array(items, object).reshape(shape), "dtype": dtypes.STRING}
+        nodes[tensors[index].node] = Node(tensors[index].node, "Const", attrs=value)
+    params = {tensor: dtypes.UNKNOWN for tensor in tensors if tensor.node not in nodes}
+    nodes[name] = Node(name, kernel.op, tensors, dict(attrs))
+    main = Function("", params, nodes, tuple(Tensor(name, port) for port in range(outputs)))
+    return Runner(Source(Library(GraphData())), main, list(map(str, main.results)), patience=None)
+
+
+ops = Ops()

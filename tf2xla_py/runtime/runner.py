@@ -1,0 +1,87 @@
+"""Runs a model's function: as one program if it can be, else by a walk."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from tf2xla_py.errors import DynamicShapeError, LimitError
+from tf2xla_py.graph import Function
+from tf2xla_py.registry import Value
+from tf2xla_py.runtime.program import Options, Program, Programs, State, finish
+from tf2xla_py.runtime.status import raise_on_failure
+from tf2xla_py.runtime.walk import Atlas, Walker, traceable
+from tf2xla_py.translator.context import STATUS, Source
+
+
+class Runner:
+    def __init__(
+        self, source: Source, main: Function, output_names: Sequence[str], patience: int | None = 3
+    ) -> None:
+        """After `patience` programs that differ only in baked-in values, a walk spares the static part."""
+        self.source, self.main = source, main
+        self._output_names = output_names
+        self._veto = None if patience is None else patience.__le__
+        self._programs = Programs(source, main, whole=True)
+        self._atlas = Atlas()
+        self._is_dynamic = False
+
+    def __call__(
+        self, args: list[Any], state: State, options: Options, pure: bool
+    ) -> tuple[list[Value], State]:
+        """The results, and the state that changed. Only a `pure` call may hold tracers."""
+        try:
+            if pure or not self._is_dynamic:
+                try:
+                    program, leaves = self._programs.find(args, state, options, None if pure else self._veto)
+                except DynamicShapeError:
+                    self._is_dynamic |= not pure
+                else:
+                    if program:
+                        return program(leaves, pure)
+            return self._walk(args, state, options, pure)
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
+                raise
+            raise LimitError(f"The device ran out of memory; try a smaller batch. {error}") from None
+
+    def program(self, args: list[Any], state: State, options: Options) -> tuple[Program, list[Any]]:
+        """The model as one static program, and that program's arguments."""
+        try:
+            program, leaves = self._programs.find(args, state, options)
+        except DynamicShapeError as error:
+            raise self._with_advice(error, args, state) from None
+        assert program
+        return program, leaves
+
+    def _walk(self, args: list[Any], state: State, options: Options, pure: bool) -> tuple[list[Value], State]:
+        with jax.enable_x64(True), contextlib.nullcontext() if pure else jax.core.eval_context():
+            walker = Walker(self.source, state, options, self._atlas, pure)
+            before = dict(walker.state)
+            try:
+                results = walker.call(self.main, args, static_first=True)
+            except DynamicShapeError as error:
+                raise self._with_advice(error, args, state) from None
+            updates = {name: value for name, value in walker.state.items() if value is not before.get(name)}
+            if STATUS in updates:
+                raise_on_failure(updates.pop(STATUS), walker.failures)
+            return finish(walker, self.main, results, updates)
+
+    def _with_advice(self, error: DynamicShapeError, args: list[Any], state: State) -> DynamicShapeError:
+        nodes = list(self.main.nodes.values())
+        taken, _ = traceable(self.source, nodes, dict(zip(self.main.params, args)), state, specialize=True)
+        from_inputs = {tensor.node for tensor in self.main.params}
+        for name, node in taken.items():
+            if any(tensor.node in from_inputs for tensor in node.inputs):
+                from_inputs.add(name)
+        whole = [name for name, tensor in zip(self._output_names, self.main.results) if tensor.node in taken]
+        edge = [t for node in nodes if node.name not in taken for t in node.inputs if t.node in taken]
+        working = list(dict.fromkeys([*whole, *(str(t) for t in edge if t.node in from_inputs)]))
+        advice = f" These outputs are static: {working[:12]}." if working else ""
+        advised = DynamicShapeError(
+            f"{error}. So the graph is not one static program, as hlo, export and jax.jit need; "
+            f"model(...) runs it.{advice}"
+        )
+        advised.node = error.node
+        return advised

@@ -1,0 +1,6 @@
+"""A graph to JAX operations."""
+
+from tf2xla_py.translator.context import Context, as_array, check, known
+from tf2xla_py.translator.values import Variable, dtype_of, is_static, static_ints
+
+__all__ = ["Context", "Variable", "as_array", "check", "dtype_of", "is_static", "known", "static_ints"]

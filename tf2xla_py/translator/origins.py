@@ -1,0 +1,99 @@
+"""Where each traced value came from, so that one that turns out to be needed at compile time can be had."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tf2xla_py.errors import DynamicShapeError
+from tf2xla_py.passes.order import postorder
+from tf2xla_py.registry.binding import Binding
+from tf2xla_py.translator.values import concrete, fits, is_static
+
+_MAX_RANK = 8
+
+
+@dataclasses.dataclass(eq=False)
+class Step:
+    """A run of a pure kernel."""
+
+    binding: Binding
+    inputs: Sequence[Any]
+    outputs: Sequence[Any]
+
+
+@dataclasses.dataclass(eq=False)
+class Argument:
+    """An argument of the program: a feed or a variable."""
+
+    tracer: Any
+    name: str
+    value: Any
+    """What the caller gave, which may be a tracer or only a shape."""
+    is_needed: bool = False
+
+
+class Origins:
+    def __init__(self) -> None:
+        # By id, as tracers are not hashable. Each origin holds on to its tracers, so that no id is reused.
+        self._origins: dict[int, Step | Argument] = {}
+        self._known: dict[int, np.ndarray] = {}
+
+    def add_argument(self, argument: Argument) -> None:
+        self._origins[id(argument.tracer)] = argument
+
+    def add_step(self, step: Step) -> None:
+        for output in step.outputs:
+            if not is_static(output):
+                self._origins.setdefault(id(output), step)
+
+    def compute(
+        self, wanted: Any, what: str, fold: Callable[[Binding, Sequence[np.ndarray]], Any], from_feeds: bool
+    ) -> np.ndarray:
+        """Works out `wanted` from constants and, if `from_feeds`, from arguments that describe a shape."""
+
+        def origin_of(value: Any) -> Step | Argument:
+            origin = self._origins.get(id(value))
+            if origin is None:
+                raise DynamicShapeError(f"{what} must be known at compile time, but is computed at run time")
+            if isinstance(origin, Argument):
+                depends = f"{what} must be known at compile time, but depends on the"
+                if not (from_feeds and _describes_shape(value, wanted)):
+                    raise DynamicShapeError(f"{depends} data in {origin.name}")
+                if concrete(origin.value) is None:
+                    raise DynamicShapeError(
+                        f"{depends} value of {origin.name}; give that as a concrete array"
+                    )
+            return origin
+
+        def needs(origin: Step | Argument) -> list[Step | Argument]:
+            inputs = origin.inputs if isinstance(origin, Step) else ()
+            return [
+                origin_of(x)
+                for x in inputs
+                if not is_static(x) and (id(x) not in self._known or not from_feeds)
+            ]
+
+        for origin in postorder([origin_of(wanted)], needs):
+            if isinstance(origin, Argument):
+                origin.is_needed = True
+                self._known[id(origin.tracer)] = np.asarray(concrete(origin.value))
+            elif any(id(x) not in self._known for x in origin.outputs if not is_static(x)):
+                results = fold(
+                    origin.binding, [x if is_static(x) else self._known[id(x)] for x in origin.inputs]
+                )
+                if results is None:
+                    raise DynamicShapeError(f"{what} cannot be worked out from symbolic dimensions")
+                self._known.update(zip(map(id, origin.outputs), results))
+        return self._known[id(wanted)]
+
+
+def _describes_shape(argument: Any, wanted: Any) -> bool:
+    """Specializing on an image, say, because a size is counted from it, would compile on every call."""
+    is_like_shape = argument.dtype.kind in "iub" and argument.ndim <= 1 and fits(argument.shape, _MAX_RANK)
+    return (
+        argument is wanted
+        or is_like_shape
+        or (fits(wanted.shape, 1 << 30) and fits(argument.shape, max(wanted.size, 1)))
+    )

@@ -1,0 +1,75 @@
+"""What flows along a graph's edges.
+
+A value known at compile time is a NumPy array, and one known at run time a JAX array. Symbolic dimensions
+are known at compile time too: they sit in NumPy arrays of objects, whose dtype remembers the integer type.
+Everything else is an `Opaque`.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterable
+from typing import Any, TypeGuard
+
+import jax
+import numpy as np
+
+from tf2xla_py import dtypes
+from tf2xla_py.registry import Opaque
+
+SMALL = 32
+"""The most elements in a value that is folded unasked, or written into the program as a literal."""
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Variable(Opaque):
+    """The handle of a variable, whose value is `Context.state[name]`.
+
+    A TF1 reference has the dtype of its value, and reads as that value in any op that wants an array.
+    """
+
+    name: str
+    dtype: np.dtype = dtypes.RESOURCE
+
+
+def is_static(value: object) -> TypeGuard[np.ndarray]:
+    return isinstance(value, np.ndarray)
+
+
+def is_symbolic(value: object) -> bool:
+    return is_static(value) and value.dtype.metadata is not None and "integer" in value.dtype.metadata
+
+
+def is_traced(value: object) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
+def concrete(value: Any) -> np.ndarray | None:
+    """The array's value if it has one now, as it also does under `jax.grad` outside of `jit`."""
+    found = value.to_concrete_value() if is_traced(value) else value
+    return None if found is None or isinstance(found, jax.ShapeDtypeStruct) else np.asarray(found)
+
+
+def dtype_of(value: Any) -> np.dtype:
+    dtype = value.dtype
+    return dtype if dtype.kind != "O" else (dtype.metadata or {}).get("integer", dtypes.STRING)
+
+
+def static_ints(items: Any, dtype: np.dtype) -> np.ndarray:
+    """A static array of integers, some of which may be symbolic dimensions."""
+    array = np.array(items, object)
+    if not any(map(jax.export.is_symbolic_dim, array.flat)):
+        return array.astype(np.int64).astype(dtype)
+    return array.astype(np.dtype(object, metadata={"integer": np.dtype(dtype)}))
+
+
+def fits(shape: Iterable[Any], limit: int) -> bool:
+    """Whether the shape is free of symbolic dimensions, and has at most `limit` elements."""
+    size = math.prod(shape)
+    return isinstance(size, int) and size <= limit
+
+
+def describe(value: Any) -> str:
+    if isinstance(value, Opaque):
+        return f"variable {value.name!r}" if isinstance(value, Variable) else type(value).__name__
+    return f"{dtypes.name(dtype_of(value))}[{','.join(map(str, value.shape))}]"
