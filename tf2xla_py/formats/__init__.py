@@ -20,7 +20,7 @@ def read(
     """Reads a SavedModel, a GraphDef or a meta graph. `checkpoint` replaces the model's own."""
     file, prefix = locate.graph_file(_path(path))
     with opened(file) as stream:
-        kind, meta_graphs = graph_file.parse(stream.read())
+        kind, meta_graphs = graph_file.parse(graph_file.contents(stream))
         chosen = meta_graph.choose(meta_graphs, tags)
     if checkpoint is not None:
         prefix = locate.checkpoint_prefix(_path(checkpoint))

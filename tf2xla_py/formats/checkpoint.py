@@ -6,6 +6,7 @@ import itertools
 import math
 import os
 import re
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,8 @@ from tf2xla_py.formats import protos, slices, table, tensors
 from tf2xla_py.formats.files import COPY_AGAIN, about, explaining_damage, opened
 from tf2xla_py.formats.protos import Message
 from tf2xla_py.formats.slices import WHOLE_AXIS, Piece
+
+_SUFFIX = r"\.index|(?:\.data)?-\d{5}-of-\d{5}"
 
 
 @dataclasses.dataclass
@@ -32,13 +35,13 @@ class Checkpoint:
         self.prefix = prefix
         with about(prefix.parent):
             self._files = files_of(prefix)
-        index = Path(f"{prefix}.index")
         if not self._files:
             raise ModelFileError(f"{prefix}: {_why_missing(prefix)}")
-        if index in self._files or any(".data-" in path.suffix for path in self._files):
-            self._tensors = _list_v2(index)
-        else:
-            self._tensors = _list_v1(prefix, self._files)
+        is_v2 = any(suffix.startswith(".") for suffix in self._files)
+        self._tensors = _list_v2(self._file) if is_v2 else _list_v1(self._v1_shards())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
 
     def __contains__(self, key: str) -> bool:
         return key in self._tensors
@@ -46,15 +49,26 @@ class Checkpoint:
     def read(self, key: str, spec: str = "") -> np.ndarray:
         """A tensor, verified, or the slice of it that a restore op's `spec` names."""
         if key not in self._tensors:
-            raise misfit(self.prefix, f"it has no tensor {key!r}{suggestion(key, self._tensors)}")
+            raise misfit(self.prefix, f"it has no tensor {key!r}{suggestion(key, self)}")
         stored = self._tensors[key]
         with about(f"tensor {key!r} of {self.prefix}"):
             shape, dtype = tensors.full_shape(stored.shape), tensors.storage_type(stored.dtype)
             expected, wanted = slices.parse_spec(spec) if spec else (shape, (WHOLE_AXIS,) * len(shape))
             if expected == shape:
-                held_bytes = sum(path.stat().st_size for path in self._files) if len(stored.pieces) > 1 else 0
+                held_bytes = (
+                    sum(path.stat().st_size for path in self._files.values()) if len(stored.pieces) > 1 else 0
+                )
                 return slices.assemble(stored.pieces, shape, dtype, wanted, held_bytes)
         raise misfit(self.prefix, f"{key!r} has the shape {list(shape)}, not {list(expected)}")
+
+    def _file(self, suffix: str) -> Path:
+        return self._files.get(suffix, Path(f"{self.prefix}{suffix}"))
+
+    def _v1_shards(self) -> Iterator[Path]:
+        if "" in self._files:
+            return iter([self.prefix])
+        count = int(min(self._files)[-5:])
+        return (self._file(f"-{shard:05}-of-{count:05}") for shard in range(count))
 
 
 def misfit(prefix: Path, cause: str) -> ModelFileError:
@@ -65,26 +79,29 @@ def misfit(prefix: Path, cause: str) -> ModelFileError:
 
 def prefix_of(path: Path) -> Path:
     """The prefix of the checkpoint that a file belongs to."""
-    return path.parent / re.sub(r"(?i)(?<=.)(\.meta|\.index|(\.data)?-\d{5}-of-\d{5})$", "", path.name)
+    return path.parent / re.sub(rf"(?<=.)(?i:\.meta|{_SUFFIX})$", "", path.name)
 
 
-def files_of(prefix: Path) -> list[Path]:
-    pattern = re.compile(re.escape(prefix.name) + r"(\.index|(\.data)?-\d{5}-of-\d{5})?")
+def files_of(prefix: Path) -> dict[str, Path]:
+    """A checkpoint's files, by what follows the prefix in their names."""
+    pattern = re.compile(rf"{re.escape(prefix.name)}((?i:{_SUFFIX})?)")
     folder = prefix.parent.iterdir() if prefix.parent.is_dir() else ()
-    return sorted(path for path in folder if pattern.fullmatch(path.name) and path.is_file())
+    matches = ((pattern.fullmatch(path.name), path) for path in folder)
+    return {match[1].lower(): path for match, path in matches if match and path.is_file()}
 
 
 def _why_missing(prefix: Path) -> str:
     if not prefix.parent.is_dir():
         return f"the {prefix.parent.name} folder, with the weights, is missing. Copy the whole model again"
-    others = sorted(path.stem for path in prefix.parent.glob("*.index"))
-    return (
-        f"there is no checkpoint ({prefix.name}.index and its data files). Copy the whole model again, "
-        f"or name another with checkpoint={f'; this folder has {others}' if others else ''}"
+    others = ", ".join(sorted(path.stem for path in prefix.parent.glob("*.index")))
+    advice = (
+        f"Name one with checkpoint= (this folder has {others})" if others else "Copy the whole model again"
     )
+    return f"the checkpoint is missing ({prefix.name}.index and its data files). {advice}"
 
 
-def _list_v2(index: Path) -> dict[str, _Stored]:
+def _list_v2(path_of: Callable[[str], Path]) -> dict[str, _Stored]:
+    index = path_of(".index")
     with opened(index) as file, explaining_damage(file):
         values = dict(table.items(file))
         header = protos.parse("BundleHeaderProto", values.pop(b"", b""))
@@ -98,7 +115,7 @@ def _list_v2(index: Path) -> dict[str, _Stored]:
     def read(key: bytes, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
         if key not in entries:
             raise ModelFileError(f"{index} lacks one of its slices. {COPY_AGAIN}")
-        shard = index.with_suffix(f".data-{entries[key].shard_id:05}-of-{header.num_shards:05}")
+        shard = path_of(f".data-{entries[key].shard_id:05}-of-{header.num_shards:05}")
         return _read_v2(shard, entries[key], dtype, shape)
 
     listed = {}
@@ -134,12 +151,9 @@ def _read_v2(shard: Path, entry: Message, dtype: np.dtype, shape: tuple[int, ...
         return array
 
 
-def _list_v1(prefix: Path, files: list[Path]) -> dict[str, _Stored]:
-    if prefix not in files:
-        count = int(files[0].name[-5:])
-        files = [Path(f"{prefix}-{shard:05}-of-{count:05}") for shard in range(count)]
+def _list_v1(shards: Iterable[Path]) -> dict[str, _Stored]:
     listed: dict[str, _Stored] = {}
-    for path in [prefix] if prefix in files else files:
+    for path in shards:
         with opened(path) as file, explaining_damage(file):
             meta = protos.parse("SavedTensorSlices", table.lookup(file, b"")).meta
         for tensor in meta.tensor:

@@ -8,6 +8,7 @@ import numpy as np
 from tf2xla_py import dtypes
 from tf2xla_py.errors import InvalidArgumentError
 from tf2xla_py.formats import graph_def, protos
+from tf2xla_py.formats.names import Names
 from tf2xla_py.graph import GraphData, Node, Signature, Tensor, TensorSpec
 
 
@@ -20,10 +21,10 @@ def to_graph(function: Any) -> GraphData:
     arguments = function.inputs[:count]
     results = function.outputs[: len(function.function_type.flat_outputs)]
     signature = Signature(
-        dict(zip(_input_keys(graph, function, arguments), map(_tensor, arguments))),
+        dict(zip(_input_keys(graph, arguments), map(_tensor, arguments))),
         dict(zip(_output_keys(function.structured_outputs, len(results)), map(_tensor, results))),
         {_tensor(tensor): _spec(tensor) for tensor in [*arguments, *results]},
-        tuple(op.name for op in function.graph.control_outputs),
+        tuple(sorted(op.name for op in function.graph.control_outputs)),
     )
     graph.signatures = {"serving_default": signature}
     return graph
@@ -33,11 +34,11 @@ def _bind_captures(graph: GraphData, function: Any, placeholders: list[Any]) -> 
     """Replaces the placeholder of each captured variable or tensor with a node that holds it."""
     by_handle = {id(variable.handle): variable for variable in function.variables}
     values: dict[str, np.ndarray] = {}
-    trainable = set()
+    names, trainable = Names(), set()
     for placeholder, captured in zip(placeholders, function.captured_inputs):
         name = placeholder.op.name
         if (variable := by_handle.get(id(captured))) is not None:
-            key = graph_def.unique(Tensor.parse(variable.name).node, values)
+            key = names.claim(Tensor.parse(variable.name).node)
             values[key], spec = _array(variable), _spec(variable)
             attrs = {"shared_name": key, "dtype": spec.dtype, "shape": spec.shape}
             graph.nodes[name] = Node(name, "VarHandleOp", attrs=attrs)
@@ -55,15 +56,14 @@ def _bind_captures(graph: GraphData, function: Any, placeholders: list[Any]) -> 
     graph.variables, graph.trainable = values, frozenset(trainable)
 
 
-def _input_keys(graph: GraphData, function: Any, arguments: list[Any]) -> list[str]:
-    keys: dict[str, None] = {}
+def _input_keys(graph: GraphData, arguments: list[Any]) -> Iterator[str]:
+    names = Names()
     for argument in arguments:
         node = graph.nodes[argument.op.name]
         key = node.attrs.get("_user_specified_name", node.name)
         if _spec(argument).dtype == dtypes.RESOURCE:
             raise InvalidArgumentError(f"Argument {key!r} is a variable. Let the function capture it instead")
-        keys[graph_def.unique(key, keys)] = None
-    return list(keys)
+        yield names.claim(key)
 
 
 def _output_keys(structure: Any, count: int) -> list[str]:

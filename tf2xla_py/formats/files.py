@@ -9,10 +9,6 @@ from typing import BinaryIO
 from tf2xla_py.errors import Error, ModelFileError
 
 COPY_AGAIN = "Copy or download it again"
-WEIGHTS_ONLY = (
-    "it is a checkpoint, which has weights but no graph. "
-    "Load the graph (.meta, .pb or .pbtxt) with checkpoint= naming this, or export a SavedModel"
-)
 
 _FOREIGN = {
     rb"\Z": f"it is empty. {COPY_AGAIN}",

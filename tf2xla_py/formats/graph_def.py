@@ -10,6 +10,7 @@ from tf2xla_py.errors import Error, ModelFileError, UnsupportedOpError
 from tf2xla_py.formats import protos, tensors
 from tf2xla_py.formats.files import about
 from tf2xla_py.formats.lazy import Lazy
+from tf2xla_py.formats.names import Names
 from tf2xla_py.formats.protos import Message
 from tf2xla_py.graph import Function, FunctionRef, GraphData, Node, Tensor
 from tf2xla_py.registry.schema import tensorflow_schema
@@ -28,21 +29,12 @@ def to_graph(
     """The nodes, functions and gradients. `op_defs` describe ops that TensorFlow itself may not have."""
     library = graph_def.library
     decoder = _Decoder(source, graph_def.versions.producer)
-    functions = _Library(decoder, library.function, op_defs, captures or {})
     with about(source):
+        functions = _Library(decoder, library.function, op_defs, captures or {})
         nodes = decoder.nodes(graph_def.node, Tensor.parse)
     gradients = {entry.function_name: entry.gradient_func for entry in library.gradient}
     gradients |= {entry.registered_op_type: entry.gradient_func for entry in library.registered_gradients}
     return GraphData(nodes, functions, gradients)
-
-
-def unique(name: str, taken: Mapping[str, Any] | set[str]) -> str:
-    """`name`, with a number after it if it is taken."""
-    candidate, number = name, 0
-    while candidate in taken:
-        number += 1
-        candidate = f"{name}_{number}"
-    return candidate
 
 
 class _Decoder:
@@ -130,7 +122,12 @@ class _Library(Lazy[Function]):
         self._decoder = decoder
         self._captures = captures
         self._lock = threading.RLock()
-        self._pending = {function.signature.name: protos.detached(function) for function in functions}
+        self._pending: dict[str, Message] = {}
+        for function in map(protos.detached, functions):
+            name = function.signature.name
+            if name in self._pending and self._pending[name] != function:
+                raise ModelFileError(f"two functions are named {name!r}. Export the graph again")
+            self._pending[name] = function
         self._done: dict[str, Function] = {}
         signatures = [function.signature for function in self._pending.values()]
         self._op_defs = {op_def.name: protos.detached(op_def) for op_def in [*signatures, *op_defs]}
@@ -147,8 +144,9 @@ class _Library(Lazy[Function]):
     def _convert(self, function: Message) -> Function:
         signature = function.signature
         node_defs = {node_def.name: node_def for node_def in function.node_def}
-        params = {arg.name: Tensor(unique(arg.name, node_defs)) for arg in signature.input_arg}
-        if len(set(params.values())) < len(signature.input_arg):
+        names = Names(node_defs)  # In a FunctionDef, an argument may have the name of a node.
+        params = {arg.name: Tensor(names.claim(arg.name)) for arg in signature.input_arg}
+        if len(params) < len(signature.input_arg):
             raise ModelFileError("two of its arguments have the same name")
         if missing := [arg.name for arg in signature.output_arg if arg.name not in function.ret]:
             raise ModelFileError(f"no tensor is given for its result {missing[0]!r}")
@@ -179,27 +177,25 @@ class _Library(Lazy[Function]):
 
     def _first_ports(self, node_def: Message) -> dict[str, int]:
         """Where each named output starts among a node's flat outputs; nothing, for an unknown op."""
-        defaults: Mapping[str, Any]
-        if schema := tensorflow_schema(node_def.op):
-            outputs = [
-                (arg.name, arg.is_list and (arg.count_attr or arg.type_attr)) for arg in schema.outputs
-            ]
-            defaults = schema.defaults
-        elif op_def := self._op_defs.get(node_def.op):
-            outputs = [(arg.name, arg.number_attr or arg.type_list_attr) for arg in op_def.output_arg]
-            defaults = {attr.name: self._decoder.value(attr.default_value) for attr in op_def.attr}
-        else:
-            return {}
         ports, port = {}, 0
-        for output, length_attr in outputs:
+        outputs, defaults = self._outputs(node_def.op)
+        for output, length_attr in outputs.items():
             ports[output] = port
+            length = defaults.get(length_attr) if length_attr else 1
             if length_attr and length_attr in node_def.attr:
-                attr = node_def.attr[length_attr]
-                port += max(attr.i, len(attr.list.type))
-            else:
-                length = defaults.get(length_attr, 0) if length_attr else 1
-                port += length if isinstance(length, int) else len(length) if isinstance(length, tuple) else 0
+                length = self._decoder.value(node_def.attr[length_attr])
+            port += len(length) if isinstance(length, tuple) else length if isinstance(length, int) else 0
         return ports
+
+    def _outputs(self, op: str) -> tuple[dict[str, str | None], Mapping[str, Any]]:
+        """An op's outputs, each list with the attribute that gives its length, and the op's defaults."""
+        if schema := tensorflow_schema(op):
+            lengths = {arg.name: arg.count_attr or arg.type_attr for arg in schema.outputs if arg.is_list}
+            return {arg.name: lengths.get(arg.name) for arg in schema.outputs}, schema.defaults
+        if op_def := self._op_defs.get(op):
+            defaults = {attr.name: self._decoder.value(attr.default_value) for attr in op_def.attr}
+            return {arg.name: arg.number_attr or arg.type_list_attr for arg in op_def.output_arg}, defaults
+        return {}, {}
 
 
 def _index(text: str, edge: str) -> int:

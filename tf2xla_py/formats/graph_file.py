@@ -1,16 +1,26 @@
 """Tells a SavedModel, a meta graph and a GraphDef apart by their content, binary or text."""
 
 import contextlib
+import os
 import re
 from collections.abc import Callable
+from typing import BinaryIO
 
 from tf2xla_py.errors import ModelFileError
-from tf2xla_py.formats import protos, table
-from tf2xla_py.formats.files import COPY_AGAIN, WEIGHTS_ONLY, refuse_foreign
+from tf2xla_py.formats import protos
+from tf2xla_py.formats.files import COPY_AGAIN, refuse_foreign
 from tf2xla_py.formats.protos import Message
 
+_MAX_SIZE = 1 << 31  # Of any protobuf message.
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _WRAPPER_FIELD = re.compile(rb"(?m)^[^#\"'\n]*?\b(meta_graphs|graph_def)\s*[:{<]")
+
+
+def contents(file: BinaryIO) -> bytes:
+    if os.fstat(file.fileno()).st_size >= _MAX_SIZE:
+        refuse_foreign(file.read(512))
+        raise ModelFileError("it is over 2 GB, which no graph can be. Pass the graph, not its weights")
+    return file.read()
 
 
 def parse(data: bytes) -> tuple[str, list[Message]]:
@@ -31,13 +41,11 @@ def _parse_text(data: bytes) -> tuple[str, list[Message]]:
 
 
 def _parse_binary(data: bytes) -> tuple[str, list[Message]]:
-    # A SavedModel starts with its schema version; as a GraphDef, it would be parsed twice.
+    # Only a SavedModel starts with a number, its schema version.
     for kind in ["SavedModel"] if data[0] == 0x08 else ["GraphDef", "MetaGraphDef", "SavedModel"]:
         with contextlib.suppress(ModelFileError):
             if meta_graphs := _meta_graphs(kind, data, protos.parse):
                 return kind, meta_graphs
-    if data.endswith(table.MAGIC):
-        raise ModelFileError(WEIGHTS_ONLY)
     raise ModelFileError(f"it is truncated or damaged, or is not a TensorFlow graph. {COPY_AGAIN}")
 
 

@@ -4,9 +4,9 @@ import os
 from pathlib import Path, PureWindowsPath
 
 from tf2xla_py.errors import ModelFileError, suggestion
-from tf2xla_py.formats import protos
+from tf2xla_py.formats import protos, table
 from tf2xla_py.formats.checkpoint import files_of, prefix_of
-from tf2xla_py.formats.files import WEIGHTS_ONLY, about, opened
+from tf2xla_py.formats.files import about, opened
 
 _STATE_FILE = "checkpoint"
 
@@ -14,15 +14,12 @@ _STATE_FILE = "checkpoint"
 def graph_file(path: Path) -> tuple[Path, Path | None]:
     """The file that holds the graph and, if `path` names one, the prefix of a checkpoint."""
     with about(path):
-        if path.is_dir():
-            return _in_folder(path)
-        if path.name == _STATE_FILE and path.is_file():
-            return _in_folder(path.parent)
-        prefix = prefix_of(path)
-        is_meta = path.suffix.lower() == ".meta"
-        if path.is_file() and (is_meta or (path == prefix and not _meta_of(prefix))):
+        if folder := _as_folder(path):
+            return _in_folder(folder)
+        if path.is_file() and not _holds_weights(path):
             return path, None
-        if not is_meta and (_meta_of(prefix) or files_of(prefix)):
+        prefix = prefix_of(path)
+        if path.suffix.lower() != ".meta" and (files_of(prefix) or _meta_of(prefix)):
             return _with_graph(prefix)
         siblings = os.listdir(path.parent) if path.parent.is_dir() else []
         raise ModelFileError(f"there is no such file or folder{suggestion(path.name, siblings)}")
@@ -31,22 +28,28 @@ def graph_file(path: Path) -> tuple[Path, Path | None]:
 def checkpoint_prefix(path: Path) -> Path:
     """The prefix for a checkpoint's folder, a SavedModel's folder, one of the files or the prefix itself."""
     with about(path):
-        if path.name == _STATE_FILE and path.is_file():
-            path = path.parent
-        if not path.is_dir():
-            prefix = path if files_of(path) and not path.is_file() else prefix_of(path)
-        elif _saved_model(path):
-            prefix = variables_of(path)
-        else:
-            prefix = _latest(path) or path / _STATE_FILE
-        if (path.is_dir() and prefix.name == _STATE_FILE and prefix.is_file()) or not files_of(prefix):
-            raise ModelFileError("there is no checkpoint here. Pass a prefix such as 'folder/model.ckpt-100'")
+        prefix: Path | None = prefix_of(path)
+        if folder := _as_folder(path):
+            prefix = variables_of(folder) if _saved_model(folder) else _latest(folder)
+        if not prefix or not files_of(prefix):
+            raise ModelFileError("there is no such checkpoint. Pass a prefix such as 'folder/model.ckpt-100'")
         return prefix
 
 
 def variables_of(folder: Path) -> Path:
     """The prefix of a SavedModel's checkpoint."""
     return folder / "variables" / "variables"
+
+
+def _as_folder(path: Path) -> Path | None:
+    """A `checkpoint` state file stands for its folder."""
+    return path if path.is_dir() else path.parent if path.name == _STATE_FILE and path.is_file() else None
+
+
+def _holds_weights(path: Path) -> bool:
+    """A V1 checkpoint can have any name."""
+    with path.open("rb") as file:
+        return table.is_table(file) or (prefix_of(path) != path and path.suffix.lower() != ".meta")
 
 
 def _in_folder(folder: Path) -> tuple[Path, Path | None]:
@@ -78,8 +81,8 @@ def _latest(folder: Path) -> Path | None:
         with opened(state) as file:
             recorded = protos.parse_text("CheckpointState", file.read()).model_checkpoint_path
         # The path is often absolute, and from another machine. Nothing outside this folder is read.
-        name = PureWindowsPath(recorded).name.removesuffix("-?????-of-" + recorded[-5:])
-        if name not in ("", "..", _STATE_FILE) and "\0" not in name and files_of(folder / name):
+        name = PureWindowsPath(recorded).name.partition("-?????-of-")[0]
+        if name not in ("", ".", "..", _STATE_FILE) and files_of(folder / name):
             return folder / name
     candidates = {prefix_of(path) for path in folder.iterdir() if prefix_of(path) != path}
     prefixes = sorted(prefix for prefix in candidates if files_of(prefix))
@@ -95,7 +98,10 @@ def _with_graph(prefix: Path) -> tuple[Path, Path | None]:
         return meta, None
     metas = _with_suffix(prefix.parent, ".meta")
     if len(metas) != 1:
-        raise ModelFileError(WEIGHTS_ONLY)
+        raise ModelFileError(
+            "it is a checkpoint, which has weights but no graph. "
+            "Load the graph (.meta, .pb or .pbtxt) with checkpoint= naming this, or export a SavedModel"
+        )
     return metas[0], prefix
 
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tf2xla_py.bounds import limits
-from tf2xla_py.errors import ModelFileError
 from tf2xla_py.graph import VARIABLE_OPS, Function, FunctionRef, GraphData, Node, Tensor
 
 _ASSIGNS = frozenset({"Assign", "AssignVariableOp"})
@@ -30,10 +29,8 @@ def restored(graph: GraphData, restore_op: str) -> dict[str, Entry | Node]:
     found: dict[str, Entry | Node] = {}
     for scope, assign, variable in walk.updates([restore_op]):
         scope, source, port = walk.origin(scope, assign.inputs[1])
-        is_read = source and source.op in _RESTORES and assign.op in _ASSIGNS
-        found[variable] = (
-            Entry(*walk.strings(scope, source, port)) if source and is_read else source or assign
-        )
+        entry = walk.entry(scope, source, port) if source and assign.op in _ASSIGNS else None
+        found[variable] = entry or source or assign
     return found
 
 
@@ -49,7 +46,6 @@ class _Scope:
     nodes: Mapping[str, Node]
     arguments: Mapping[Tensor, Tensor] = dataclasses.field(default_factory=dict)
     caller: "_Scope | None" = None
-    active: frozenset[str] = frozenset()
 
 
 class _Walk:
@@ -66,7 +62,7 @@ class _Walk:
             if place in seen or (node := scope.nodes.get(name)) is None:
                 continue
             seen.add(place)
-            self._step()
+            self._step(len(node.inputs) + len(node.after))
             stack += [(scope, name) for name in node.predecessors()]
             if call := self._enter(scope, node):
                 stack += [(call[0], name) for name in call[1].nodes]
@@ -93,29 +89,27 @@ class _Walk:
                 return scope, node, tensor.port
         return scope, None, 0
 
-    def strings(self, scope: _Scope, restore: Node, port: int) -> tuple[str, str]:
-        """The key and the slice that one output of a restore op reads."""
+    def entry(self, scope: _Scope, restore: Node, port: int) -> Entry | None:
+        """What one output of a restore op reads, if that is what the node is and it reads a constant key."""
         strings = []
-        for tensor in restore.inputs[1:3]:
+        for tensor in restore.inputs[1:3] if restore.op in _RESTORES else ():
             node = self.origin(scope, tensor)[1]
             value = node.attrs.get("value") if node and node.op == "Const" else None
-            if isinstance(value, np.ndarray) and value.dtype.hasobject and port < value.size:
-                strings.append(value.flat[port].decode("utf-8", "surrogateescape"))
-        if len(strings) != (1 if restore.op == "Restore" else 2):
-            raise ModelFileError(
-                f"node {restore.name!r} does not name what it restores. Export the graph again"
-            )
-        return strings[0], "".join(strings[1:])
+            if not (isinstance(value, np.ndarray) and value.dtype.hasobject and port < value.size):
+                return None
+            strings.append(value[np.unravel_index(port, value.shape)].decode("utf-8", "surrogateescape"))
+        return Entry(*strings) if strings else None
 
     def _enter(self, scope: _Scope, node: Node) -> tuple[_Scope, Function] | None:
         callee = node.attrs.get("f") if node.op in _CALLS else None
         name = callee.name if isinstance(callee, FunctionRef) else node.op
-        if name not in self._graph.functions or name in scope.active:
+        if name not in self._graph.functions:
             return None
         function = self._graph.functions[name]
-        arguments = dict(zip(function.params, node.inputs))
-        return _Scope(function.nodes, arguments, scope, scope.active | {name}), function
+        self._step(len(function.nodes) + len(node.inputs))
+        return _Scope(function.nodes, dict(zip(function.params, node.inputs)), scope), function
 
-    def _step(self) -> None:
-        self._steps += 1
-        limits.enforce("max_nodes", self._steps, "The number of nodes that restore the variables")
+    def _step(self, count: int = 1) -> None:
+        """Ends the walk of a recursive function, or of calls that multiply."""
+        self._steps += count
+        limits.enforce("max_nodes", self._steps, "The number of steps that restore and initialize variables")

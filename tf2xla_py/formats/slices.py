@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -80,7 +81,7 @@ def assemble(
     limits.enforce(
         "max_bytes", size * dtype.itemsize - held_bytes, "The number of bytes that its slices lack"
     )
-    if _any_overlap([overlap for overlap in overlaps if all(overlap)]):
+    if size and not _cover([overlap for overlap in overlaps if all(overlap)], target):
         raise ModelFileError("its slices overlap. Save the checkpoint again")
     result = aligned_empty(_shape(target), dtype)
     for piece, box, overlap in zip(pieces, boxes, overlaps):
@@ -110,10 +111,16 @@ def _overlap(first: _Box, second: _Box) -> _Box:
     return tuple(range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(first, second))
 
 
-def _any_overlap(boxes: Sequence[_Box]) -> bool:
-    starts = np.array([[axis.start for axis in box] for box in boxes])
-    stops = np.array([[axis.stop for axis in box] for box in boxes])
-    return any(((starts[:i] < stops[i]) & (starts[i] < stops[:i])).all(1).any() for i in range(1, len(boxes)))
+def _cover(boxes: Sequence[_Box], target: _Box) -> bool:
+    """Whether the boxes leave no gap in `target`, on a grid with a line at each of their edges."""
+    edges = [
+        sorted({end for span in axis for end in (span.start, span.stop)}) for axis in zip(target, *boxes)
+    ]
+    covered = np.zeros([len(axis) - 1 for axis in edges], bool)
+    for box in boxes:
+        cells = (slice(bisect_left(axis, s.start), bisect_left(axis, s.stop)) for axis, s in zip(edges, box))
+        covered[tuple(cells)] = True
+    return bool(covered.all())
 
 
 def _within(inner: _Box, outer: _Box) -> tuple[slice, ...]:

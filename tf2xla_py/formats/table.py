@@ -8,11 +8,10 @@ from typing import Any, BinaryIO
 import cramjam
 import google_crc32c
 
-from tf2xla_py.bounds import limits
 from tf2xla_py.errors import ModelFileError
 from tf2xla_py.formats.tensors import Budget, varint
 
-MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
+_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER_SIZE = 48
 _TRAILER_SIZE = 5  # After each block: its compression, then its checksum.
 _SNAPPY = 1
@@ -24,6 +23,12 @@ def checksum(*parts: Any) -> int:
     for part in parts:
         crc = google_crc32c.extend(crc, part)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def is_table(file: BinaryIO) -> bool:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(size - len(_MAGIC), 0))
+    return size >= _FOOTER_SIZE and file.read() == _MAGIC
 
 
 def items(file: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
@@ -46,10 +51,10 @@ def lookup(file: BinaryIO, key: bytes) -> bytes:
 
 def _index(file: BinaryIO) -> list[tuple[bytes, int, int]]:
     """For each block: a bound on its keys, its offset and its size."""
-    file.seek(max(file.seek(0, os.SEEK_END) - _FOOTER_SIZE, 0))
-    footer = file.read()
-    if len(footer) < _FOOTER_SIZE or not footer.endswith(MAGIC):
+    if not is_table(file):
         raise ModelFileError("it is truncated, or is not a checkpoint")
+    file.seek(-_FOOTER_SIZE, os.SEEK_END)
+    footer = file.read()
     *_, position = _handle(footer, 0)  # The first handle is of a block that checkpoints leave empty.
     offset, size, _ = _handle(footer, position)
     blocks, end = [], 0
@@ -74,15 +79,15 @@ def _block(file: BinaryIO, offset: int, size: int, budget: Budget) -> Iterator[t
     data, compression = file.read(size), file.read(1)
     if checksum(data, compression) != int.from_bytes(file.read(4), "little"):
         raise ModelFileError(f"the block at byte {offset} fails its checksum")
-    return _entries(_decompress(data, compression[0]), budget)
+    return _entries(_decompress(data, compression[0], budget), budget)
 
 
-def _decompress(data: bytes, compression: int) -> bytes:
+def _decompress(data: bytes, compression: int, budget: Budget) -> bytes:
     if not compression:
         return data
     if compression != _SNAPPY:
         raise ModelFileError(f"a block has the unknown compression {compression}")
-    limits.enforce("max_bytes", varint(data, 0)[0] - len(data), "The number of bytes that a block unpacks to")
+    budget.spend(max(varint(data, 0)[0] - len(data), 0), "its blocks once unpacked")
     try:
         return bytes(cramjam.snappy.decompress_raw(data))
     except cramjam.DecompressionError:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +11,8 @@ from tf2xla_py import dtypes
 from tf2xla_py.errors import UnsupportedOpError
 from tf2xla_py.formats import protos, saver
 from tf2xla_py.formats.checkpoint import Checkpoint, misfit
-from tf2xla_py.formats.graph_def import unique
 from tf2xla_py.formats.lazy import Lazy
+from tf2xla_py.formats.names import Names
 from tf2xla_py.formats.objects import Objects
 from tf2xla_py.formats.protos import Message
 from tf2xla_py.formats.saver import Entry
@@ -29,7 +29,12 @@ def bind(graph: GraphData, meta_graph: Message, objects: Objects, prefix: Path |
         return
     initialized = saver.updated(graph, _init_ops(meta_graph))
     entries = _entries(graph, meta_graph, nodes, initialized) if prefix else {}
-    names = _names(nodes, objects.names(), entries)
+    copies = _copies(graph.nodes, objects.names())
+    for copy, original in copies.items():
+        if copy in entries:
+            entries.setdefault(original, entries.pop(copy))
+    names = _names({name: nodes[name] for name in nodes if name not in copies}, objects.names(), entries)
+    names |= {copy: names[original] for copy, original in copies.items()}
     for name, node in nodes.items():
         graph.nodes[name] = dataclasses.replace(node, attrs={**node.attrs, "shared_name": names[name]})
 
@@ -48,7 +53,7 @@ def bind(graph: GraphData, meta_graph: Message, objects: Objects, prefix: Path |
 
 def _entries(
     graph: GraphData, meta_graph: Message, nodes: Mapping[str, Node], initialized: set[str]
-) -> Mapping[str, Entry | Node]:
+) -> dict[str, Entry | Node]:
     """Where the checkpoint has each variable node that it should supply."""
     if restored := saver.restored(graph, meta_graph.saver_def.restore_op_name or _DEFAULT_RESTORE_OP):
         return restored
@@ -57,6 +62,17 @@ def _entries(
         return {name: _default_entry(name, variable_def) for name, variable_def in declared.items()}
     local = initialized | _collection(meta_graph, "local_variables").keys()
     return {name: Entry(name) for name in nodes if name not in local}
+
+
+def _copies(nodes: Mapping[str, Node], originals: Container[str]) -> dict[str, str]:
+    """Keras 3 can leave a second node for a weight, initialized from the first, and restore only that."""
+    copies = {}
+    for assign in nodes.values():
+        if assign.op == "AssignVariableOp" and len(assign.inputs) == 2:
+            copy, read = (nodes.get(tensor.node) for tensor in assign.inputs)
+            if copy and copy.op == "VarHandleOp" and read and read.op == "ReadVariableOp" and read.inputs:
+                copies[copy.name] = read.inputs[0].node
+    return {copy: source for copy, source in copies.items() if source in originals and source not in copies}
 
 
 def _default_entry(name: str, variable_def: Message) -> Entry:
@@ -72,18 +88,17 @@ def _names(
 ) -> dict[str, str]:
     """A name for each node. Nodes share one if TensorFlow would give them the same buffer and value."""
     names: dict[str, str] = {}
-    taken: set[str] = set()
+    unique = Names()
     buffers: dict[tuple[str, str], tuple[str, Entry | Node | None]] = {}
-    restored_first = sorted(nodes, key=lambda name: name not in entries)
-    for name in dict.fromkeys([*preferred, *restored_first]):
+    rank = {name: index for index, name in enumerate(preferred)}
+    for name in sorted(nodes, key=lambda name: (rank.get(name, len(rank)), name not in entries)):
         node, entry = nodes[name], entries.get(name)
         shared_name = variable_name(node) if isinstance(node.attrs.get("shared_name"), str) else name
         buffer = str(node.attrs.get("container", "")), shared_name
         if buffer in buffers and entry in (None, buffers[buffer][1]) and name not in preferred:
             names[name] = buffers[buffer][0]
         else:
-            names[name] = unique(preferred.get(name, shared_name), taken)
-            taken.add(names[name])
+            names[name] = unique.claim(preferred.get(name, shared_name))
             buffers.setdefault(buffer, (names[name], entry))
     return names
 
@@ -101,29 +116,22 @@ def _read(
     is_tensor_name = entry.key not in checkpoint and f"{entry.key}:0" in checkpoint
     value = checkpoint.read(f"{entry.key}:0" if is_tensor_name else entry.key, entry.spec)
     found = TensorSpec(value.shape, dtypes.STRING if value.dtype.hasobject else value.dtype)
-    declared = _declared(node, found)
-    sizes = declared.shape if declared.shape is not None else value.shape
-    fits = len(sizes) == value.ndim and all(
-        size in (None, actual) for size, actual in zip(sizes, value.shape)
-    )
-    if declared.dtype != found.dtype or not fits:
-        raise misfit(checkpoint.prefix, f"variable {node.name!r} is {declared}, but {entry.key!r} is {found}")
+    if mismatch := _mismatch(node, found):
+        raise misfit(
+            checkpoint.prefix, f"{entry.key!r} is {found}, but variable {node.name!r} has {mismatch}"
+        )
     return value
 
 
-def _declared(node: Node, found: TensorSpec) -> TensorSpec:
-    """A variable's type, as far as its node states one."""
-    shape, dtype = node.attrs.get("shape"), node.attrs.get("dtype")
-    is_shape = isinstance(shape, tuple) and all(
-        size is None or (type(size) is int and size >= 0) for size in shape
-    )
-    is_ambiguous = node.op == "Variable" and not (
-        is_shape and shape
-    )  # It writes an unknown shape as a scalar.
-    return TensorSpec(
-        shape if is_shape and not is_ambiguous else None,
-        dtype if isinstance(dtype, np.dtype) else found.dtype,
-    )
+def _mismatch(node: Node, found: TensorSpec) -> str | None:
+    dtype, shape, sizes = node.attrs.get("dtype"), node.attrs.get("shape"), found.shape or ()
+    if isinstance(dtype, np.dtype) and dtype != found.dtype:
+        return f"the type {dtypes.name(dtype)}"
+    if not isinstance(shape, tuple) or (node.op == "Variable" and not shape):  # To that op, () is unknown.
+        return None
+    if len(shape) != len(sizes) or any(isinstance(a, int) and a != b for a, b in zip(shape, sizes)):
+        return f"the shape {list(shape)}"
+    return None
 
 
 def _collection(meta_graph: Message, key: str) -> dict[str, Message]:

@@ -23,7 +23,7 @@ class Tensor(NamedTuple):
         if isinstance(name, Tensor):
             return name
         node, colon, port = name.rpartition(":")
-        return cls(node, int(port)) if colon and port.isdecimal() else cls(name)
+        return cls(node, int(port)) if colon and port.isdecimal() and len(port) < 20 else cls(name)
 
     def __str__(self) -> str:
         return f"{self.node}:{self.port}"
