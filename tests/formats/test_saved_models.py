@@ -111,16 +111,17 @@ def test_a_custom_gradient_comes_with_its_captures(tmp_path):
 
         def __call__(self, x):
             @tf.custom_gradient
-            def exp(x):
+            def exp(x, unused):
                 y = tf.exp(x, name="kept")
-                return y, lambda dy: dy * y * self.scale + self.offset
+                return y, lambda dy: (dy * y * self.scale + self.offset, None)
 
-            return exp(x) + self.offset
+            return exp(x, -x) + self.offset
 
     samples.save_tf2(tmp_path, Scaled(), experimental_custom_gradients=True)
     graph = formats.read(tmp_path)
     ((key, name),) = graph.gradients.items()
     (owner, kept), (top, scale), (_, offset) = graph.functions[name].attrs["captures"]
+    assert graph.functions[name].attrs["ports"] == (1,)  # Of the result, x and the unused argument.
     assert (kept, top) == (Tensor("kept"), "")
     assert key in [node.attrs.get("_gradient_op_type") for node in graph.functions[owner].nodes.values()]
     assert graph.variables[variable_name(graph.nodes[scale.node])] == 2

@@ -19,18 +19,18 @@ from tf2xla_py.registry.schema import tensorflow_schema
 _IGNORED = frozenset({"_output_shapes", "_input_shapes", "_class"})
 _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
 
-Captures = Mapping[str, tuple[tuple[str, str] | None, ...]]
-"""By function, the source of each last parameter: a function ("" for the graph) and a tensor in it."""
+ExtraAttrs = Mapping[str, Mapping[str, Any]]
+"""By function, attributes that come from outside the GraphDef."""
 
 
 def to_graph(
-    graph_def: Message, source: str, op_defs: Iterable[Message] = (), captures: Captures | None = None
+    graph_def: Message, source: str, op_defs: Iterable[Message] = (), extra: ExtraAttrs | None = None
 ) -> GraphData:
     """The nodes, functions and gradients. `op_defs` describe ops that TensorFlow itself may not have."""
     library = graph_def.library
     decoder = _Decoder(source, graph_def.versions.producer)
     with about(source):
-        functions = _Library(decoder, library.function, op_defs, captures or {})
+        functions = _Library(decoder, library.function, op_defs, extra or {})
         nodes = decoder.nodes(graph_def.node, Tensor.parse)
     gradients = {entry.function_name: entry.gradient_func for entry in library.gradient}
     gradients |= {entry.registered_op_type: entry.gradient_func for entry in library.registered_gradients}
@@ -117,10 +117,10 @@ class _Library(Lazy[Function]):
     """Converts a function when it is first looked up: most of a SavedModel's are never called."""
 
     def __init__(
-        self, decoder: _Decoder, functions: Iterable[Message], op_defs: Iterable[Message], captures: Captures
+        self, decoder: _Decoder, functions: Iterable[Message], op_defs: Iterable[Message], extra: ExtraAttrs
     ) -> None:
         self._decoder = decoder
-        self._captures = captures
+        self._extra = extra
         self._lock = threading.RLock()
         self._pending: dict[str, Message] = {}
         for function in map(protos.detached, functions):
@@ -162,17 +162,13 @@ class _Library(Lazy[Function]):
                 raise _malformed(name, f"{edge!r} is not an output of node {name!r} ({node_defs[name].op})")
             return Tensor(name, ports[output] + _index(index, edge))
 
-        attrs = self._decoder.attrs(function.attr)
-        if signature.name in self._captures:
-            sources = self._captures[signature.name]
-            attrs["captures"] = tuple(source and (source[0], Tensor.parse(source[1])) for source in sources)
         return Function(
             signature.name,
             {params[arg.name]: dtypes.from_enum(arg.type) for arg in signature.input_arg},
             self._decoder.nodes(function.node_def, tensor, params.keys() - node_defs.keys()),
             tuple(tensor(function.ret[arg.name]) for arg in signature.output_arg),
             tuple(sorted(function.control_ret.values())),
-            attrs,
+            {**self._decoder.attrs(function.attr), **self._extra.get(signature.name, {})},
         )
 
     def _first_ports(self, node_def: Message) -> dict[str, int]:

@@ -35,7 +35,7 @@ def to_graph(meta_graph: Message, source: str, prefix: Path | None) -> GraphData
     """`prefix` is that of the checkpoint that should hold the variables, if any should."""
     objects = Objects(meta_graph)
     op_defs = meta_graph.meta_info_def.stripped_op_list.op
-    graph = graph_def.to_graph(meta_graph.graph_def, source, op_defs, objects.gradient_captures())
+    graph = graph_def.to_graph(meta_graph.graph_def, source, op_defs, objects.gradient_attrs())
     signatures = meta_graph.signature_def
     graph.signatures = {
         key: _signature(signatures[key]) for key in sorted(signatures) if key not in _NOT_SIGNATURES

@@ -1,6 +1,6 @@
 """What a TF2 SavedModel's object graph says about the nodes of its graph."""
 
-from tf2xla_py.formats.graph_def import Captures
+from tf2xla_py.formats.graph_def import ExtraAttrs
 from tf2xla_py.formats.protos import Message
 from tf2xla_py.graph import Tensor
 
@@ -31,19 +31,33 @@ class Objects:
             node for id, node in self._nodes.items() if self._variables[id].trainable and id not in frozen
         }
 
-    def gradient_captures(self) -> Captures:
-        """The tensors that each custom gradient's function closes over."""
-        gradients = self._meta_graph.graph_def.library.registered_gradients
-        names = [gradient.gradient_func for gradient in gradients]
-        return {name: tuple(map(self._source, self._bound_inputs(name))) for name in names}
+    def gradient_attrs(self) -> ExtraAttrs:
+        """How to call each custom gradient's function, which takes one cotangent for each IdentityN port.
 
-    def _source(self, id: int) -> tuple[str, str] | None:
+        "captures" has the source of each further argument: a function ("" for the graph) and a tensor in it.
+        "ports" has the port that each result is the gradient of; the others have none.
+        """
+        functions = self._meta_graph.object_graph_def.concrete_functions
+        attrs = {}
+        for gradient in self._meta_graph.graph_def.library.registered_gradients:
+            if (name := gradient.gradient_func) in functions:
+                results = functions[name].output_signature
+                items = [*results.list_value.values, *results.tuple_value.values]
+                attrs[name] = {
+                    "captures": tuple(map(self._source, functions[name].bound_inputs)),
+                    "ports": tuple(
+                        port for port, item in enumerate(items) if not item.HasField("none_value")
+                    ),
+                }
+        return attrs
+
+    def _source(self, id: int) -> tuple[str, Tensor] | None:
         saved = self._objects.get(id)
         if saved and saved.HasField("captured_tensor"):
-            return saved.captured_tensor.concrete_function, saved.captured_tensor.name
+            return saved.captured_tensor.concrete_function, Tensor.parse(saved.captured_tensor.name)
         if saved and saved.HasField("constant"):
-            return "", saved.constant.operation
-        return ("", self._nodes[id]) if id in self._nodes else None
+            return "", Tensor(saved.constant.operation)
+        return ("", Tensor(self._nodes[id])) if id in self._nodes else None
 
     def _variable_nodes(self) -> dict[int, str]:
         """A signature's call ends with the nodes of the objects bound to it. Other variables go by name."""
