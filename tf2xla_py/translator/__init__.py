@@ -1,6 +1,16 @@
 """A graph to JAX operations."""
 
-from tf2xla_py.translator.context import Context, as_array, check, known
+from tf2xla_py.translator.context import Context, as_array, check, known, known_entry
 from tf2xla_py.translator.values import Variable, dtype_of, is_static, static_ints
 
-__all__ = ["Context", "Variable", "as_array", "check", "dtype_of", "is_static", "known", "static_ints"]
+__all__ = [
+    "Context",
+    "Variable",
+    "as_array",
+    "check",
+    "dtype_of",
+    "is_static",
+    "known",
+    "known_entry",
+    "static_ints",
+]

@@ -249,6 +249,13 @@ def known(value: Value, what: str) -> np.ndarray:
     return CURRENT.get().known(value, what)
 
 
+def known_entry(vector: Value, index: int, what: str) -> Any:
+    """One entry of a `MaybeStatic` vector, whose others may be data, as in the subscript of `x[i, 1:3]`."""
+    places = [(x, i) for x in CURRENT.get().origins.pieces(vector) for i in range(x.size)]
+    piece, place = places[index]
+    return known(piece, what).item(place)
+
+
 def as_array(value: Value) -> jax.Array:
     """A `MaybeStatic` input, or an array of symbolic dimensions, as a JAX array."""
     return CURRENT.get().array(value)

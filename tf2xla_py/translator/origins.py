@@ -12,6 +12,7 @@ from tf2xla_py.registry.binding import Binding
 from tf2xla_py.translator.values import concrete, fits, is_static
 
 _MAX_RANK = 8
+_JOINS = ("Pack", "ConcatV2")
 
 
 @dataclasses.dataclass(eq=False)
@@ -45,8 +46,15 @@ class Origins:
 
     def add_step(self, step: Step) -> None:
         for output in step.outputs:
-            if not is_static(output):
+            if not is_static(output) and not any(output is x for x in step.inputs):
                 self._origins.setdefault(id(output), step)
+
+    def pieces(self, vector: Any) -> list[Any]:
+        """The scalars and vectors that `vector` was joined from, in order."""
+        step = self._origins.get(id(vector))
+        if not (isinstance(step, Step) and step.binding.kernel.op in _JOINS):
+            return [vector]
+        return [piece for x in step.inputs[: step.binding.attrs["N"]] for piece in self.pieces(x)]
 
     def compute(
         self, wanted: Any, what: str, fold: Callable[[Binding, Sequence[np.ndarray]], Any], from_feeds: bool

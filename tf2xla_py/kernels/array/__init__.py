@@ -1,0 +1,1 @@
+"""The ops that create, move and pick elements."""

@@ -1,0 +1,77 @@
+"""Checks of the shapes, axes and indices that array ops take."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend.core import InconclusiveDimensionOperation
+
+from tf2xla_py.errors import require
+from tf2xla_py.registry import MaybeStatic
+from tf2xla_py.translator import as_array, check, is_static
+
+_MAX_ELEMENTS = 1 << 59  # XLA counts bytes in an int64, and an element has up to 16.
+
+
+def require_rank(rank: int, **arrays: MaybeStatic) -> None:
+    kind = ["a scalar", "a vector", "a matrix"][rank] if rank < 3 else f"of rank {rank}"
+    for name, x in arrays.items():
+        require(x.ndim == rank, f"{name} must be {kind}, got shape {x.shape}")
+
+
+def scalar(x: np.ndarray, name: str) -> Any:
+    require_rank(0, **{name: x})
+    return x.item()
+
+
+def vector(x: np.ndarray, name: str) -> list[Any]:
+    require_rank(1, **{name: x})
+    return x.tolist()
+
+
+def may_ascend(*sizes: Any) -> bool:
+    """Whether no size is above the next. Symbolic dimensions get the benefit of the doubt."""
+    try:
+        return all(low <= high for low, high in zip(sizes, sizes[1:]))
+    except InconclusiveDimensionOperation:
+        return True
+
+
+def valid_shape(sizes: Sequence[Any], name: str) -> tuple[Any, ...]:
+    fixed = [n for n in sizes if isinstance(n, int)]
+    require(min(fixed, default=0) >= 0, f"{name} must be non-negative, got {list(sizes)}")
+    require(math.prod(fixed) < _MAX_ELEMENTS, f"{name} {list(sizes)} has too many elements")
+    return tuple(sizes)
+
+
+def valid_axis(axis: int, rank: int, name: str = "axis") -> int:
+    """`axis`, counted from the front."""
+    require(-rank <= axis < rank, f"{name} must be in [{-rank}, {rank}), got {axis}")
+    return axis % rank
+
+
+def with_size(shape: Sequence[Any], axis: int, *sizes: Any) -> tuple[Any, ...]:
+    """`shape`, with `sizes` in place of one axis."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def as_indices(indices: MaybeStatic) -> Array:
+    """Indices in a type that can hold any size."""
+    indices = as_array(indices)
+    return indices if indices.dtype.itemsize >= 4 else indices.astype(np.int32)
+
+
+def check_indices(indices: MaybeStatic, bounds: Any, name: str = "indices") -> None:
+    """Fails unless 0 <= indices < bounds: one size, or a tuple with one for each entry of the last axis."""
+    allowed = f"within the shape {bounds}" if isinstance(bounds, tuple) else f"in [0, {bounds})"
+    limits = np.array(bounds, None if bounds != () else int)
+    if is_static(indices) and not (indices.dtype.hasobject or limits.dtype.hasobject):
+        bad = (indices < 0) | (indices >= limits)
+        culprits = indices[bad.any(-1) if limits.ndim else bad]
+        require(not bad.any(), f"{name} must be {allowed}, got {culprits[:4].tolist()}")
+    else:
+        indices = as_indices(indices)
+        check((indices >= 0) & (indices < jnp.array(bounds, indices.dtype)), f"{name} must be {allowed}")

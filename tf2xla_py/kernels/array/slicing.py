@@ -1,0 +1,202 @@
+"""Reading and writing slices. Where a slice starts may be data; its size may not."""
+
+import contextlib
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.core import max_dim, min_dim
+from jax.extend.core import InconclusiveDimensionOperation
+
+from tf2xla_py.errors import require
+from tf2xla_py.kernels.array.arguments import as_indices, require_rank, valid_shape, vector
+from tf2xla_py.kernels.array.shapes import broadcast
+from tf2xla_py.registry import MaybeStatic, Static, register_op
+from tf2xla_py.translator import check, is_static, known_entry
+
+
+@register_op("Slice")
+def slice_(input: Array, begin: MaybeStatic, size: Static) -> Array:
+    sizes = vector(size, "size")
+    require(
+        begin.shape == size.shape == (input.ndim,),
+        f"begin and size must hold {input.ndim} entries, got shapes {begin.shape} and {size.shape}",
+    )
+    spans = []
+    for axis, (n, length) in enumerate(zip(input.shape, sizes)):
+        if length == -1:
+            length = n - known_entry(begin, axis, "begin")
+        require(not isinstance(length, int) or length >= 0, f"size {sizes} does not fit in axis {axis}")
+        spans.append(Span(_start(begin, axis, length, n, from_end=False), length))
+    return Window(spans, tuple(span.length for span in spans)).read(input)
+
+
+@register_op("StridedSlice")
+def strided_slice(input: Array, begin: MaybeStatic, end: MaybeStatic, strides: Static, **masks: int) -> Array:
+    return strided_window(input.shape, begin, end, strides, **masks).read(input)
+
+
+@register_op("StridedSliceGrad")
+def strided_slice_grad(
+    shape: Static, begin: MaybeStatic, end: MaybeStatic, strides: Static, dy: Array, **masks: int
+) -> Array:
+    sizes = valid_shape(vector(shape, "shape"), "shape")
+    window = strided_window(sizes, begin, end, strides, **masks)
+    require(dy.shape == window.shape, f"dy must have the slice's shape {window.shape}, got {dy.shape}")
+    return window.write(lax.full(sizes, 0, dy.dtype), dy)
+
+
+@register_op("TensorStridedSliceUpdate")
+def strided_slice_update(
+    input: Array, begin: MaybeStatic, end: MaybeStatic, strides: Static, value: Array, **masks: int
+) -> Array:
+    window = strided_window(input.shape, begin, end, strides, **masks)
+    if 0 in window.shape:
+        return input
+    while value.ndim > len(window.shape) and value.shape[0] == 1:
+        value = lax.squeeze(value, [0])
+    return window.write(input, broadcast(value, window.shape))
+
+
+class Span(NamedTuple):
+    """Every `step`th of the `length` elements from `start`, along an axis that may be reversed first."""
+
+    start: Any
+    length: Any
+    step: int = 1
+    is_reversed: bool = False
+
+    @property
+    def count(self) -> Any:  # type: ignore[override]
+        return (self.length + self.step - 1) // self.step
+
+
+@dataclasses.dataclass
+class Window:
+    spans: list[Span]
+    """One for each axis of the array."""
+    shape: tuple[Any, ...]
+    """The slice's, with axes added and dropped."""
+
+    def read(self, x: Array) -> Array:
+        if 0 in self.shape or self._overhangs(x):
+            return lax.full(self.shape, 0, x.dtype)
+        starts, lengths, steps = self._columns()
+        x = self._flip(x)
+        if not all(isinstance(n, int) for n in starts) or any(map(_may_overhang, self.spans, x.shape)):
+            x, starts = lax.dynamic_slice(x, _one_type(starts), lengths, allow_negative_indices=False), None
+        if starts or steps:
+            starts = starts or [0] * x.ndim
+            x = lax.slice(x, starts, [start + n for start, n in zip(starts, lengths)], steps)
+        return lax.reshape(x, self.shape)
+
+    def write(self, x: Array, value: Array) -> Array:
+        if 0 in self.shape or self._overhangs(x):
+            return x
+        starts, lengths, steps = self._columns()
+        x, starts = self._flip(x), _one_type(starts)
+        value = lax.reshape(value, [span.count for span in self.spans])
+        if steps:
+            gaps = [(0, s.length - 1 - (s.count - 1) * s.step, s.step - 1) for s in self.spans]
+            is_new = lax.pad(lax.full(value.shape, True), False, gaps)
+            spread = lax.pad(value, np.zeros((), x.dtype), gaps)
+            value = lax.select(is_new, spread, lax.dynamic_slice(x, starts, lengths))
+        return self._flip(lax.dynamic_update_slice(x, value, starts, allow_negative_indices=False))
+
+    def _columns(self) -> tuple[Any, list[Any], list[int] | None]:
+        steps = [span.step for span in self.spans]
+        starts, lengths = [span.start for span in self.spans], [span.length for span in self.spans]
+        return starts, lengths, steps if max(steps, default=1) > 1 else None
+
+    def _flip(self, x: Array) -> Array:
+        axes = [axis for axis, span in enumerate(self.spans) if span.is_reversed]
+        return lax.rev(x, axes) if axes else x
+
+    def _overhangs(self, x: Array) -> bool:
+        """If so, the check on the start fails, should this code ever run."""
+        return any(isinstance(n - s.length, int) and n < s.length for s, n in zip(self.spans, x.shape))
+
+
+def _may_overhang(span: Span, n: Any) -> bool:
+    return not isinstance(n, int) and span.length != n
+
+
+def _one_type(starts: list[Any]) -> list[Any]:
+    dtype = jnp.result_type(np.int32, *(start for start in starts if isinstance(start, Array)))
+    return [dtype.type(start) if isinstance(start, int) else jnp.asarray(start, dtype) for start in starts]
+
+
+def strided_window(
+    shape: tuple[Any, ...],
+    begin: MaybeStatic,
+    end: MaybeStatic,
+    strides: np.ndarray,
+    *,
+    begin_mask: int,
+    end_mask: int,
+    ellipsis_mask: int,
+    new_axis_mask: int,
+    shrink_axis_mask: int,
+) -> Window:
+    """Decodes a Python subscript. Bit i of a mask says what its ith item is, or which end of it is open."""
+    steps = vector(strides, "strides")
+    require_rank(1, begin=begin, end=end)
+    require(len(begin) == len(end) == len(steps), "begin, end and strides must have one length")
+    require(ellipsis_mask.bit_count() <= 1, f"only one ellipsis is allowed, got the mask {ellipsis_mask:#b}")
+    used = sum(not (ellipsis_mask | new_axis_mask) >> i & 1 for i in range(len(steps)))
+    require(used <= len(shape), f"{used} axes are sliced, but the shape is {shape}")
+    spans: list[Span] = []
+    result: list[Any] = []
+
+    def keep_whole(count: int) -> None:
+        sizes = shape[len(spans) :][:count]
+        spans.extend(Span(0, n) for n in sizes)
+        result.extend(sizes)
+
+    for i, step in enumerate(steps):
+        if ellipsis_mask >> i & 1:
+            keep_whole(len(shape) - used)
+        elif new_axis_mask >> i & 1:
+            result.append(1)
+        elif shrink_axis_mask >> i & 1:
+            require(step > 0, f"the stride of a single index must be positive, got {steps}")
+            spans.append(Span(_start(begin, i, 1, shape[len(spans)], from_end=True), 1))
+        else:
+            require(step != 0, f"strides must not be 0, got {steps}")
+            first = None if begin_mask >> i & 1 else known_entry(begin, i, "begin")
+            last = None if end_mask >> i & 1 else known_entry(end, i, "end")
+            spans.append(_range_span(first, last, step, shape[len(spans)]))
+            result.append(spans[-1].count)
+    keep_whole(len(shape))
+    return Window(spans, tuple(result))
+
+
+def _range_span(begin: Any, end: Any, step: int, n: Any) -> Span:
+    """Python's `begin:end:step` on an axis of size `n`."""
+
+    def position(index: Any) -> Any:
+        index = index if step > 0 else -1 - index  # The same element, once the axis is reversed.
+        return min_dim(index, n) if index >= 0 else max_dim(index + n, 0)
+
+    start = 0 if begin is None else position(begin)
+    stop = n if end is None else position(end)
+    return Span(start, max_dim(stop - start, 0), abs(step), is_reversed=step < 0)
+
+
+def _start(begin: MaybeStatic, i: int, length: Any, n: Any, from_end: bool) -> Any:
+    """`begin[i]`, checked to leave room for `length` of an axis's `n` elements."""
+    room = f"begin[{i}] must be in [{-n if from_end else 0}, {n - length}]"
+    room += f" to take {length} of {n} elements"
+    if is_static(begin):
+        with contextlib.suppress(InconclusiveDimensionOperation):
+            given = begin.item(i)
+            start = given + n if from_end and given < 0 else given
+            require(0 <= start <= n - length, f"{room}, got {given}")
+            return start
+    start = lax.index_in_dim(as_indices(begin), i, keepdims=False)
+    if from_end:
+        start = lax.select(start < 0, start + jnp.asarray(n, start.dtype), start)
+    check((start >= 0) & (start <= n - length), room)
+    return start
