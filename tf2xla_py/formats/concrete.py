@@ -8,8 +8,8 @@ import numpy as np
 from tf2xla_py import dtypes
 from tf2xla_py.errors import InvalidArgumentError
 from tf2xla_py.formats import graph_def, protos
-from tf2xla_py.formats.names import Names
 from tf2xla_py.graph import GraphData, Node, Signature, Tensor, TensorSpec
+from tf2xla_py.graph.names import Names
 
 
 def to_graph(function: Any) -> GraphData:

@@ -10,9 +10,9 @@ from tf2xla_py.errors import Error, ModelFileError, UnsupportedOpError
 from tf2xla_py.formats import protos, tensors
 from tf2xla_py.formats.files import about
 from tf2xla_py.formats.lazy import Lazy
-from tf2xla_py.formats.names import Names
 from tf2xla_py.formats.protos import Message
 from tf2xla_py.graph import Function, FunctionRef, GraphData, Node, Tensor
+from tf2xla_py.graph.names import Names
 from tf2xla_py.registry.schema import tensorflow_schema
 
 # Inferred shapes go stale when a graph is edited, and placement means nothing here.

@@ -12,11 +12,11 @@ from tf2xla_py.errors import UnsupportedOpError
 from tf2xla_py.formats import protos, saver
 from tf2xla_py.formats.checkpoint import Checkpoint, misfit
 from tf2xla_py.formats.lazy import Lazy
-from tf2xla_py.formats.names import Names
 from tf2xla_py.formats.objects import Objects
 from tf2xla_py.formats.protos import Message
 from tf2xla_py.formats.saver import Entry
 from tf2xla_py.graph import VARIABLE_OPS, GraphData, Node, Tensor, TensorSpec, variable_name
+from tf2xla_py.graph.names import Names
 
 INIT_SIGNATURE = "__saved_model_init_op"
 _DEFAULT_RESTORE_OP = "save/restore_all"
