@@ -1,0 +1,64 @@
+"""XLA's own convolution, with any order of axes."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from tf2xla_py.errors import require
+from tf2xla_py.kernels.windows import require_rank, require_shape, require_steps
+from tf2xla_py.kernels.xla import messages
+from tf2xla_py.registry import Static, StaticInt, StaticInts, register_op
+
+
+@register_op("XlaConv", "XlaConvV2")
+def xla_conv(
+    lhs: Array,
+    rhs: Array,
+    window_strides: StaticInts,
+    padding: Static,
+    lhs_dilation: StaticInts,
+    rhs_dilation: StaticInts,
+    feature_group_count: StaticInt,
+    *,
+    dimension_numbers: str,
+    precision_config: str,
+    preferred_element_type: np.dtype | None = None,
+    batch_group_count: int = 1,
+) -> Array:
+    numbers = messages.conv_dimensions(dimension_numbers)
+    require(
+        all(sorted(axes) == list(range(lhs.ndim)) for axes in numbers),
+        f"dimension_numbers must name each of {lhs.ndim} axes once, got {numbers}",
+    )
+    require_rank("rhs", rhs.shape, lhs.ndim)
+    count = lhs.ndim - 2
+    ones = (1,) * count
+    steps = {"window_strides": window_strides, "lhs_dilation": lhs_dilation, "rhs_dilation": rhs_dilation}
+    steps = {name: values or ones for name, values in steps.items()}
+    require_steps(count, range(count), **steps)
+    if padding.size:
+        require_shape("padding", padding.shape, (count, 2))
+    groups, parts = feature_group_count, batch_group_count
+    require(
+        min(groups, parts) == 1, f"one group count must be 1 and the other positive, got {groups} and {parts}"
+    )
+    (batch, depth), (outer, inner) = ([x.shape[a] for a in axes[:2]] for x, axes in zip((lhs, rhs), numbers))
+    require(depth == inner * groups, f"lhs has {depth} features, but rhs takes {groups} groups of {inner}")
+    require(
+        outer % (groups * parts) == batch % parts == 0,
+        f"{outer} output features and a batch of {batch} do not split into {groups} feature groups "
+        f"and {parts} batch groups",
+    )
+    dtype = lhs.dtype if preferred_element_type is None else preferred_element_type
+    # The operands meet in a type that holds them both, and the result too.
+    common = jnp.result_type(lhs.dtype, rhs.dtype, dtype)
+    return lax.conv_general_dilated(
+        lhs.astype(common),
+        rhs.astype(common),
+        padding=padding.tolist() or [(0, 0)] * count,
+        dimension_numbers=numbers,
+        feature_group_count=groups,
+        batch_group_count=parts,
+        precision=messages.precision(precision_config),
+        **steps,
+    ).astype(dtype)
