@@ -1,17 +1,24 @@
 """Compiles a jaxpr and runs it."""
 
 import functools
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Literal
 
+from tf2xla_py import cpu
+from tf2xla_py.runtime import hoist
+from tf2xla_py.translator import host, jaxprs
 from tf2xla_py.translator.values import SMALL
 from tf2xla_py.translator.x64 import Wide
 
+_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 
-def as_function(closed: ClosedJaxpr) -> tuple[Any, list[Any]]:
+
+def as_function(closed: ClosedJaxpr) -> tuple[Callable[..., list[Any]], list[Any]]:
     """A function of (*weights, *args), and the weights: those constants that are too large for literals."""
     large = [index for index, const in enumerate(closed.consts) if const.size > SMALL]
 
@@ -19,32 +26,79 @@ def as_function(closed: ClosedJaxpr) -> tuple[Any, list[Any]]:
         consts = dict(enumerate(closed.consts)) | dict(zip(large, args))
         return jax.core.eval_jaxpr(closed.jaxpr, list(consts.values()), *args[len(large) :])
 
+    return model, on_device([closed.consts[index] for index in large])
+
+
+def on_device(arrays: Sequence[Any]) -> list[jax.Array]:
     with jax.enable_x64(True), jax.core.eval_context():
-        return model, [jax.device_put(closed.consts[index]) for index in large]
+        return jax.device_put(list(arrays))
 
 
 class Executable:
-    def __init__(self, jaxpr: ClosedJaxpr, fixed: Sequence[bool], tune: bool) -> None:
-        self._jaxpr = jaxpr
+    """`fixed` marks the arguments that seldom change. With `tune`, work on those alone is done once."""
 
-    @functools.cached_property
-    def _pure(self) -> tuple[Wide, list[Any]]:
-        function, weights = as_function(self._jaxpr)
-        return Wide(function), weights
+    def __init__(self, jaxpr: ClosedJaxpr, fixed: Sequence[bool], tune: bool) -> None:
+        self._jaxpr, self._fixed, self._tune = jaxpr, fixed, tune
 
     def apply(self, args: Sequence[Any]) -> list[Any]:
         """Runs under whatever JAX transformation is active."""
-        function, weights = self._pure
+        function, weights = self._transformable
         return function(*weights, *args)
 
     def run(self, args: Sequence[Any]) -> list[Any]:
         """Runs now, on concrete arrays."""
-        function, weights = self._pure
         with jax.enable_x64(True), jax.core.eval_context():
-            return function.jitted(*weights, *args)
+            return self._split.function(*self._split.arguments(args))
 
     def lower(self, args: Sequence[Any]) -> jax.stages.Lowered:
-        """The program that `run` runs."""
-        function, weights = self._pure
-        with jax.enable_x64(True):
-            return function.jitted.lower(*weights, *args)
+        """The program that `run` runs. The arguments may be shapes, except for the fixed ones."""
+        with jax.enable_x64(True), jax.core.eval_context():
+            return self._split.function.lower(*self._split.arguments(args))
+
+    @functools.cached_property
+    def _transformable(self) -> tuple[Wide, list[Any]]:
+        function, weights = as_function(self._jaxpr)
+        return Wide(function, cpu.tune if self._tune else None), weights
+
+    @functools.cached_property
+    def _split(self) -> "_Split":
+        return _Split(self._jaxpr, self._fixed, self._tune)
+
+
+class _Split:
+    """A jitted function of the changing arguments, the weights, and what was made from the weights."""
+
+    def __init__(self, closed: ClosedJaxpr, fixed: Sequence[bool], tune: bool) -> None:
+        for_cpu = tune and jax.default_backend() == "cpu"
+        closed = cpu.tune(closed) if for_cpu else jaxprs.expand(closed, jaxprs.body_of, again=True)
+        jaxpr = closed.jaxpr
+        self._constants = dict(zip(jaxpr.constvars, on_device(closed.consts)))
+        self._fixed = {var: index for index, var in enumerate(jaxpr.invars) if fixed[index]}
+        weights = self._constants | self._fixed
+        self._once, eqns = (
+            hoist.split(jaxpr.eqns, weights, jaxpr.outvars)
+            if tune
+            else (jaxprs.assemble([], [], []), jaxpr.eqns)
+        )
+        used = {
+            atom
+            for atom in (*jaxpr.outvars, *(x for eqn in eqns for x in eqn.invars))
+            if not isinstance(atom, Literal)
+        }
+        self._changing = [
+            index for index, var in enumerate(jaxpr.invars) if var in used and var not in weights
+        ]
+        self._kept = [var for var in weights if var in used]
+        invars = [*(jaxpr.invars[index] for index in self._changing), *self._kept, *self._once.jaxpr.outvars]
+        function, _ = as_function(jaxprs.assemble(invars, eqns, jaxpr.outvars))
+        self.function = jax.jit(function, compiler_options=_CPU_OPTIONS if for_cpu else None)
+        self._latest: tuple[list[Any], list[Any]] | None = None
+
+    def arguments(self, args: Sequence[Any]) -> list[Any]:
+        fixed = [args[index] for index in self._fixed.values()]
+        latest = self._latest
+        if latest is None or not all(map(operator.is_, fixed, latest[0])):
+            values = self._constants | dict(zip(self._fixed, fixed))
+            made = host.evaluate(self._once, [np.asarray(values[var]) for var in self._once.jaxpr.invars])
+            latest = self._latest = fixed, on_device([*(values[var] for var in self._kept), *made])
+        return [args[index] for index in self._changing] + latest[1]

@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import ClosedJaxpr, InconclusiveDimensionOperation, JaxprEqn, Literal
 
+from tf2xla_py.translator.jaxprs import body_of
 from tf2xla_py.translator.values import is_symbolic, static_ints
 
 
@@ -17,8 +18,10 @@ def can_evaluate(closed: ClosedJaxpr) -> bool:
 
 
 def can_evaluate_equation(eqn: JaxprEqn) -> bool:
-    if (body := _body(eqn)) is not None:
+    if (body := body_of(eqn)) is not None:
         return can_evaluate(body)
+    if eqn.primitive.name == "reduce_precision" and eqn.params != {"exponent_bits": 11, "mantissa_bits": 52}:
+        return False  # Its rule is only for the precision that rounds nothing.
     # NumPy sums half precision in half precision, and lacks much of it on complex and narrow types.
     moves = eqn.primitive.name in _MOVES
     kinds = "biufcV" if moves else "biuf"
@@ -41,11 +44,6 @@ def evaluate(closed: ClosedJaxpr, args: Sequence[Any]) -> list[np.ndarray]:
     return list(map(read, jaxpr.outvars))
 
 
-def _body(eqn: JaxprEqn) -> ClosedJaxpr | None:
-    name = eqn.primitive.name
-    return eqn.params["jaxpr"] if name == "jit" else eqn.params["call_jaxpr"] if name in _CUSTOM else None
-
-
 def _apply(eqn: JaxprEqn, args: list[np.ndarray]) -> list[np.ndarray]:
     name = eqn.primitive.name
     aval: Any = eqn.outvars[0].aval
@@ -55,7 +53,7 @@ def _apply(eqn: JaxprEqn, args: list[np.ndarray]) -> list[np.ndarray]:
     if symbolic and eqn.params.get("name", name) in _ON_DIMENSIONS:
         rule = _ON_DIMENSIONS[eqn.params.get("name", name)]
         result = np.frompyfunc(rule, len(args), 1)(*[x.astype(object) for x in args])
-    elif (body := _body(eqn)) is not None:
+    elif (body := body_of(eqn)) is not None:
         return evaluate(body, args)
     elif symbolic and not (name in _KEEP_DIMENSIONS and aval.dtype.kind == "i"):
         raise InconclusiveDimensionOperation(f"{name} of a symbolic dimension")
@@ -136,6 +134,12 @@ def _gather(
     return np.moveaxis(result, range(len(batch), result.ndim), numbers.offset_dims)
 
 
+def _top_k(x: np.ndarray, *, k: int, axis: int = -1) -> list[np.ndarray]:
+    ascending = x.shape[axis] - 1 - np.flip(x, axis).argsort(axis, "stable")  # With ties from last to first.
+    indices = np.flip(ascending, axis).take(np.arange(k), axis)
+    return [np.take_along_axis(x, indices, axis), indices]
+
+
 def _reduction(ufunc: np.ufunc) -> Callable[..., Any]:
     def reduce(x: np.ndarray, *, axes: tuple[int, ...], **_: Any) -> Any:
         if ufunc.identity is not None:
@@ -154,7 +158,6 @@ def _elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, **_: function(*args)
 
 
-_CUSTOM = ("custom_jvp_call", "custom_vjp_call")
 _MOVES: dict[str, Callable[..., Any]] = {
     "broadcast_in_dim": _broadcast,
     "concatenate": lambda *xs, dimension: np.concatenate(xs, dimension),
@@ -162,7 +165,9 @@ _MOVES: dict[str, Callable[..., Any]] = {
     "dynamic_slice": lambda x, *starts, slice_sizes: x[_window(x.shape, starts, slice_sizes)],
     "dynamic_update_slice": _update_slice,
     "gather": _gather,
+    "optimization_barrier": lambda *xs: xs,
     "pad": _pad,
+    "reduce_precision": _elementwise(np.asarray),
     "reshape": lambda x, *, new_sizes, dimensions, **_: x.transpose(dimensions or range(x.ndim)).reshape(
         new_sizes
     ),
@@ -180,8 +185,14 @@ _MOVES: dict[str, Callable[..., Any]] = {
     "unstack": lambda x, *, axis: [x.take(i, axis) for i in range(x.shape[axis])],
 }
 _UFUNCS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in ["abs", "add", "ceil", "cos", "exp", "floor", "log", "sin", "sqrt", "square", "tanh"]},
-    **{name: getattr(operator, name) for name in ["eq", "ge", "gt", "le", "lt", "mul", "ne", "neg", "sub", "xor"]},
+    **{
+        name: getattr(np, name)
+        for name in ["abs", "add", "ceil", "cos", "exp", "floor", "log", "sin", "sqrt", "square", "tanh"]
+    },
+    **{
+        name: getattr(operator, name)
+        for name in ["eq", "ge", "gt", "le", "lt", "mul", "ne", "neg", "sub", "xor"]
+    },
     "and": operator.and_,
     "clamp": lambda low, x, high: np.minimum(np.maximum(x, low), high),
     "div": _divide,
@@ -214,6 +225,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     ),
     "reduce_and": _reduction(np.bitwise_and),
     "reduce_or": _reduction(np.bitwise_or),
+    "top_k": _top_k,
     "round": lambda x, *, rounding_method: (
         np.rint(x)
         if rounding_method

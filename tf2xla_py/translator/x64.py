@@ -9,17 +9,24 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Primitive
+from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import ad, batching, mlir
 
+Rewrite = Callable[[ClosedJaxpr], ClosedJaxpr]
+
 
 class Wide:
-    """A function from arrays to a list of arrays that always runs in 64-bit mode. It holds no tracer."""
+    """A function from arrays to a list of arrays that always runs in 64-bit mode. It holds no tracer.
 
-    def __init__(self, function: Callable[..., Sequence[Any]]) -> None:
+    `for_cpu` rewrites its jaxpr, and those of its derivatives, when they are lowered for a CPU.
+    """
+
+    def __init__(self, function: Callable[..., Sequence[Any]], for_cpu: Rewrite | None = None) -> None:
         self.jitted = jax.jit(function)
+        self.for_cpu = for_cpu
+        self.compiled = jax.jit(lambda *args: _call_p.bind(*args, f=self))
         # Without this, a gradient outside of jit would compile on every call.
         self._derived: dict[Hashable, Any] = {}
 
@@ -34,13 +41,13 @@ class Wide:
 
     def derive(self, make: Callable[..., Any], *key: Hashable) -> Any:
         if (make, key) not in self._derived:
-            self._derived[make, key] = make(self.jitted, *key)
+            self._derived[make, key] = make(self, *key)
         return self._derived[make, key]
 
 
 def _run(*args: Any, f: Wide) -> Sequence[Any]:
     with jax.enable_x64(True):
-        return f.jitted(*args)
+        return f.compiled(*args)
 
 
 def _result_types(*avals: Any, f: Wide) -> list[Any]:
@@ -52,7 +59,10 @@ def _lower(ctx: mlir.LoweringRuleContext, *args: Any, f: Wide) -> Any:
     int64 = ir.RankedTensorType.get((), ir.IntegerType.get_signless(64))
     ctx = ctx.replace(dim_var_values=[stablehlo.convert(int64, size) for size in ctx.dim_var_values])
     with jax.enable_x64(True):
-        return mlir.lower_fun(f.jitted)(ctx, *args)
+        jaxpr = f.jitted.trace(*ctx.avals_in).jaxpr
+        if f.for_cpu and tuple(ctx.platforms or ctx.module_context.platforms) == ("cpu",):
+            jaxpr = f.for_cpu(jaxpr)
+        return mlir.lower_fun(jaxpr_as_fun(jaxpr))(ctx, *args)
 
 
 def _batch(args: Sequence[Any], axes: Sequence[int | None], *, f: Wide) -> tuple[list[Any], list[int]]:
@@ -60,8 +70,8 @@ def _batch(args: Sequence[Any], axes: Sequence[int | None], *, f: Wide) -> tuple
     return results, [0] * len(results)
 
 
-def _batched(function: Callable[..., Any], axes: tuple[int | None, ...]) -> Wide:
-    return Wide(jax.vmap(function, axes))
+def _batched(f: Wide, axes: tuple[int | None, ...]) -> Wide:
+    return Wide(jax.vmap(f.jitted, axes), f.for_cpu)
 
 
 def _jvp(args: Sequence[Any], tangents: Sequence[Any], *, f: Wide) -> tuple[list[Any], list[Any]]:
@@ -76,17 +86,15 @@ def _jvp(args: Sequence[Any], tangents: Sequence[Any], *, f: Wide) -> tuple[list
     return results, [found.get(i, zero) for i, zero in enumerate(zeros)]
 
 
-def _linearized(
-    function: Any, avals: tuple[Any, ...], live: tuple[int, ...]
-) -> tuple[Wide, Wide, int, list[int]]:
+def _linearized(f: Wide, avals: tuple[Any, ...], live: tuple[int, ...]) -> tuple[Wide, Wide, int, list[int]]:
     """Splits off the linear part, so that reverse mode runs the forward pass once."""
-    types = function.trace(*avals).jaxpr.out_avals
+    types = f.jitted.trace(*avals).jaxpr.out_avals
     moving = [i for i, aval in enumerate(types) if jnp.issubdtype(aval.dtype, jnp.inexact)]
     trees = []
 
     def forward(*args: Any) -> list[Any]:
         def of_live(*values: Any) -> tuple[list[Any], Any]:
-            results = function(*_replace(args, live, values))
+            results = f.jitted(*_replace(args, live, values))
             return [results[i] for i in moving], results
 
         _, tangent_map, results = jax.linearize(of_live, *[args[i] for i in live], has_aux=True)
@@ -97,7 +105,7 @@ def _linearized(
     def linear(*args: Any) -> list[Any]:
         return trees[0].unflatten(args[: -len(live)])(*args[-len(live) :])
 
-    return Wide(forward), Wide(linear), len(types), moving
+    return Wide(forward, f.for_cpu), Wide(linear, f.for_cpu), len(types), moving
 
 
 def _transpose(cotangents: Sequence[Any], *args: Any, f: Wide) -> list[Any]:
@@ -109,21 +117,19 @@ def _transpose(cotangents: Sequence[Any], *args: Any, f: Wide) -> list[Any]:
     return [found.get(i) for i in range(len(args))]
 
 
-def _transposed(
-    function: Any, count: int, linear: tuple[tuple[int, Any], ...], live: tuple[int, ...]
-) -> Wide:
+def _transposed(f: Wide, count: int, linear: tuple[tuple[int, Any], ...], live: tuple[int, ...]) -> Wide:
     positions, avals = zip(*linear)
     fixed = [i for i in range(count) if i not in positions]
 
     def transposed(*args: Any) -> list[Any]:
         def of_linear(*values: Any) -> list[Any]:
-            results = function(*_replace([None] * count, [*fixed, *positions], args[: len(fixed)] + values))
+            results = f.jitted(*_replace([None] * count, [*fixed, *positions], args[: len(fixed)] + values))
             return [results[i] for i in live]
 
         specs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
         return list(jax.linear_transpose(of_linear, *specs)(list(args[len(fixed) :])))
 
-    return Wide(transposed)
+    return Wide(transposed, f.for_cpu)
 
 
 def _replace(items: Sequence[Any], positions: Sequence[int], values: Sequence[Any]) -> list[Any]:

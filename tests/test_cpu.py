@@ -1,0 +1,147 @@
+"""The CPU's forms of a convolution, against XLA's own in float64."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from jax import lax
+from jax.extend.core import jaxpr_as_fun
+
+import tf2xla_py as tx
+from oracle import assert_same, bfloat16, floats
+from tf2xla_py import cpu
+
+LAYOUTS = {1: ("NWC", "WIO", "NWC"), 2: ("NHWC", "HWIO", "NHWC"), 3: ("NDHWC", "DHWIO", "NDHWC")}
+
+
+def convolution(x, w, strides=None, padding="SAME", groups=1, layout=None, **dilations):
+    rank = x.ndim - 2
+    numbers = layout or LAYOUTS[rank]
+    return lax.conv_general_dilated(
+        x,
+        w,
+        strides or (1,) * rank,
+        padding,
+        dimension_numbers=numbers,
+        feature_group_count=groups,
+        **dilations,
+    )
+
+
+def with_gradients(function, x, w):
+    y, pull_back = jax.vjp(function, x, w)
+    return [y, *pull_back(jnp.asarray(floats(*y.shape, seed=2), y.dtype))]
+
+
+def tuned(function, *args):
+    return jax.jit(jaxpr_as_fun(cpu.tune(jax.make_jaxpr(function)(*args))))(*args)
+
+
+def check(x, w, **geometry):
+    function = functools.partial(with_gradients, functools.partial(convolution, **geometry))
+    with jax.enable_x64(True):
+        expected = jax.jit(function)(x.astype(float), w.astype(float))
+        for what, actual, wanted in zip(("y", "dx", "dw"), tuned(function, x, w), expected):
+            assert_same(actual, np.asarray(wanted).astype(x.dtype), what)
+
+
+FORMS = {
+    "depthwise": ((2, 9, 8, 6), (3, 3, 1, 6), {"groups": 6}),
+    "depthwise, strided": ((2, 9, 8, 6), (5, 3, 1, 6), {"groups": 6, "strides": (2, 2)}),
+    "depthwise, multiplier": ((2, 9, 8, 3), (3, 2, 1, 6), {"groups": 3, "rhs_dilation": (2, 1)}),
+    "depthwise, large": ((1, 15, 15, 4), (13, 13, 1, 4), {"groups": 4}),
+    "narrow groups": ((2, 6, 6, 8), (3, 3, 2, 12), {"groups": 4}),
+    "wide groups": ((2, 6, 6, 16), (3, 3, 8, 12), {"groups": 2, "strides": (2, 1)}),
+    "pointwise": ((2, 6, 5, 7), (1, 1, 7, 9), {}),
+    "pointwise, strided groups": ((2, 6, 5, 16), (1, 1, 8, 10), {"groups": 2, "strides": (2, 3)}),
+    "winograd": ((8, 13, 14, 128), (3, 3, 128, 128), {}),
+    "winograd, valid": ((8, 16, 15, 128), (3, 3, 128, 128), {"padding": "VALID"}),
+    "stem": ((2, 17, 18, 3), (7, 7, 3, 16), {"strides": (2, 2)}),
+    "transposed": ((2, 5, 4, 3), (4, 3, 3, 5), {"lhs_dilation": (2, 3), "padding": ((2, 1), (-1, 4))}),
+    "1-D": ((2, 20, 4), (5, 4, 6), {"strides": (3,)}),
+    "3-D": ((2, 5, 6, 7, 3), (3, 2, 3, 3, 4), {"strides": (2, 1, 2)}),
+    "channels first": ((2, 6, 9, 8), (6, 1, 3, 3), {"groups": 6, "layout": ("NCHW", "OIHW", "NCHW")}),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_and_its_gradients(form):
+    x, w, geometry = FORMS[form]
+    check(floats(*x), floats(*w, seed=1), **geometry)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float16, bfloat16])
+@pytest.mark.parametrize("form", ["depthwise", "stem", "winograd"])
+def test_other_precisions(form, dtype):
+    x, w, geometry = FORMS[form]
+    check(floats(*x, dtype=dtype), floats(*w, dtype=dtype, seed=1), **geometry)
+
+
+@pytest.mark.parametrize("form", ["depthwise, strided", "stem", "transposed", "3-D", "winograd"])
+def test_infinities_and_nan_reach_only_the_outputs_that_read_them(form):
+    x, w, geometry = FORMS[form]
+    x, w = floats(*x), floats(*w, seed=1)
+    x.flat[[len(x.flat) // 3, len(x.flat) * 4 // 5]] = np.inf, np.nan
+    function = functools.partial(convolution, **geometry)
+    actual, expected = tuned(function, x, w)[0], function(x, w)
+    if form == "winograd":  # It may give NaN for an infinity.
+        actual, expected = (jnp.where(jnp.isinf(y), np.nan, y) for y in (actual, expected))
+    assert_same(actual, expected)
+
+
+def pairs(items):
+    return st.tuples(items, items)
+
+
+GEOMETRY = {
+    "strides": pairs(st.integers(1, 3)),
+    "padding": pairs(pairs(st.integers(-1, 3))),
+    "lhs_dilation": pairs(st.integers(1, 3)),
+    "rhs_dilation": pairs(st.integers(1, 2)),
+}
+
+
+@given(taps=pairs(st.integers(1, 3)), channels=pairs(st.integers(1, 5)), groups=st.integers(1, 3), **GEOMETRY)
+def test_any_geometry(taps, channels, groups, **geometry):
+    inputs, outputs = channels
+    check(
+        floats(2, 7, 8, inputs * groups), floats(*taps, inputs, outputs * groups), groups=groups, **geometry
+    )
+
+
+@given(size=pairs(st.integers(2, 7)), taps=pairs(st.integers(1, 4)), **GEOMETRY)
+def test_im2col(size, taps, **geometry):
+    x, w = floats(2, *size, 3), floats(*taps, 3, 4)
+    actual = jax.jit(functools.partial(cpu.im2col_conv2d, **geometry))(x, w)
+    assert_same(actual, convolution(x, w, **geometry))
+
+
+def test_im2col_names_a_mismatch():
+    with pytest.raises(tx.InvalidArgumentError, match="lhs has 3 channels, but rhs takes 2"):
+        cpu.im2col_conv2d(floats(1, 4, 4, 3), floats(1, 1, 2, 5))
+
+
+def test_a_pad_becomes_the_convolutions_padding():
+    def function(x, w):
+        return convolution(lax.pad(x, 0.0, [(0, 0, 0), (1, 2, 0), (0, 1, 0), (0, 0, 0)]), w, padding="VALID")
+
+    x, w = floats(1, 6, 6, 16), floats(3, 3, 16, 16)
+    *_, last = cpu.tune(jax.make_jaxpr(function)(x, w)).jaxpr.eqns
+    assert last.params["padding"] == ((1, 2), (0, 1))
+    assert_same(tuned(function, x, w)[0], function(x, w))
+
+
+def test_loop_bodies_are_tuned():
+    def function(x, w):
+        return lax.fori_loop(
+            0, 3, lambda _, x: lax.cond(x.sum() > 0, convolution_of, lambda x, _: x, x, w), x
+        )
+
+    convolution_of = functools.partial(convolution, groups=4)
+    x, w = floats(1, 5, 5, 4, low=0), floats(3, 3, 1, 4, low=0)
+    assert "conv_general" not in str(cpu.tune(jax.make_jaxpr(function)(x, w)))
+    assert_same(tuned(function, x, w)[0], function(x, w))

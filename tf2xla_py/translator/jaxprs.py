@@ -1,0 +1,82 @@
+"""Edits jaxprs without tracing them again."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import ClosedJaxpr, DebugInfo, Jaxpr, JaxprEqn, Literal, Var
+
+Rule = Callable[[JaxprEqn], ClosedJaxpr | None]
+"""Gives the equations that should stand for one, or None to keep it."""
+
+_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+
+
+def body_of(eqn: JaxprEqn) -> ClosedJaxpr | None:
+    """What a call computes. As a `Rule` it inlines calls, and so drops their custom derivatives."""
+    return eqn.params.get(_CALLS.get(eqn.primitive.name, ""))
+
+
+def expand(closed: ClosedJaxpr, rule: Rule, again: bool = False) -> ClosedJaxpr:
+    """Applies the rule everywhere, in loops and branches too, and `again` to what it gives."""
+    eqns: list[JaxprEqn] = []
+
+    def add(jaxpr: Jaxpr, args: Sequence[Any], caller: JaxprEqn | None) -> list[Any]:
+        env = dict(zip(jaxpr.invars, args))
+
+        def read(atoms: Sequence[Any]) -> list[Any]:
+            return [atom if isinstance(atom, Literal) else env.get(atom, atom) for atom in atoms]
+
+        for eqn in jaxpr.eqns:
+            outvars, changes = eqn.outvars, dict[str, Any]()
+            if caller:  # One body may be added many times, so each copy gets variables of its own.
+                names = caller.source_info.name_stack + eqn.source_info.name_stack
+                changes["source_info"] = caller.source_info.replace(name_stack=names)
+                changes["outvars"] = [Var(var.aval) for var in outvars]
+            if caller or any(
+                not isinstance(atom, Literal) and atom in env and env[atom] is not atom for atom in eqn.invars
+            ):
+                eqn = eqn.replace(invars=read(eqn.invars), **changes)
+            body = rule(eqn) if again or not caller else None
+            if body is not None and not body.consts:
+                env.update(zip(outvars, add(body.jaxpr, eqn.invars, eqn)))
+            else:
+                eqns.append(map_bodies(eqn, lambda inner: expand(inner, rule, again)))
+                env.update(zip(outvars, eqn.outvars))
+        return read(jaxpr.outvars)
+
+    outvars = add(closed.jaxpr, closed.jaxpr.invars, None)
+    return ClosedJaxpr(closed.jaxpr.replace(eqns=eqns, outvars=outvars), closed.consts)
+
+
+def map_bodies(eqn: JaxprEqn, edit: Callable[[ClosedJaxpr], ClosedJaxpr]) -> JaxprEqn:
+    """Edits the jaxprs that an equation holds, such as a loop's body."""
+
+    def visit(value: Any) -> Any:
+        if isinstance(value, ClosedJaxpr):
+            return edit(value)
+        return edit(ClosedJaxpr(value, [])).jaxpr if not value.constvars else value
+
+    changed = {
+        name: tuple(map(visit, value)) if name == "branches" else visit(value)
+        for name, value in eqn.params.items()
+        if name == "branches" or isinstance(value, ClosedJaxpr | Jaxpr)
+    }
+    return eqn.replace(params=eqn.params | changed) if changed else eqn
+
+
+def assemble(invars: Sequence[Any], eqns: Sequence[JaxprEqn], outvars: Sequence[Any]) -> ClosedJaxpr:
+    """A jaxpr of those equations that `outvars` need, or that have effects."""
+    needed = {atom for atom in outvars if not isinstance(atom, Literal)}
+    kept = []
+    for eqn in reversed(eqns):
+        if eqn.effects or not needed.isdisjoint(eqn.outvars):
+            kept.append(eqn)
+            needed.update(atom for atom in eqn.invars if not isinstance(atom, Literal))
+    effects = frozenset(effect for eqn in kept for effect in eqn.effects)
+    info = DebugInfo("jit", "model", None, None)
+    return ClosedJaxpr(Jaxpr([], list(invars), list(outvars), kept[::-1], effects, info), [])
+
+
+def trace(function: Callable[..., Any], avals: Sequence[Any]) -> ClosedJaxpr:
+    return jax.make_jaxpr(function)(*[jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals])
