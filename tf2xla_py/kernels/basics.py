@@ -6,6 +6,7 @@ import numpy as np
 
 from tf2xla_py.errors import InvalidArgumentError, require
 from tf2xla_py.registry import Value, register_op
+from tf2xla_py.registry.schema import Shape
 from tf2xla_py.translator import Context, static_ints
 
 
@@ -32,6 +33,20 @@ def identity(input: Value) -> Value:
 @register_op("IdentityN")
 def identity_n(input: list[Value]) -> list[Value]:
     return input
+
+
+@register_op("Snapshot", "DeepCopy", "GuaranteeConst")
+def snapshot(ctx: Context, input: Value) -> Value:
+    return ctx.dereference(input)
+
+
+@register_op("EnsureShape")
+def ensure_shape(ctx: Context, input: Value, *, shape: Shape) -> Value:
+    value = ctx.dereference(input)
+    if shape is not None:
+        fits = len(shape) == len(value.shape) and all(n in (None, got) for n, got in zip(shape, value.shape))
+        require(fits, f"input must have shape {shape}, got {value.shape}")
+    return value
 
 
 @register_op("Shape")

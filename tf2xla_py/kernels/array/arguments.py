@@ -1,5 +1,6 @@
 """Checks of the shapes, axes and indices that array ops take."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -35,7 +36,7 @@ def vector(x: np.ndarray, name: str) -> list[Any]:
 def may_ascend(*sizes: Any) -> bool:
     """Whether no size is above the next. Symbolic dimensions get the benefit of the doubt."""
     try:
-        return all(low <= high for low, high in zip(sizes, sizes[1:]))
+        return all(low <= high for low, high in itertools.pairwise(sizes))
     except InconclusiveDimensionOperation:
         return True
 

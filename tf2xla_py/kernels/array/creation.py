@@ -1,6 +1,7 @@
 """Arrays made from a shape and a few numbers."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
@@ -40,19 +41,22 @@ def ones_like(ctx: Context, x: Value, *, T: np.dtype) -> MaybeStatic:
 @register_op("Range")
 def range_(start: Static, limit: Static, delta: Static) -> Array:
     first, end, step = scalar(start, "start"), scalar(limit, "limit"), scalar(delta, "delta")
-    dtype = dtype_of(start)
     require(step != 0, "delta must not be 0")
     leads_there = may_ascend(first, end) if step > 0 else may_ascend(end, first)
     require(leads_there, f"steps of {step} do not lead from {first} to {end}")
-    if dtypes.is_inexact(dtype):
-        with np.errstate(all="ignore"):
-            steps = float(np.ceil(abs((limit - start) / delta)))
-        require(np.isfinite(steps), f"steps of {step} from {first} to {end} cannot be counted")
-        count = int(steps)
-    else:
-        count = jax.core.max_dim(-((first - end) // step), 0)
-    values = lax.iota(dtype, *valid_shape([count], "the result's shape"))
+    values = lax.iota(
+        dtype_of(start), *valid_shape([range_length(start, limit, delta)], "the result's shape")
+    )
     return values if (first, step) == (0, 1) else as_array(start) + values * as_array(delta)
+
+
+def range_length(start: np.ndarray, limit: np.ndarray, delta: np.ndarray) -> int:
+    if not dtypes.is_inexact(delta.dtype):
+        return jax.core.max_dim(-((start.item() - limit.item()) // delta.item()), 0)
+    with np.errstate(all="ignore"):
+        steps = float(np.ceil((limit - start) / delta))
+    require(np.isfinite(steps), f"steps of {delta} from {start} to {limit} cannot be counted")
+    return max(int(steps), 0)
 
 
 @register_op("LinSpace")
@@ -62,8 +66,8 @@ def lin_space(start: Array, stop: Array, num: Static) -> Array:
     require(may_ascend(1, count), f"num must be positive, got {count}")
     index = lax.iota(np.int32, *valid_shape([count], "num"))
     step = (stop - start) / (as_array(num) - 1).astype(start.dtype)
-    values = jax.numpy.where(index == count - 1, stop, start + step * index.astype(start.dtype))
-    return lax.stop_gradient(jax.numpy.where(index == 0, start, values))
+    values = jnp.where(index == count - 1, stop, start + step * index.astype(start.dtype))
+    return lax.stop_gradient(jnp.where(index == 0, start, values))
 
 
 @register_op("OneHot")

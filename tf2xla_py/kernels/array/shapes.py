@@ -95,7 +95,7 @@ def bitcast(input: Array, *, type: np.dtype) -> Array:
     if "c" not in (source.kind, type.kind):
         return lax.bitcast_convert_type(input, type)
     # XLA bitcasts no complex numbers, so their parts go by way of bytes.
-    parts = jax.numpy.stack([input.real, input.imag], -1) if source.kind == "c" else input
+    parts = lax.stack([input.real, input.imag], input.ndim) if source.kind == "c" else input
     raw = lax.bitcast_convert_type(parts, np.uint8)
     if type.kind != "c":
         return bitcast(raw.reshape(*shape, type.itemsize), type=type).reshape(shape)

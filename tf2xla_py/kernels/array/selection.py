@@ -1,0 +1,81 @@
+"""Ops whose results are as long as the data makes them. They run on the host, in NumPy."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+
+from tf2xla_py.errors import require
+from tf2xla_py.kernels.array.arguments import check_indices, require_rank, valid_axis, vector
+from tf2xla_py.registry import MaybeStatic, Static, register_op
+from tf2xla_py.translator import Context
+from tf2xla_py.translator.values import is_traced
+
+
+@register_op("Where", dynamic=True)
+def where(input: Static) -> np.ndarray:
+    return np.argwhere(input != 0).astype(np.int64, copy=False)
+
+
+@register_op("UniqueWithCounts", "UniqueWithCountsV2", dynamic=True)
+def unique_with_counts(
+    ctx: Context, x: MaybeStatic, axis: Static | None = None, *, out_idx: np.dtype
+) -> tuple[MaybeStatic, np.ndarray, np.ndarray]:
+    axes = [] if axis is None else vector(axis, "axis")
+    require(len(axes) <= 1, f"axis must hold at most one axis, got {axes}")
+    if not axes:
+        require_rank(1, x=x)
+    along = valid_axis(axes[0], x.ndim) if axes else 0
+    labels = _labels(np.moveaxis(ctx.known(x, "x", from_feeds=False), along, 0))
+    _, first, inverse, counts = np.unique(labels, True, True, True)
+    order = np.argsort(first)  # By first appearance, not by value.
+    kept = on_host(x)[(slice(None),) * along + (first[order],)]
+    return kept, np.argsort(order)[inverse].astype(out_idx), counts[order].astype(out_idx)
+
+
+@register_op("Unique", "UniqueV2", dynamic=True)
+def unique(
+    ctx: Context, x: MaybeStatic, axis: Static | None = None, *, out_idx: np.dtype
+) -> tuple[MaybeStatic, np.ndarray]:
+    return unique_with_counts(ctx, x, axis, out_idx=out_idx)[:2]
+
+
+def _labels(items: np.ndarray) -> np.ndarray:
+    """An integer for each item along the first axis, shared by equal items. A NaN equals nothing."""
+    if items.ndim == 1 and items.dtype.kind in "iub":
+        return items
+    rows = (items + np.zeros((), items.dtype)).reshape(len(items), math.prod(items.shape[1:]))  # No -0.
+    seen: dict[bytes | int, int] = {}
+    keys = [i if has_nan else rows[i].tobytes() for i, has_nan in enumerate((rows != rows).any(1))]
+    return np.array([seen.setdefault(key, i) for i, key in enumerate(keys)], int)
+
+
+@register_op("ListDiff", dynamic=True)
+def list_diff(
+    ctx: Context, x: MaybeStatic, y: Static, *, out_idx: np.dtype
+) -> tuple[MaybeStatic, np.ndarray]:
+    require_rank(1, x=x, y=y)
+    labels = _labels(np.concatenate([ctx.known(x, "x", from_feeds=False), y]))
+    kept = np.flatnonzero(~np.isin(labels[: len(x)], labels[len(x) :]))
+    return on_host(x)[kept], kept.astype(out_idx)
+
+
+@register_op("DynamicPartition", dynamic=True)
+def dynamic_partition(data: MaybeStatic, partitions: Static, *, num_partitions: int) -> list[MaybeStatic]:
+    rank = partitions.ndim
+    require(data.shape[:rank] == partitions.shape, f"the shape of data must start with {partitions.shape}")
+    check_indices(partitions, num_partitions, "partitions")
+    rows = on_host(data).reshape(partitions.size, *data.shape[rank:])
+    return [rows[np.flatnonzero(partitions == i)] for i in range(num_partitions)]
+
+
+def on_host(x: MaybeStatic) -> MaybeStatic:
+    """`x` in NumPy, where a new size costs no compile, unless JAX is tracing or differentiating it."""
+    return x if is_traced(x) else np.asarray(x)
+
+
+def rows_or_default(rows: MaybeStatic, default: MaybeStatic, sources: np.ndarray) -> MaybeStatic:
+    """`rows[sources]`, with `default` where a source is -1."""
+    rows, default = on_host(rows), on_host(default)
+    xp = jnp if is_traced(rows) or is_traced(default) else np
+    return xp.concatenate([rows, xp.broadcast_to(default, (1, *rows.shape[1:]))])[sources]
