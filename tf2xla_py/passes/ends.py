@@ -8,6 +8,7 @@ from tf2xla_py.errors import InvalidArgumentError, ModelFileError, require, sugg
 from tf2xla_py.graph import VARIABLE_OPS, Function, GraphData, Node, Signature, Tensor, TensorSpec
 from tf2xla_py.passes.inline import callee
 from tf2xla_py.passes.library import Library
+from tf2xla_py.passes.tf1 import enclosed
 
 Ends = str | Tensor | Iterable[str | Tensor] | Mapping[str, str | Tensor] | None
 """Tensors, by themselves or under names of the caller's choice."""
@@ -38,6 +39,8 @@ def cut(library: Library, signature: str | None, inputs: Ends, outputs: Ends) ->
     graph = library.graph
     declared = _choose_signature(graph, signature, needed=outputs is None)
     fetches = _named(outputs, declared.outputs) if outputs is not None else declared.outputs or _final(graph)
+    fetches, effects = _split_effects(fetches, graph)
+    effects += declared.effects
     feeds = _named(inputs, declared.inputs) if inputs is not None else dict(declared.inputs)
     require(len(set(feeds.values())) == len(feeds), f"inputs name one tensor twice: {list(feeds)}")
 
@@ -47,12 +50,12 @@ def cut(library: Library, signature: str | None, inputs: Ends, outputs: Ends) ->
     calls = [name for name in scopes if name in graph.nodes and callee(graph.nodes[name], graph)]
     params = dict.fromkeys(feeds.values(), dtypes.UNKNOWN)
     outer = tuple(tensor for tensor in fetches.values() if tensor.node in graph.nodes)
-    flat = library.flatten(Function("", params, graph.nodes, outer, (*declared.effects, *sorted(calls))))
+    flat = library.flatten(Function("", params, graph.nodes, outer, (*effects, *sorted(calls))))
     nodes = {**flat.nodes, **graph.nodes}
     specs = {tensor: _spec(tensor, nodes, declared) for tensor in ends}
     moved = dict(zip(outer, flat.results))
     results = tuple(moved.get(tensor, tensor) for tensor in fetches.values())
-    main = library.finish(dataclasses.replace(flat, results=results, effects=declared.effects))
+    main = library.finish(dataclasses.replace(flat, results=results, effects=effects))
 
     unfed = [Tensor(name) for name, node in main.nodes.items() if node.op in _PLACEHOLDERS]
     if inputs is not None and unfed:
@@ -94,6 +97,24 @@ def _named(ends: Ends, keys: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name: keys[end] if end in keys else Tensor.parse(end) for name, end in ends.items()}
 
 
+def _split_effects(
+    fetches: Mapping[str, Tensor], graph: GraphData
+) -> tuple[dict[str, Tensor], tuple[str, ...]]:
+    """A node with no outputs, such as a train op, or one spelled "^name", is run but gives no result."""
+    tensors, effects = {}, []
+    for key, tensor in fetches.items():
+        name = tensor.node.removeprefix("^")
+        if name != tensor.node or (
+            name in graph.nodes and not (tensor.port or graph.nodes[name].output_types())
+        ):
+            if name not in graph.nodes:
+                raise InvalidArgumentError(f"The graph has no node {name!r}{suggestion(name, graph.nodes)}")
+            effects.append(name)
+        else:
+            tensors[key] = tensor
+    return tensors, tuple(effects)
+
+
 def _short_name(tensor: Tensor) -> str:
     require(isinstance(tensor, Tensor), f"expected a tensor or its name, got {tensor!r}")
     return str(tensor) if tensor.port else tensor.node
@@ -103,15 +124,11 @@ def _final(graph: GraphData) -> dict[str, Tensor]:
     """The numeric outputs of the nodes that nothing else uses."""
     used = {name for node in graph.nodes.values() for name in node.predecessors()}
     unused = [node for name, node in graph.nodes.items() if name not in used]
-    # A TF1 loop or branch leaves loose ends that are no results.
-    loose = {name for name, node in graph.nodes.items() if node.op == "Switch"}
+    loose = enclosed(graph.nodes)  # A TF1 loop or branch leaves loose ends that are no results.
     tensors = [
         Tensor(node.name, port)
         for node in unused
-        if node.op not in _NEVER_FINAL
-        and (
-            node.op == "Exit" or not (node.op == "Identity" and node.inputs and node.inputs[0].node in loose)
-        )
+        if node.op not in _NEVER_FINAL and node.name not in loose
         for port, dtype in enumerate(node.output_types())
         if dtypes.is_numeric(dtype) or dtype == dtypes.UNKNOWN
     ]

@@ -7,6 +7,7 @@ from tf2xla_py import dtypes
 from tf2xla_py.bounds import limits
 from tf2xla_py.errors import ModelFileError
 from tf2xla_py.graph import Function, FunctionRef, GraphData, Node, Tensor
+from tf2xla_py.passes.gradients import connect_gradients
 from tf2xla_py.passes.order import postorder
 from tf2xla_py.registry import schema_of
 
@@ -49,7 +50,9 @@ def inline(function: Function, graph: GraphData) -> Function:
     nodes: dict[str, Node] = {}
     taken = set(function.nodes)
     moved: dict[Tensor, Tensor] = {}
-    has_frames = any(node.op in ("Switch", "Enter") for node in function.nodes.values())
+    has_frames = any(
+        node.op in ("Switch", "RefSwitch", "Enter", "RefEnter") for node in function.nodes.values()
+    )
     pending = list(reversed(function.nodes.values()))
     while pending:
         node = pending.pop()
@@ -58,7 +61,7 @@ def inline(function: Function, graph: GraphData) -> Function:
         elif name in graph.gradients:  # Stays a call, so that its kernel can attach the gradient.
             nodes[node.name] = node if node.op in CALL_OPS else _as_call(node, graph.functions[name])
         else:
-            body, outputs = _expand(node, graph.functions[name], taken, has_frames)
+            body, outputs = _expand(node, connect_gradients(graph.functions[name], graph), taken, has_frames)
             moved.update({old: new for old, new in outputs.items() if old not in function.params})
             pending += reversed(body)
     if not moved:

@@ -4,17 +4,22 @@ import dataclasses
 import re
 from collections.abc import Iterator
 
+from tf2xla_py.bounds import limits
 from tf2xla_py.errors import ModelFileError
 from tf2xla_py.graph import Function, FunctionRef, GraphData, Node
+from tf2xla_py.graph.names import Names
+from tf2xla_py.passes.gradients import connect_gradients
 from tf2xla_py.passes.inline import check_size, inline, side_effects
 from tf2xla_py.passes.order import postorder
+from tf2xla_py.passes.padded import restore_padding
 from tf2xla_py.passes.prune import prune, reachable
+from tf2xla_py.passes.tf1 import make_functional
 from tf2xla_py.registry import schema_of
 
 # TensorFlow calls these stateful, but they change nothing that another node could see.
 _ONLY_READS = re.compile(
     r"Var(iable|HandleOp|IsInit)|ReadVariable|ResourceGather|(Parameterized)?Truncated|Random|Multinomial"
-    r"|HashTable|LookupTable(Find|Size)"
+    r"|HashTable|LookupTable(Find|Size)|IsVariableInit|Ref(Identity|Select)"
 )
 
 
@@ -25,6 +30,8 @@ class Library:
         self.graph = graph
         self._prepared: dict[str, Function] = {}
         self._has_effect: dict[str, bool] = {}
+        self._names = Names(graph.functions)
+        self._depths: dict[str, int] = {}
 
     def __contains__(self, name: str) -> bool:
         return name in self._prepared or name in self.graph.functions
@@ -33,7 +40,7 @@ class Library:
         if name not in self._prepared:
             if name not in self.graph.functions:
                 raise ModelFileError(f"The graph refers to the function {name!r}, but does not have it")
-            function = self.graph.functions[name]
+            function = connect_gradients(self.graph.functions[name], self.graph)
             function = dataclasses.replace(function, effects=side_effects(function))
             self._prepared[name] = self.finish(self.flatten(function))
         return self._prepared[name]
@@ -45,12 +52,20 @@ class Library:
         return inline(function, self.graph)
 
     def finish(self, function: Function) -> Function:
-        return prune(function, self.has_effect)
+        function = prune(make_functional(function, self.add), self.has_effect)
+        return restore_padding(function, self.has_effect)
 
     def add(self, function: Function) -> FunctionRef:
-        """Adds a function that a pass made from flattened nodes."""
-        self._prepared[function.name] = prune(function, self.has_effect)
-        return FunctionRef(function.name)
+        """Adds a function that a pass made from flattened nodes, under a name that is free."""
+        name, nodes = self._names.claim(function.name), function.nodes
+        depths = [self._depths.get(ref.name, 0) for node in nodes.values() for ref in node.functions()]
+        self._depths[name] = 1 + max(depths, default=0)
+        limits.enforce("max_depth", self._depths[name], "The nesting depth of loops and conditionals")
+        effects = tuple(effect for effect in function.effects if self.has_effect(nodes[effect]))
+        self._prepared[name] = prune(
+            dataclasses.replace(function, name=name, effects=effects), self.has_effect
+        )
+        return FunctionRef(name)
 
     def has_effect(self, node: Node) -> bool:
         """Whether running the node matters even if its outputs go unused."""
