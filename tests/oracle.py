@@ -262,7 +262,10 @@ def _read_variable(handle, x):
 
 def raw(name, /, *inputs, **attrs):
     """Adds any op to the default graph, also one that `tf.raw_ops` lacks, and returns its outputs."""
-    named = dict(zip([arg.name for arg in schema_of(name).inputs], inputs))
+    schema = schema_of(name)
+    named = dict(zip([arg.name for arg in schema.inputs], inputs))
+    inferred = {attr for arg in schema.inputs for attr in (arg.type_attr, arg.count_attr)}
+    attrs = dict.fromkeys(schema.defaults.keys() - inferred) | attrs  # None asks for the default.
     _, _, operation, outputs = op_def_library._apply_op_helper(name, name=name.lstrip("_"), **named, **attrs)
     return list(outputs) or operation
 
@@ -270,6 +273,16 @@ def raw(name, /, *inputs, **attrs):
 def op(name, /, *inputs, **attrs):
     """A case of one op, with its inputs in the schema's order."""
     return Case(name, functools.partial(raw, name, **attrs), inputs)
+
+
+def old_op(name, /, *inputs, **attrs):
+    """A case of an op that TensorFlow runs only in graphs of an early version."""
+
+    def build(*args):
+        tf.import_graph_def(tf.compat.v1.GraphDef(versions={"producer": 8}))
+        return raw(name, *args, **attrs)
+
+    return Case(name, build, inputs)
 
 
 def graph(name, function, *inputs):

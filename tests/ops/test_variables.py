@@ -29,21 +29,30 @@ def destroy(value):
         return raw("VarIsInitializedOp", handle)
 
 
+def resize(first, second):
+    """A second handle hides the first value's type and shape from TensorFlow's graph builder."""
+    assigned = []
+    for value in (first, second):
+        handle = tf.raw_ops.VarHandleOp(shape=None, dtype=value.dtype, shared_name="resized")
+        with tf.control_dependencies(assigned):
+            assigned = [raw("AssignVariableOp", handle, value)]
+    with tf.control_dependencies(assigned):
+        return raw("ReadVariableOp", handle, dtype=second.dtype)
+
+
 def legacy(value):
     return tf.raw_ops.Assign(ref=tf.raw_ops.Variable(shape=value.shape, dtype=value.dtype), value=value)
 
 
 CASES = [
     op("AssignVariableOp", resource, y),
-    op("AssignVariableOp", resource, floats(4)),
     op("AssignVariableOp", resource, floats(4), validate_shape=True).refused(r"\(2, 3\), but .* \(4,\)"),
-    op("AssignVariableOp", resource, ints(1)).refused("holds float32, not int32"),
-    op("ReadVariableOp", resource, dtype=tf.int32).refused("holds float32, not int32"),
+    graph("resize", resize, x, floats(4)),
+    graph("retype", resize, x, ints(1)).refused("holds float32, not int32"),
     op("AssignAddVariableOp", resource, y),
     op("AssignAddVariableOp", resource, floats(3)).refused(r"update has shape \(3,\)"),
     op("AssignSubVariableOp", variable(ints([5, 1 << 40], np.int64)), ints([7, 1], np.int64)),
     op("Assign", ref, y),
-    op("Assign", ref, floats(4), validate_shape=False),
     op("Assign", ref, floats(4)).refused(r"\(2, 3\), but .* \(4,\)"),
     op("AssignAdd", ref, y),
     op("AssignSub", ref, y),

@@ -1,0 +1,1 @@
+"""The optimizers' steps: rules.py has the arithmetic, and forms.py makes each rule's ops."""
