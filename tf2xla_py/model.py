@@ -16,7 +16,9 @@ from tf2xla_py.graph import VARIABLE_OPS, GraphData, TensorSpec, variable_name
 from tf2xla_py.inspection import hlo
 from tf2xla_py.passes.ends import Ends, cut
 from tf2xla_py.passes.library import Library
+from tf2xla_py.passes.statistics import batch_norm_statistics
 from tf2xla_py.passes.support import check_support, unsupported
+from tf2xla_py.passes.thaw import Thaw, thaw_constants
 from tf2xla_py.runtime import feeds as feeding
 from tf2xla_py.runtime.program import Options, Program
 from tf2xla_py.runtime.runner import Runner
@@ -45,11 +47,15 @@ class Model:
         checks: bool = True,
         tune: bool = True,
         seed: int | None = None,
+        thaw: Thaw = False,
+        custom_calls: Collection[str] = (),
     ) -> None:
+        graph, thawed = thaw_constants(graph, thaw)
         library = Library(graph)
         ends = cut(library, signature, inputs, outputs)
         check_support(ends.main, library)
         source = Source(library, functools.partial(unsupported, ends.main, library))
+        source.custom_calls = frozenset([custom_calls] if isinstance(custom_calls, str) else custom_calls)
         self.runner = Runner(source, ends.main, list(ends.outputs))
         self.options = Options(checks, tune)
         self.inputs = dict(ends.inputs)
@@ -63,7 +69,8 @@ class Model:
         self._specs = {name: TensorSpec(value.shape, value.dtype) for name, value in self._variables.items()}
         self._specs |= {name: TensorSpec(None, dtypes.UNKNOWN) for name in used if name not in self._specs}
         self._checked = dict(self._variables)
-        self.trainable = [name for name in self._variables if name in graph.trainable]
+        trainable = graph.trainable - (thawed and thawed & batch_norm_statistics(ends.main, library))
+        self.trainable = [name for name in self._variables if name in trainable]
         self._key: Any = key_from_seed(seed)
         self._lock = threading.RLock()
 
