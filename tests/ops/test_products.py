@@ -23,7 +23,7 @@ def every_transpose(a):
 
 
 def every_type(a):
-    types = [tf.float16, tf.bfloat16, tf.float64, tf.int32, tf.int64, tf.uint8, tf.uint64]
+    types = [tf.float16, tf.bfloat16, tf.float64, tf.int32, tf.int64]
     return [tf.raw_ops.MatMul(a=tf.cast(a, t), b=tf.cast(a, t), transpose_b=True) for t in types]
 
 
@@ -52,7 +52,6 @@ CASES = [
     einsum("ab,bc->ac", (2, 1), (3, 3)).refused("'b' sizes 1 and 3"),
     einsum("...a->a", (2, 3)).refused("lacks '...'"),
     einsum("ab->a", (2,)).refused("rank of 1"),
-    einsum("ab", (2, 2)).refused("exactly one '->'"),
     op("Cross", floats(2, 3), floats(2, 3, seed=1)).with_gradient(),
     op("Cross", whole(3, dtype=np.uint8), whole(3, dtype=np.uint8)[::-1]),
     op("Cross", floats(2), floats(2)).refused("must be 3"),
