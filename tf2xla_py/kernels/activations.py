@@ -4,33 +4,39 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tf2xla_py.kernels.cwise.broadcasting import same_shape_op
-from tf2xla_py.kernels.cwise.calculus import derivatives, in_float32, keep, scalar
+from tf2xla_py.kernels.cwise.calculus import constant, derivatives, in_float32
+from tf2xla_py.kernels.cwise.unary import absolute
 from tf2xla_py.registry import register_op
 
 SELU_SCALE = 1.0507009873554804934193349852946
 SELU_SCALE_TIMES_ALPHA = 1.7580993408473768599402175208123
 
 
+def _masked(mask: Array, gradients: Array) -> Array:
+    """A product, as in TensorFlow, so that a gradient that overflowed still shows as NaN."""
+    return gradients * jnp.where(mask, constant(1, gradients), 0)
+
+
 @same_shape_op("ReluGrad")
 def relu_grad(gradients: Array, features: Array) -> Array:
-    return keep(features > 0, gradients)
+    return _masked(features > 0, gradients)
 
 
 @register_op("Relu")
 @derivatives(lambda dx, y, x: relu_grad(dx, y))
 def relu(features: Array) -> Array:
-    return lax.max(features, scalar(0, features))
+    return lax.max(features, constant(0, features))
 
 
 @same_shape_op("Relu6Grad")
 def relu6_grad(gradients: Array, features: Array) -> Array:
-    return keep((features > 0) & (features < 6), gradients)
+    return _masked((features > 0) & (features < 6), gradients)
 
 
 @register_op("Relu6")
 @derivatives(lambda dx, y, x: relu6_grad(dx, y))
 def relu6(features: Array) -> Array:
-    return lax.clamp(scalar(0, features), features, scalar(6, features))
+    return lax.clamp(constant(0, features), features, constant(6, features))
 
 
 @same_shape_op("LeakyReluGrad")
@@ -56,7 +62,7 @@ def elu(features: Array) -> Array:
 
 @same_shape_op("SeluGrad")
 def selu_grad(gradients: Array, outputs: Array) -> Array:
-    return gradients * jnp.where(outputs < 0, outputs + SELU_SCALE_TIMES_ALPHA, SELU_SCALE)
+    return gradients * jnp.where(outputs >= 0, SELU_SCALE, outputs + SELU_SCALE_TIMES_ALPHA)
 
 
 @register_op("Selu")
@@ -79,7 +85,7 @@ def softplus(features: Array) -> Array:
 
 @same_shape_op("SoftsignGrad")
 def softsign_grad(gradients: Array, features: Array) -> Array:
-    return gradients / lax.square(1 + lax.abs(features))
+    return gradients / lax.square(1 + absolute(features))
 
 
 @register_op("Softsign")

@@ -7,9 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from tf2xla_py import dtypes
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.cwise.calculus import in_float32, scalar, widen
-from tf2xla_py.registry import Static, register_op
+from tf2xla_py.kernels.array.arguments import may_ascend, scalar, valid_axis
+from tf2xla_py.kernels.cwise.calculus import derivatives, in_float32, widen
+from tf2xla_py.registry import Static, StaticInts, register_op
 
 Reduction = Callable[[Array, tuple[int, ...]], Array]
 
@@ -19,26 +21,15 @@ def reduction_op(name: str) -> Callable[[Reduction], Reduction]:
 
     def decorate(reduce: Reduction) -> Reduction:
         @register_op(name)
-        def kernel(input: Array, reduction_indices: Static, *, keep_dims: bool) -> Array:
-            given = reduction_indices.reshape(-1).tolist()
-            axes = tuple(sorted(valid_axis(axis, input.ndim) for axis in given))
-            require(len(set(axes)) == len(axes), f"reduction_indices {given} hold an axis twice")
+        def kernel(input: Array, reduction_indices: StaticInts, *, keep_dims: bool) -> Array:
+            axes = tuple(sorted(valid_axis(axis, input.ndim) for axis in reduction_indices))
+            require(len(set(axes)) == len(axes), f"the axes {list(reduction_indices)} hold a duplicate")
             result = lax.convert_element_type(reduce(input, axes), input.dtype)
             return lax.expand_dims(result, axes) if keep_dims else result
 
         return reduce
 
     return decorate
-
-
-def valid_axis(axis: int, rank: int) -> int:
-    require(-rank <= axis < rank, f"axis {axis} is out of range for an input of rank {rank}")
-    return axis % rank
-
-
-def scalar_axis(axis: np.ndarray, rank: int) -> int:
-    require(axis.ndim == 0, f"the axis must be a scalar, got {axis.tolist()}")
-    return valid_axis(int(axis), rank)
 
 
 reduction_op("Sum")(lambda x, axes: lax.reduce_sum(widen(x), axes))
@@ -52,9 +43,9 @@ reduction_op("Any")(lax.reduce_or)
 @reduction_op("Mean")
 def mean(x: Array, axes: tuple[int, ...]) -> Array:
     count = math.prod(x.shape[axis] for axis in axes)
-    if x.dtype.kind in "iu":
-        x, count = x.astype(f"{x.dtype.kind}8"), count or 1
-    total = lax.reduce_sum(widen(x), axes)
+    if count == 0 and x.dtype.kind in "iuc":  # Only a float's empty mean is NaN.
+        count = 1
+    total = lax.reduce_sum(x.astype(f"{x.dtype.kind}8") if x.dtype.kind in "iu" else widen(x), axes)
     return lax.div(total, jnp.asarray(count, total.dtype))
 
 
@@ -62,7 +53,12 @@ def mean(x: Array, axes: tuple[int, ...]) -> Array:
 def euclidean_norm(x: Array, axes: tuple[int, ...]) -> Array:
     x = widen(x)
     total = lax.reduce_sum((x * x.conj()).real, axes)
-    return lax.sqrt(total.astype(np.float64) if x.dtype.kind in "iu" else total)
+    return _root(total.astype(np.float64) if x.dtype.kind in "iu" else total)
+
+
+@derivatives(lambda dx, y, x: dx * jnp.where(y == 0, 0, 0.5 / y))
+def _root(x: Array) -> Array:
+    return lax.sqrt(x)
 
 
 @register_op("L2Loss")
@@ -73,23 +69,19 @@ def l2_loss(t: Array) -> Array:
 
 @register_op("ArgMax")
 def arg_max(input: Array, dimension: Static, *, output_type: np.dtype) -> Array:
-    axis = _axis_to_search(input, dimension)
-    if jnp.issubdtype(input.dtype, jnp.floating):  # A NaN never wins.
-        lowest = scalar(jnp.finfo(input.dtype).min, input)
-        input = jnp.where(input > lowest, input, lowest)
-    return lax.argmax(input, axis, np.int32).astype(output_type)
+    if dtypes.is_inexact(input.dtype):  # TensorFlow looks for what beats the lowest number, as no NaN does.
+        input = jnp.fmax(input, jnp.finfo(input.dtype).min)
+    return _search(lax.argmax, input, dimension).astype(output_type)
 
 
 @register_op("ArgMin")
 def arg_min(input: Array, dimension: Static, *, output_type: np.dtype) -> Array:
-    axis = _axis_to_search(input, dimension)
-    if jnp.issubdtype(input.dtype, jnp.floating):
-        highest = scalar(jnp.finfo(input.dtype).max, input)
-        input = jnp.where(input < highest, input, highest)
-    return lax.argmin(input, axis, np.int32).astype(output_type)
+    if dtypes.is_inexact(input.dtype):
+        input = jnp.fmin(input, jnp.finfo(input.dtype).max)
+    return _search(lax.argmin, input, dimension).astype(output_type)
 
 
-def _axis_to_search(input: Array, dimension: np.ndarray) -> int:
-    axis = scalar_axis(dimension, input.ndim)
+def _search(find: Callable[..., Array], input: Array, dimension: np.ndarray) -> Array:
+    axis = valid_axis(scalar(dimension, "dimension"), input.ndim, "dimension")
     require(input.shape[axis] != 0, f"axis {axis} is empty in shape {input.shape}")
-    return axis
+    return find(input, axis, np.int32 if may_ascend(input.shape[axis], 2**31) else np.int64)

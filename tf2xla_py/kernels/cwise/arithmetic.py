@@ -8,6 +8,7 @@ from jax import Array, lax
 from tf2xla_py.errors import require
 from tf2xla_py.kernels.cwise.broadcasting import binary_op
 from tf2xla_py.kernels.cwise.calculus import derivatives, in_float32, keep
+from tf2xla_py.kernels.cwise.scaling import scale
 from tf2xla_py.registry import register_op
 
 binary_op("Add", "AddV2")(lax.add)
@@ -41,9 +42,29 @@ def next_after(x1: Array, x2: Array) -> Array:
 
 
 @binary_op("MulNoNan")
-@derivatives(lambda dx, z, x, y: mul_no_nan(dx, y), lambda dy, z, x, y: x * dy)
+@derivatives(lambda dx, z, x, y: keep(y != 0, dx * y), lambda dy, z, x, y: scale(dy, x))
 def mul_no_nan(x: Array, y: Array) -> Array:
     return keep(y != 0, x * y)
+
+
+@binary_op("Xdivy")
+@derivatives(
+    lambda dx, z, x, y: dx * xdivy((x != 0).astype(x.dtype), y), lambda dy, z, x, y: -dy * xdivy(z, y)
+)
+def xdivy(x: Array, y: Array) -> Array:
+    return keep(x != 0, x / y)
+
+
+@binary_op("Xlogy")
+@derivatives(lambda dx, z, x, y: dx * lax.log(y), lambda dy, z, x, y: dy * xdivy(x, y))
+def xlogy(x: Array, y: Array) -> Array:
+    return keep(x != 0, x * lax.log(y))
+
+
+@binary_op("Xlog1py")
+@derivatives(lambda dx, z, x, y: dx * lax.log1p(y), lambda dy, z, x, y: dy * xdivy(x, y + 1))
+def xlog1py(x: Array, y: Array) -> Array:
+    return keep(x != 0, x * lax.log1p(y))
 
 
 @register_op("AccumulateNV2", ignores=["shape"])

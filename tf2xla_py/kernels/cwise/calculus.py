@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
@@ -12,6 +13,8 @@ from jax.custom_derivatives import SymbolicZero
 from tf2xla_py import dtypes
 
 Function = Callable[..., Array]
+
+_HALF_TYPES = frozenset(map(np.dtype, [jnp.float16, jnp.bfloat16]))
 
 
 def derivatives(*rules: Function) -> Callable[[Function], Function]:
@@ -41,9 +44,9 @@ def derivatives(*rules: Function) -> Callable[[Function], Function]:
     return decorate
 
 
-def widen(x: Array) -> Array:
-    """Half types as float32, and any other as it is."""
-    return lax.convert_element_type(x, np.float32) if x.dtype.name in ("float16", "bfloat16") else x
+def widen(x: Any) -> Any:
+    """A JAX or NumPy array of a half type as float32, and any other as it is."""
+    return x.astype(np.float32) if x.dtype in _HALF_TYPES else x
 
 
 def in_float32(function: Function) -> Function:
@@ -56,7 +59,7 @@ def in_float32(function: Function) -> Function:
     return widened
 
 
-def scalar(value: complex, like: Array) -> np.ndarray:
+def constant(value: complex, like: Array) -> np.ndarray:
     """A number in the type of an array, which `lax` takes with no conversion."""
     return np.array(value, like.dtype)
 
@@ -64,3 +67,16 @@ def scalar(value: complex, like: Array) -> np.ndarray:
 def keep(condition: Array, x: Array) -> Array:
     """`x` where the condition holds, and zero elsewhere."""
     return lax.select(condition, x, lax.full_like(x, 0))
+
+
+def sealed(x: Array) -> Array:
+    """`x`, hidden from XLA's algebra, which forgets overflow: it would make `x` of `log(exp(x))`.
+
+    Rounding to the precision of a float64 changes no value and, unlike a barrier, fuses.
+    """
+    return x if x.dtype.kind == "c" else lax.reduce_precision(x, exponent_bits=11, mantissa_bits=52)
+
+
+def exact_quotient(x: Array, y: Array) -> Array:
+    """`x / y`, to be rounded. XLA would multiply by a constant's reciprocal, and 49 * (1 / 49) is below 1."""
+    return lax.div(x, lax.optimization_barrier(y))

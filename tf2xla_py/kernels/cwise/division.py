@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from tf2xla_py.errors import require
 from tf2xla_py.kernels.cwise.broadcasting import binary_op, broadcast
-from tf2xla_py.kernels.cwise.calculus import derivatives, keep, scalar
+from tf2xla_py.kernels.cwise.calculus import constant, derivatives, exact_quotient, keep, sealed
 from tf2xla_py.registry import MaybeStatic, register_op
 from tf2xla_py.translator import as_array, check, is_static
 from tf2xla_py.translator.values import is_symbolic
@@ -30,18 +30,23 @@ def div(x: Array, y: MaybeStatic) -> Array:
 @register_op("FloorDiv")
 def floor_div(x: Array, y: MaybeStatic) -> Array:
     x, y = _dividend_and_divisor(x, y)
-    return jnp.floor_divide(x, y) if _is_integer(x) else lax.floor(_exact_quotient(x, y))
+    return jnp.floor_divide(x, y) if _is_integer(x) else lax.floor(_real_quotient(x, y))
 
 
 @register_op("TruncateDiv")
 def truncate_div(x: Array, y: MaybeStatic) -> Array:
     x, y = _dividend_and_divisor(x, y)
-    return lax.div(x, y) if _is_integer(x) else jnp.trunc(_exact_quotient(x, y))
+    return lax.div(x, y) if _is_integer(x) else jnp.trunc(_real_quotient(x, y))
 
 
 @register_op("FloorMod")
 def floor_mod(x: Array, y: MaybeStatic) -> Array:
-    return jnp.remainder(*_dividend_and_divisor(x, y))
+    return _remainder(*_dividend_and_divisor(x, y))
+
+
+@derivatives(lambda dx, z, x, y: dx, lambda dy, z, x, y: -dy * lax.floor(exact_quotient(x, y)))
+def _remainder(x: Array, y: Array) -> Array:
+    return jnp.remainder(x, y)
 
 
 @register_op("Mod", "TruncateMod")
@@ -61,7 +66,7 @@ def power(x: Array, y: MaybeStatic) -> Array:
     if not _is_integer(x):
         return _inexact_power(base, exponent)
     largest = y.max(initial=0) if is_static(y) and not is_symbolic(y) else jnp.iinfo(x.dtype).max
-    result, two = lax.full_like(base, 1), scalar(2, x)
+    result, two = lax.full_like(base, 1), constant(2, x)
     for _ in range(int(largest).bit_length()):  # By squaring. `jnp.power` reads only six bits.
         result = lax.select(lax.rem(exponent, two) == 1, result * base, result)
         base, exponent = base * base, lax.div(exponent, two)
@@ -74,7 +79,8 @@ def _log_or_zero(x: Array) -> Array:
 
 @derivatives(lambda dx, z, x, y: dx * (y * x ** (y - 1)), lambda dy, z, x, y: dy * (z * _log_or_zero(x)))
 def _inexact_power(x: Array, y: Array) -> Array:
-    return lax.pow(x, y)
+    z = sealed(lax.pow(x, y))
+    return keep((x != 0) | ~(y.real > 0), z) if x.dtype.kind == "c" else z
 
 
 def _over(x: Array, y: Array) -> Array:
@@ -82,10 +88,9 @@ def _over(x: Array, y: Array) -> Array:
     return keep(y != 0, x / jnp.where(y != 0, y, 1))
 
 
-def _exact_quotient(x: Array, y: Array) -> Array:
-    """XLA would multiply by the reciprocal of a broadcast divisor, and 49 * (1 / 49) rounds down to 0."""
+def _real_quotient(x: Array, y: Array) -> Array:
     require(not jnp.iscomplexobj(x), f"a {x.dtype} quotient cannot be rounded")
-    return lax.div(x, lax.optimization_barrier(y))
+    return exact_quotient(x, y)
 
 
 def _dividend_and_divisor(x: Array, y: MaybeStatic) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ from jax import Array, lax
 
 from tf2xla_py.errors import InvalidArgumentError, require
 from tf2xla_py.kernels.cwise.broadcasting import BCast, binary_op, broadcast, same_shape_op, stretch
-from tf2xla_py.kernels.cwise.calculus import derivatives, keep, scalar
+from tf2xla_py.kernels.cwise.calculus import constant, derivatives, keep
 from tf2xla_py.registry import register_op
 
 binary_op("Less")(lax.lt)
@@ -39,7 +39,7 @@ def _compatible(x: Array, y: Array) -> bool:
 @same_shape_op("ApproximateEqual")
 def approximate_equal(x: Array, y: Array, *, tolerance: float) -> Array:
     distance = jnp.abs(x - y)
-    return distance <= scalar(tolerance, distance)
+    return distance <= constant(tolerance, distance)
 
 
 @register_op("LogicalNot", "Invert")
@@ -63,7 +63,7 @@ def right_shift(x: Array, y: Array) -> Array:
 
 
 def _within_width(shift: Array) -> Array:
-    return lax.clamp(scalar(0, shift), shift, scalar(jnp.iinfo(shift.dtype).bits - 1, shift))
+    return lax.clamp(constant(0, shift), shift, constant(jnp.iinfo(shift.dtype).bits - 1, shift))
 
 
 @register_op("Select")
@@ -89,7 +89,10 @@ def clip_by_value(t: Array, clip_value_min: Array, clip_value_max: Array) -> Arr
         f"each bound must be a scalar or have shape {t.shape}, "
         f"got {clip_value_min.shape} and {clip_value_max.shape}",
     )
-    return _clip(t, stretch(clip_value_min, t.shape), stretch(clip_value_max, t.shape))
+    inputs = [stretch(x, t.shape) for x in (t, clip_value_min, clip_value_max)]
+    if t.dtype.kind == "c":
+        return lax.complex(_clip(*map(lax.real, inputs)), _clip(*map(lax.imag, inputs)))
+    return _clip(*inputs)
 
 
 @derivatives(
@@ -98,4 +101,5 @@ def clip_by_value(t: Array, clip_value_min: Array, clip_value_max: Array) -> Arr
     lambda dhigh, y, x, low, high: keep(x > high, dhigh),
 )
 def _clip(x: Array, low: Array, high: Array) -> Array:
-    return lax.max(lax.min(x, high), low)
+    capped = lax.select(x > high, high, x)  # A bound that is NaN clips nothing.
+    return lax.select(capped < low, low, capped)

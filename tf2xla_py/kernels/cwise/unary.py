@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tf2xla_py.kernels.cwise.broadcasting import same_shape_op
-from tf2xla_py.kernels.cwise.calculus import derivatives, scalar
+from tf2xla_py.kernels.cwise.calculus import constant, derivatives, in_float32, sealed
+from tf2xla_py.kernels.cwise.scaling import scale
 from tf2xla_py.registry import register_op
 
 
@@ -29,7 +30,7 @@ register_unary(
         "Ceil": lax.ceil,
         "Cos": lax.cos,
         "Cosh": lax.cosh,
-        "Exp": lax.exp,
+        "Exp": lambda x: sealed(lax.exp(x)),
         "Expm1": lax.expm1,
         "Floor": lax.floor,
         "IsFinite": lax.is_finite,
@@ -38,12 +39,12 @@ register_unary(
         "Log": lax.log,
         "Log1p": lax.log1p,
         "Neg": lax.neg,
-        "Rsqrt": lax.rsqrt,
+        "Rint": jnp.round,
+        "Round": jnp.round,
         "Sigmoid": lax.logistic,
-        "Sign": lax.sign,
+        "Sign": lambda x: lax.sign(lax.stop_gradient(x)),
         "Sin": lax.sin,
         "Sinh": lax.sinh,
-        "Sqrt": lax.sqrt,
         "Square": lax.square,
         "Tan": lax.tan,
         "Tanh": lax.tanh,
@@ -54,22 +55,33 @@ register_unary(
 @register_op("Abs")
 @derivatives(lambda dx, y, x: dx * lax.sign(x))
 def absolute(x: Array) -> Array:
-    return lax.abs(x)
+    # XLA drops the `abs` of a square, though that of an integer may have wrapped below zero.
+    return lax.max(x, lax.neg(x)) if x.dtype.kind == "i" else lax.abs(x)
+
+
+@register_op("Sqrt")
+@derivatives(lambda dx, y, x: scale(dx, 0.5 / y))
+def sqrt(x: Array) -> Array:
+    return lax.sqrt(sealed(x))
+
+
+@register_op("Rsqrt")
+@in_float32
+@derivatives(lambda dx, y, x: scale(dx, -0.5 * y**3))
+def rsqrt(x: Array) -> Array:
+    return lax.rsqrt(x)
 
 
 @register_op("Reciprocal", "Inv")
+@in_float32
+@derivatives(lambda dx, y, x: scale(dx, -y * y))
 def reciprocal(x: Array) -> Array:
-    return lax.div(scalar(1, x), x)
-
-
-@register_op("Round", "Rint")
-def round_to_even(x: Array) -> Array:
-    return x if x.dtype.kind == "i" else lax.round(x, lax.RoundingMethod.TO_NEAREST_EVEN)
+    return lax.div(constant(1, x), x)
 
 
 # Each scales `dy` by the derivative of a function whose result was `y`.
-same_shape_op("ReciprocalGrad", "InvGrad")(lambda y, dy: -dy * y.conj() * y.conj())
-same_shape_op("RsqrtGrad")(lambda y, dy: -0.5 * (dy * y.conj()) * lax.square(y.conj()))
-same_shape_op("SigmoidGrad")(lambda y, dy: dy * (y * (1 - y)).conj())
-same_shape_op("SqrtGrad")(lambda y, dy: 0.5 * dy / y.conj())
-same_shape_op("TanhGrad")(lambda y, dy: dy * (1 - y * y).conj())
+same_shape_op("ReciprocalGrad", "InvGrad")(in_float32(lambda y, dy: scale(dy, -(y.conj() ** 2))))
+same_shape_op("RsqrtGrad")(in_float32(lambda y, dy: scale(dy, -0.5 * y.conj() ** 3)))
+same_shape_op("SigmoidGrad")(lambda y, dy: dy * y * (1 - y))
+same_shape_op("SqrtGrad")(lambda y, dy: scale(dy, 0.5 / y.conj()))
+same_shape_op("TanhGrad")(lambda y, dy: dy * (1 - y * y))
