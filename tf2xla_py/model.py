@@ -4,7 +4,7 @@ import functools
 import operator
 import os
 import threading
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,7 +13,8 @@ import numpy as np
 from tf2xla_py import dtypes, formats
 from tf2xla_py.errors import InvalidArgumentError, require, suggestion
 from tf2xla_py.graph import VARIABLE_OPS, GraphData, TensorSpec, variable_name
-from tf2xla_py.inspection import hlo
+from tf2xla_py.inspection import export, hlo
+from tf2xla_py.inspection.direct import Direct, symbolic_sizes
 from tf2xla_py.passes.ends import Ends, cut
 from tf2xla_py.passes.library import Library
 from tf2xla_py.passes.statistics import batch_norm_statistics
@@ -191,9 +192,23 @@ class Model:
             state = {**self._state(), RNG: self._key}
         return self.runner.program(feeding.in_order(self.inputs, named, abstract=True), state, self.options)
 
-    def hlo(self, feeds: Any = None, stage: str = "hlo", platform: str | None = None) -> str:
-        """The program's text at a stage: "stablehlo", "hlo", "optimized_hlo" or "optimized_hlo_dot"."""
-        return hlo.text(*self.program(feeds), stage, platform)
+    def hlo(
+        self, feeds: Any = None, stage: str = "hlo", platform: str | None = None, node: str | None = None
+    ) -> str:
+        """The program's text at a stage: "stablehlo", "hlo", "optimized_hlo" or "optimized_hlo_dot".
+
+        `node`, a regular expression, keeps only the instructions of the nodes in whose names it is found.
+        """
+        return hlo.text(self._direct(feeds), stage, platform, node)
+
+    def export(self, feeds: Any = None, platforms: Sequence[str] | str | None = None) -> export.Export:
+        """The model as a `jax.export.Exported` that holds its weights. The feeds' sizes may be symbolic."""
+        return export.export(self._direct(feeds), platforms)
+
+    def _direct(self, feeds: Any) -> Direct:
+        with symbolic_sizes():
+            program, leaves = self.program(feeds)
+        return Direct(self.runner, program, leaves, [*self.inputs], [*self._declared_outputs], [*self._specs])
 
 
 def load(

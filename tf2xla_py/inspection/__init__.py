@@ -1,1 +1,8 @@
-"""Looks inside a model: HLO text, exports, the report and verification."""
+"""Looks inside a model: HLO text, exports, the report and verification.
+
+This file imports nothing, so that `tf2xla --help` can list these choices at once.
+"""
+
+STAGES = ("stablehlo", "hlo", "optimized_hlo", "optimized_hlo_dot")
+PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+EXPORT_SUFFIXES = (".mlir", ".mlirbc", ".jax")

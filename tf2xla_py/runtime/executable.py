@@ -21,10 +21,13 @@ _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 def as_function(closed: ClosedJaxpr) -> tuple[Callable[..., list[Any]], list[Any]]:
     """A function of (*weights, *args), and the weights: those constants that are too large for literals."""
     large = [index for index, const in enumerate(closed.consts) if const.size > SMALL]
+    # JAX's caches may outlive the model, so the function does not hold on to the weights.
+    small = {index: const for index, const in enumerate(closed.consts) if const.size <= SMALL}
+    jaxpr = closed.jaxpr.replace(constvars=[], invars=[*closed.jaxpr.constvars, *closed.jaxpr.invars])
 
     def model(*args: Any) -> list[Any]:
-        consts = dict(enumerate(closed.consts)) | dict(zip(large, args))
-        return jax.core.eval_jaxpr(closed.jaxpr, list(consts.values()), *args[len(large) :])
+        consts = small | dict(zip(large, args))
+        return jax.core.eval_jaxpr(jaxpr, [], *map(consts.get, range(len(consts))), *args[len(large) :])
 
     return model, on_device([closed.consts[index] for index in large])
 
@@ -54,6 +57,11 @@ class Executable:
         """The program that `run` runs. The arguments may be shapes, except for the fixed ones."""
         with jax.enable_x64(True), jax.core.eval_context():
             return self._split.function.lower(*self._split.arguments(args))
+
+    @property
+    def parameters(self) -> list[Any]:
+        """The jaxpr's variable for each parameter of what `lower` gives."""
+        return self._split.invars
 
     @functools.cached_property
     def _transformable(self) -> tuple[Wide, list[Any]]:
@@ -90,6 +98,7 @@ class _Split:
         ]
         self._kept = [var for var in weights if var in used]
         invars = [*(jaxpr.invars[index] for index in self._changing), *self._kept, *self._once.jaxpr.outvars]
+        self.invars = invars
         function, _ = as_function(jaxprs.assemble(invars, eqns, jaxpr.outvars))
         self.function = jax.jit(function, compiler_options=_CPU_OPTIONS if for_cpu else None)
         self._latest: tuple[list[Any], list[Any]] | None = None

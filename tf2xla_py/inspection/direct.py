@@ -1,0 +1,126 @@
+"""The direct translation of a model, with a name for each argument and result, and no dead code."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import ClosedJaxpr, InconclusiveDimensionOperation, JaxprEqn, Literal, Var
+from jax.interpreters import partial_eval
+
+from tf2xla_py.errors import DynamicShapeError, UnsupportedOpError, require
+from tf2xla_py.inspection import PLATFORMS
+from tf2xla_py.inspection.scopes import Scopes
+from tf2xla_py.runtime.program import Program
+from tf2xla_py.runtime.runner import Runner
+from tf2xla_py.translator import host, jaxprs
+from tf2xla_py.translator.context import OK, RNG, STATUS
+
+
+class Direct:
+    """A model's program for one set of feeds. Its parts are the variables of `program.jaxpr`."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        program: Program,
+        leaves: Sequence[Any],
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        variables: Sequence[str],
+    ) -> None:
+        self.program, self.leaves = program, leaves
+        self.scopes = Scopes(runner.main, runner.source.library)
+        self._weights = runner.source.weights
+        jaxpr = program.jaxpr.jaxpr
+        feeds, state = program.in_tree.unflatten(jaxpr.invars)
+        results, updates = program.out_tree.unflatten(jaxpr.outvars)
+        self.baked = {jaxpr.invars[index] for index in program.needed}
+        self.values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*program.jaxpr.consts, *leaves]))
+        self.inputs: dict[Var, str] = dict(zip(feeds, inputs))
+        self.variables: dict[Var, str] = {state[name]: name for name in variables if name in state}
+        self.rng: Var = state[RNG]
+
+        updated = [name for name in dict.fromkeys([*variables, *updates]) if name in updates]
+        self.results = [*zip(outputs, results), *((k, updates[k]) for k in updated if k not in (RNG, STATUS))]
+        self.updated = [var for var, name in self.variables.items() if name in updates]
+        self.has_status = bool(program.failures) and not _always_passes(program.jaxpr, updates.get(STATUS))
+        if self.has_status:
+            self.results.append(("status", updates[STATUS]))
+
+    @functools.cached_property
+    def _live(self) -> tuple[Any, list[Var]]:
+        """The jaxpr that is left, and the parts that its arguments stand for."""
+        # What a jitted helper computes would carry no node name, as several nodes may call it.
+        flat = jaxprs.expand(self.program.jaxpr, _helper_body, again=True).jaxpr
+        moved = dict(zip(map(id, self.program.jaxpr.jaxpr.outvars), flat.outvars))
+        whole = jaxprs.assemble(list(self.values), flat.eqns, [moved[id(atom)] for _, atom in self.results])
+        live, used = partial_eval.dce_jaxpr(whole.jaxpr, [True] * len(self.results))
+        return live, [var for var, is_used in zip(self.values, used) if is_used]
+
+    @property
+    def used(self) -> list[Var]:
+        return self._live[1]
+
+    def function(self, parameters: Sequence[Var]) -> Callable[..., list[Any]]:
+        """From these parts to the results. The other parts are constants."""
+        jaxpr, used = self._live
+
+        def model(*args: Any) -> list[Any]:
+            values = self.values | dict(zip(parameters, args))
+            return jax.core.eval_jaxpr(jaxpr, [], *[values[var] for var in used])
+
+        return model
+
+    @functools.cached_property
+    def names(self) -> dict[Var, str]:
+        """A weight that the graph holds has the name of its Const node."""
+        arrays = {id(array): id(value) for value, array in self._weights.values()}
+        nodes = {id(node.attrs["value"]): name for name, node in self.scopes.nodes() if node.op == "Const"}
+        jaxpr = self.program.jaxpr.jaxpr
+        names = {var: nodes.get(arrays.get(id(self.values[var]), 0), "constant") for var in jaxpr.constvars}
+        return self.inputs | self.variables | {self.rng: "rng"} | names
+
+
+def _helper_body(eqn: JaxprEqn) -> ClosedJaxpr | None:
+    """Other calls stay, for their custom gradients."""
+    return jaxprs.body_of(eqn) if eqn.primitive.name == "jit" else None
+
+
+def _always_passes(closed: ClosedJaxpr, status: Any) -> bool:
+    """Whether the checks look only at constants, and find nothing wrong."""
+    if status is None:
+        return True
+    checks = jaxprs.assemble(closed.jaxpr.constvars, closed.jaxpr.eqns, [status])
+    read = [status, *(atom for eqn in checks.jaxpr.eqns for atom in eqn.invars)]
+    if set(closed.jaxpr.invars).intersection(atom for atom in read if not isinstance(atom, Literal)):
+        return False
+    is_sized = all(isinstance(atom.aval.size, int) for atom in read)
+    with contextlib.suppress(InconclusiveDimensionOperation):
+        return is_sized and host.can_evaluate(checks) and host.evaluate(checks, closed.consts)[0] == OK
+    return False
+
+
+@contextlib.contextmanager
+def lowering_for(platforms: Sequence[str]) -> Iterator[None]:
+    """The scope to trace and lower in. What JAX cannot do for a platform becomes an error of ours."""
+    for platform in platforms:
+        require(platform in PLATFORMS, f"platform must be one of {PLATFORMS}, got {platform!r}")
+    try:
+        with jax.enable_x64(True), jax.core.eval_context(), symbolic_sizes():
+            yield
+    except (NotImplementedError, ValueError) as error:
+        raise UnsupportedOpError(f"JAX cannot lower the model for {', '.join(platforms)}: {error}") from error
+
+
+@contextlib.contextmanager
+def symbolic_sizes() -> Iterator[None]:
+    """Explains a trace that stops because it needs to know more about a symbolic dimension."""
+    try:
+        yield
+    except InconclusiveDimensionOperation as error:
+        cause = " ".join([str(error).splitlines()[0], *getattr(error, "__notes__", ())])
+        raise DynamicShapeError(
+            f"{cause}. Give that dimension a size, or a form that settles this, such as 'n+8' or '32*n'"
+        ) from error

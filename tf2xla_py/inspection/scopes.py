@@ -1,0 +1,68 @@
+"""Which node an operation came from.
+
+JAX joins the names of all the scopes around an operation, its own among them:
+"jit(model)/loop/while/body/dense/MatMul/dot_general" is node "dense/MatMul" in the body of node "loop".
+Here, as in an inlined call, that node is named "loop/dense/MatMul".
+"""
+
+import functools
+import re
+from collections.abc import Iterator
+
+from tf2xla_py.graph import Function, Node
+from tf2xla_py.passes.library import Library
+
+_JAX_SCOPE = re.compile(r"(?:while/(?:body_pred|body|cond)|cond/branch_\d+_fun|closed_call|\w+\([^/]*\))/")
+
+Found = tuple[str, Node]
+
+
+class Scopes:
+    def __init__(self, main: Function, library: Library) -> None:
+        self._main, self._library = main, library
+
+    def nodes(self) -> Iterator[Found]:
+        """Every node under its full name. A function that several nodes run comes up once."""
+        pending, seen = [("", self._main)], {self._main}
+        for prefix, function in pending:
+            for name, node in function.nodes.items():
+                yield prefix + name, node
+                for callee in self._library.callees(node):
+                    if callee not in seen:
+                        seen.add(callee)
+                        pending.append((f"{prefix}{name}/", callee))
+
+    def find(self, scope: str) -> Found | None:
+        """The innermost node in an operation's scope, and that node's full name."""
+        if outermost := _JAX_SCOPE.match(scope) if scope.startswith("jit(") else None:
+            return self._find(self._main, scope[outermost.end() :])
+        # JAX 0.10 lowers the body of a scan on its own, without the scopes around it.
+        for prefix, function in self._bodies:
+            if found := self._find(function, scope):
+                return prefix + found[0], found[1]
+        return None
+
+    def _find(self, function: Function, scope: str) -> Found | None:
+        # The last part is mostly a primitive, which may be spelled like the end of another node's name.
+        name = scope
+        while (name := name.rpartition("/")[0]) and name not in function.nodes:
+            pass
+        if (node := function.nodes.get(name or scope)) is None:
+            return None
+        for rest in _past_jax_scopes(scope[len(node.name) + 1 :]) if "/" in scope[len(name) + 1 :] else ():
+            for callee in self._library.callees(node):
+                if inner := self._find(callee, rest):
+                    return f"{node.name}/{inner[0]}", inner[1]
+        return node.name, node
+
+    @functools.cached_property
+    def _bodies(self) -> list[tuple[str, Function]]:
+        return [(f"{name}/", body) for name, node in self.nodes() for body in self._library.callees(node)]
+
+
+def _past_jax_scopes(scope: str) -> Iterator[str]:
+    """What follows each of the leading scopes that could be JAX's, or all of `scope` if none could."""
+    if not _JAX_SCOPE.match(scope):
+        yield scope
+    while match := _JAX_SCOPE.match(scope):
+        yield (scope := scope[match.end() :])
