@@ -30,11 +30,6 @@ def identity(input: Value) -> Value:
     return input
 
 
-@register_op("IdentityN")
-def identity_n(input: list[Value]) -> list[Value]:
-    return input
-
-
 @register_op("Snapshot", "DeepCopy", "GuaranteeConst")
 def snapshot(ctx: Context, input: Value) -> Value:
     return ctx.dereference(input)

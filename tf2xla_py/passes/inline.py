@@ -32,12 +32,20 @@ def check_size(function: Function, graph: GraphData) -> None:
     def lookup(name: str) -> Function:
         return function if name == function.name else graph.functions[name]
 
+    callers: dict[str, str] = {}
+
     def needs(name: str) -> Iterator[str]:
-        return (used for node in lookup(name).nodes.values() for used in uses(node))
+        for node in lookup(name).nodes.values():
+            for used in uses(node):
+                callers[used] = node.name
+                yield used
+
+    def label(name: str) -> str:
+        return f"{name!r} (called by node {callers[name]!r})"
 
     sizes: dict[str, int] = {}
     depths: dict[str, int] = {}
-    for user in map(lookup, postorder([function.name], needs, "XLA cannot compile recursive functions")):
+    for user in map(lookup, postorder([function.name], needs, "XLA cannot compile recursive functions", label)):
         used = [(node, name) for node in user.nodes.values() for name in uses(node)]
         sizes[user.name] = len(user.nodes) + sum(sizes[name] for _, name in used)
         depths[user.name] = max((depths[name] + (not callee(node, graph)) for node, name in used), default=0)

@@ -76,6 +76,8 @@ class Kernel:
 
 
 KERNELS: dict[str, Kernel] = {}
+VARIANT_KERNELS: dict[str, Kernel] = {}
+"""What runs in place of an array op's kernel when its inputs are lists or optionals."""
 
 
 def register_op(
@@ -101,6 +103,16 @@ def register_op(
             if name in KERNELS and not override:
                 raise InvalidArgumentError(f"{name} has a kernel already; pass override=True to replace it")
         KERNELS.update({name: Kernel(name, function, dynamic, ignores, limit) for name in names})
+        return function
+
+    return register
+
+
+def register_for_variants(op: str) -> Callable[[F], F]:
+    """Gives an array op a second kernel, so that the first stays plain arithmetic, which folds."""
+
+    def register(function: F) -> F:
+        VARIANT_KERNELS[op] = Kernel(op, function, dynamic=False, ignores=(), limit="")
         return function
 
     return register

@@ -17,7 +17,7 @@ from tf2xla_py.graph import Function, FunctionRef, Node, Tensor
 from tf2xla_py.registry import KERNELS, Opaque, Value
 from tf2xla_py.registry.binding import Binding
 from tf2xla_py.runtime.program import Options, Programs, Recent, State, declare_arguments, spec_of
-from tf2xla_py.translator.context import RNG, Context, Source, read
+from tf2xla_py.translator.context import RNG, STATUS, Context, Source, read
 from tf2xla_py.translator.values import Variable, concrete, dtype_of, is_traced
 
 LIGHT = 1 << 18
@@ -147,10 +147,15 @@ class Walker(Context):
         return True
 
     def _state_for(self, args: Iterable[Value]) -> State:
-        """The variables, and the temporary state that belongs to the handles in `args`."""
+        """The variables, and the temporary state that belongs to the handles in `args`.
+
+        The rest keeps only its names, so that what a region creates gets new ones.
+        """
         handles = tuple(x.name for x in args if isinstance(x, Variable))
         return {
-            k: x for k, x in self.state.items() if not k.startswith(":") or k == RNG or k.startswith(handles)
+            k: x if not k.startswith(":") or k == RNG or k.startswith(handles) else None
+            for k, x in self.state.items()
+            if k != STATUS
         }
 
     def _find_region(

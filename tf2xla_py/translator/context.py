@@ -2,7 +2,7 @@
 
 import contextvars
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +19,9 @@ from tf2xla_py.passes.support import obstacle
 from tf2xla_py.registry import KERNELS, Opaque, Value
 from tf2xla_py.registry.binding import Binding, bind
 from tf2xla_py.registry.inputs import Mode, Parameter
+from tf2xla_py.registry.kernel import VARIANT_KERNELS
 from tf2xla_py.translator import fold
+from tf2xla_py.translator.gradients import OVERRIDE, refuse_override
 from tf2xla_py.translator.origins import Origins, Step
 from tf2xla_py.translator.values import SMALL, Variable, describe, dtype_of, is_static, is_symbolic
 
@@ -54,6 +56,10 @@ class Source:
     """Makes the error that lists all that has no kernel."""
     weights: dict[int, tuple[np.ndarray, jax.Array]] = dataclasses.field(default_factory=dict)
     """The large constants and their copies on the device, by id."""
+    mesh: jax.sharding.Mesh | None = None
+    """The devices that sharding annotations refer to: XLA's device i is `mesh.devices.flat[i]`."""
+    custom_calls: frozenset[str] = frozenset()
+    """The targets in native code that the user lets the model call."""
 
 
 class Context:
@@ -69,6 +75,12 @@ class Context:
         self.checks = checks
         self.failures: list[Failure] = []
         self.origins = Origins()
+        self.counters: dict[int, tuple[jax.Array, tuple[Any, Any]]] = {}
+        """The counters of loops by id, each with its least and its greatest value."""
+        self.carries: dict[Hashable, Any] = {}
+        """What passes between the steps of each loop that has been traced."""
+        self.unrolled = 0
+        """How many nodes have been translated by unrolling loops."""
         self.node = Node("", "NoOp")
         self.inputs: Sequence[Value] = ()
 
@@ -96,7 +108,8 @@ class Context:
         self.node, self.inputs = node, inputs
         try:
             with jax.named_scope(node.name):
-                return self._run(node, inputs)
+                outputs = self._run(node, inputs)
+                return refuse_override(node, outputs) if OVERRIDE in node.attrs else outputs
         except Error as error:
             if error.node is None:
                 error.node, error.args = node.name, (f"{self._location()}: {error}",)
@@ -111,7 +124,9 @@ class Context:
     def _run(self, node: Node, inputs: Sequence[Value]) -> list[Value]:
         if node.op not in KERNELS or (not all(map(_is_numeric, inputs)) and obstacle(node)):
             raise self._unsupported(node)
-        binding = bind(KERNELS[node.op], node.attrs, tuple(map(dtype_of, inputs)))
+        types = tuple(map(dtype_of, inputs))
+        kernels = VARIANT_KERNELS if node.op in VARIANT_KERNELS and dtypes.VARIANT in types else KERNELS
+        binding = bind(kernels[node.op], node.attrs, types)
         inputs = [
             x if p.mode is Mode.VALUE else self.dereference(x) for x, p in zip(inputs, binding.parameters)
         ]
@@ -193,12 +208,15 @@ class Context:
         value = self.dereference(value)
         if not is_static(value):
             return value
+        if self.on_host:
+            with jax.core.eval_context():
+                return jax.device_put(value, may_alias=False)
         if is_symbolic(value):
             items = [jnp.asarray(item).astype(dtype_of(value)) for item in value.flat]
             return jnp.stack(items).reshape(value.shape)
         if value.size > 1 and not any(value.strides):
             return lax.full(value.shape, value.flat[0], value.dtype)
-        if value.size <= SMALL or self.on_host:
+        if value.size <= SMALL:
             return jnp.asarray(value)
         if id(value) not in self.source.weights:
             with jax.core.eval_context():

@@ -17,11 +17,15 @@ _JOINS = ("Pack", "ConcatV2")
 
 @dataclasses.dataclass(eq=False)
 class Step:
-    """A run of a pure kernel."""
+    """A run of a pure kernel, or of a loop or a conditional that comes with a function to fold it."""
 
-    binding: Binding
+    binding: Binding | Callable[[Sequence[np.ndarray]], list[np.ndarray]]
     inputs: Sequence[Any]
     outputs: Sequence[Any]
+
+    @property
+    def op(self) -> str | None:
+        return self.binding.kernel.op if isinstance(self.binding, Binding) else None
 
 
 @dataclasses.dataclass(eq=False)
@@ -49,12 +53,20 @@ class Origins:
             if not is_static(output) and not any(output is x for x in step.inputs):
                 self._origins.setdefault(id(output), step)
 
+    def of(self, value: Any) -> Step | Argument | None:
+        return self._origins.get(id(value))
+
+    def peek(self, value: Any) -> Any:
+        """`value` in NumPy if it has been worked out already, else as it is."""
+        return self._known.get(id(value), value)
+
     def pieces(self, vector: Any) -> list[Any]:
         """The scalars and vectors that `vector` was joined from, in order."""
         step = self._origins.get(id(vector))
-        if not (isinstance(step, Step) and step.binding.kernel.op in _JOINS):
+        if not (isinstance(step, Step) and step.op in _JOINS):
             return [vector]
-        return [piece for x in step.inputs[: step.binding.attrs["N"]] for piece in self.pieces(x)]
+        parts = step.inputs if step.op == "Pack" else step.inputs[:-1]
+        return [piece for x in parts for piece in self.pieces(x)]
 
     def compute(
         self, wanted: Any, what: str, fold: Callable[[Binding, Sequence[np.ndarray]], Any], from_feeds: bool
@@ -88,9 +100,8 @@ class Origins:
                 origin.is_needed = True
                 self._known[id(origin.tracer)] = np.asarray(concrete(origin.value))
             elif any(id(x) not in self._known for x in origin.outputs if not is_static(x)):
-                results = fold(
-                    origin.binding, [x if is_static(x) else self._known[id(x)] for x in origin.inputs]
-                )
+                how, inputs = origin.binding, list(map(self.peek, origin.inputs))
+                results = fold(how, inputs) if isinstance(how, Binding) else how(inputs)
                 if results is None:
                     raise DynamicShapeError(f"{what} cannot be worked out from symbolic dimensions")
                 self._known.update(zip(map(id, origin.outputs), results))
