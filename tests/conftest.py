@@ -1,5 +1,6 @@
 import os
 
+import pytest
 from hypothesis import settings
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
@@ -8,3 +9,31 @@ os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def registry():
+    """Lets a test register ops, and forgets them afterwards."""
+    from tf2xla_py.api import ops  # noqa: F401  (registers the built-in ops first)
+    from tf2xla_py.registry import KERNELS
+
+    before = dict(KERNELS)
+    yield KERNELS
+    KERNELS.clear()
+    KERNELS.update(before)
+
+
+@pytest.fixture
+def compiles():
+    """A list that gains an item each time XLA compiles a program."""
+    import jax.monitoring
+
+    events = []
+
+    def listen(event, duration, **_):
+        if event.endswith("backend_compile_duration"):
+            events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listen)

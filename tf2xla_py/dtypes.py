@@ -64,6 +64,8 @@ def convert(value: Any, dtype: np.dtype, what: str) -> np.ndarray:
         raise InvalidArgumentError(f"{what} is not an array: {error}") from None
     if source.dtype == dtype:
         return source
+    if source.dtype.hasobject and source.size and all(isinstance(x, int | float) for x in source.flat):
+        source = source.astype(float)  # Integers past 64 bits.
     if source.dtype.hasobject or source.dtype.kind in "SUMm" or not is_numeric(dtype):
         raise InvalidArgumentError(f"{what} must be {name(dtype)}, got {source.dtype.name} data")
     with np.errstate(all="ignore"):

@@ -1,5 +1,6 @@
 """Rewrites tf2xla_py/registry/schemas.json from the installed TensorFlow's op registry."""
 
+import inspect
 import json
 import pathlib
 
@@ -73,13 +74,25 @@ def describe_attr(attr):
     return fields
 
 
+def keywords(op):
+    """What tf.raw_ops calls an input or an attribute, where that is not the op's own name for it."""
+    if not hasattr(tf.raw_ops, op.name):
+        return {}
+    parameters = list(inspect.signature(getattr(tf.raw_ops, op.name)).parameters)[:-1]
+    inferred = {name for arg in op.input_arg for name in (arg.type_attr, arg.type_list_attr, arg.number_attr)}
+    attrs = sorted((a for a in op.attr if a.name not in inferred), key=lambda a: a.HasField("default_value"))
+    names = [arg.name for arg in [*op.input_arg, *attrs]]
+    renamed = [new for new in parameters if new not in names], [old for old in names if old not in parameters]
+    return dict(zip(*renamed, strict=True))
+
+
 def describe(op):
     return {
         "inputs": [describe_arg(arg) for arg in op.input_arg],
         "outputs": [describe_arg(arg) for arg in op.output_arg],
         "attrs": [describe_attr(attr) for attr in op.attr],
         "stateful": op.is_stateful,
-    }
+    } | ({"keywords": renamed} if (renamed := keywords(op)) else {})
 
 
 def main():

@@ -1,6 +1,8 @@
 """Reads a call in the style of `tf.raw_ops` as a node's inputs and attributes."""
 
+import collections
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -29,13 +31,20 @@ class Arguments:
     schema: Schema
 
     def package(self, outputs: Sequence[Any]) -> Any:
-        """Shapes a node's flat outputs as `tf.raw_ops` would: one, a list, a tuple of these, or None."""
+        """Shapes a node's flat outputs as `tf.raw_ops` would: one, a list, a named tuple of these, or None."""
         rest = iter(outputs)
         grouped = [
             [next(rest) for _ in types] if arg.is_list else next(rest)
             for arg, types in zip(self.schema.outputs, self.output_types)
         ]
-        return grouped[0] if len(grouped) == 1 else tuple(grouped) or None
+        if len(grouped) > 1:
+            return _outputs_type(tuple(arg.name for arg in self.schema.outputs))(*grouped)
+        return grouped[0] if grouped else None
+
+
+@functools.cache
+def _outputs_type(names: tuple[str, ...]) -> Any:
+    return collections.namedtuple("Outputs", names, rename=True)
 
 
 def read_arguments(
@@ -59,7 +68,8 @@ def _read(
     require(len(args) <= len(names), f"takes {len(names)} inputs ({', '.join(names)}), got {len(args)}")
     given = dict(zip(names, args))
     attrs = {}
-    for name, value in kwargs.items():
+    for keyword, value in kwargs.items():
+        name = schema.keywords.get(keyword, keyword)
         require(name not in given, f"input {name!r} is given twice")
         if name in names:
             given[name] = value
@@ -74,7 +84,10 @@ def _read(
     for arg in schema.inputs:
         require(arg.name in given, f"input {arg.name!r} is missing")
         items = given[arg.name] if arg.is_list else [given[arg.name]]
-        require(type(items) in (list, tuple), f"input {arg.name!r} must be a list of tensors")
+        require(
+            isinstance(items, list | tuple) and dtype_of(items) is None,
+            f"input {arg.name!r} must be a list of tensors",
+        )
         operands += [(arg, item) for item in items]
         if arg.count_attr:
             count = attrs.setdefault(arg.count_attr, len(items))

@@ -87,6 +87,8 @@ class Schema:
     outputs: tuple[Arg, ...]
     attrs: dict[str, Attr]
     stateful: bool = False
+    keywords: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """The inputs and attributes that `tf.raw_ops` has renamed, by their new names."""
 
     @functools.cached_property
     def defaults(self) -> dict[str, Any]:
@@ -167,4 +169,5 @@ def tensorflow_schema(op: str) -> Schema | None:
         tuple(Arg(**arg) for arg in entry["outputs"]),
         {attr["name"]: Attr(**attr) for attr in entry["attrs"]},
         entry["stateful"],
+        entry.get("keywords", {}),
     )

@@ -26,7 +26,7 @@ class Wide:
     def __init__(self, function: Callable[..., Sequence[Any]], for_cpu: Rewrite | None = None) -> None:
         self.jitted = jax.jit(function)
         self.for_cpu = for_cpu
-        self.compiled = jax.jit(lambda *args: _call_p.bind(*args, f=self))
+        self.eager = jax.jit(lambda *args: self.on(jax.default_backend(), list(map(jax.typeof, args)))(*args))
         # Without this, a gradient outside of jit would compile on every call.
         self._derived: dict[Hashable, Any] = {}
 
@@ -39,6 +39,10 @@ class Wide:
     def __repr__(self) -> str:
         return "model"
 
+    def on(self, platform: str, avals: Sequence[Any]) -> Callable[..., Any]:
+        jaxpr = self.jitted.trace(*avals).jaxpr
+        return jaxpr_as_fun(self.for_cpu(jaxpr) if self.for_cpu and platform == "cpu" else jaxpr)
+
     def derive(self, make: Callable[..., Any], *key: Hashable) -> Any:
         if (make, key) not in self._derived:
             self._derived[make, key] = make(self, *key)
@@ -47,7 +51,7 @@ class Wide:
 
 def _run(*args: Any, f: Wide) -> Sequence[Any]:
     with jax.enable_x64(True):
-        return f.compiled(*args)
+        return f.eager(*args)
 
 
 def _result_types(*avals: Any, f: Wide) -> list[Any]:
@@ -59,10 +63,8 @@ def _lower(ctx: mlir.LoweringRuleContext, *args: Any, f: Wide) -> Any:
     int64 = ir.RankedTensorType.get((), ir.IntegerType.get_signless(64))
     ctx = ctx.replace(dim_var_values=[stablehlo.convert(int64, size) for size in ctx.dim_var_values])
     with jax.enable_x64(True):
-        jaxpr = f.jitted.trace(*ctx.avals_in).jaxpr
-        if f.for_cpu and tuple(ctx.platforms or ctx.module_context.platforms) == ("cpu",):
-            jaxpr = f.for_cpu(jaxpr)
-        return mlir.lower_fun(jaxpr_as_fun(jaxpr))(ctx, *args)
+        platform = ",".join(ctx.platforms or ctx.module_context.platforms)
+        return mlir.lower_fun(f.on(platform, ctx.avals_in))(ctx, *args)
 
 
 def _batch(args: Sequence[Any], axes: Sequence[int | None], *, f: Wide) -> tuple[list[Any], list[int]]:
