@@ -1,0 +1,110 @@
+"""The greedy choice of boxes that do not overlap: in NumPy for a result sized by data, in HLO for a padded one.
+
+Here boxes are corners, of shape [4, ...]: top, left, bottom and right.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+Overlap = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""From the indices of chosen boxes and of candidates, to the matrix of their overlaps."""
+
+_BLOCK = 128
+
+
+class Rule(NamedTuple):
+    """Scalars, in NumPy or in JAX."""
+
+    max_overlap: Any
+    min_score: Any
+    sigma: Any = 0
+    """If positive, an overlap lowers a score and removes nothing."""
+
+    def decay(self, overlaps: Any) -> Any:
+        xp = overlaps.__array_namespace__()
+        return xp.exp(-0.5 * overlaps**2 / xp.where(self.sigma > 0, self.sigma, xp.float32(np.inf)))
+
+
+def corners_of(boxes: Any) -> Any:
+    """From boxes of shape [..., 4], given by either diagonal."""
+    xp = boxes.__array_namespace__()
+    ends = xp.moveaxis(boxes.astype(np.float32), -1, 0).copy()
+    return xp.concat([xp.minimum(ends[:2], ends[2:]), xp.maximum(ends[:2], ends[2:])])
+
+
+def intersection_over_union(a: Any, b: Any) -> Any:
+    xp = b.__array_namespace__()
+    height, width = (xp.maximum(xp.minimum(a[i + 2], b[i + 2]) - xp.maximum(a[i], b[i]), 0) for i in (0, 1))
+    shared = height * width
+    union = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared
+    return shared / xp.where(shared > 0, union, 1)
+
+
+def choose_on_host(overlap: Overlap, scores: np.ndarray, limit: int, rule: Rule) -> np.ndarray:
+    """The indices of the chosen boxes."""
+    candidates = np.flatnonzero(scores > rule.min_score)
+    choose = _choose_softly if rule.sigma > 0 else _choose_in_blocks
+    with np.errstate(all="ignore"):
+        return np.array(choose(overlap, scores, candidates, limit, rule), np.int32)
+
+
+def _choose_in_blocks(
+    overlap: Overlap, scores: np.ndarray, queue: np.ndarray, limit: int, rule: Rule
+) -> list[int]:
+    """Most candidates are never looked at, and the others meet a block at a time."""
+    queue = queue[np.argsort(-scores[queue], kind="stable")]
+    chosen: list[int] = []
+    while queue.size and len(chosen) < limit:
+        block, queue = queue[:_BLOCK], queue[_BLOCK:]
+        if chosen:
+            block = block[~(overlap(np.array(chosen), block) > rule.max_overlap).any(0)]
+        is_out = np.zeros(block.size, bool)
+        for position, clashes in enumerate(overlap(block, block) > rule.max_overlap):
+            if not is_out[position]:
+                chosen.append(block[position])
+                is_out |= clashes
+    return chosen[:limit]
+
+
+def _choose_softly(
+    overlap: Overlap, scores: np.ndarray, queue: np.ndarray, limit: int, rule: Rule
+) -> list[int]:
+    chosen: list[int] = []
+    current = scores[queue]
+    while queue.size and len(chosen) < limit:
+        # A negative score rises as it decays, but keeps its place in TensorFlow's queue.
+        best = np.minimum(current, scores[queue]).argmax()
+        chosen.append(queue[best])
+        current = current * rule.decay(overlap(queue[best : best + 1], queue)[0]).astype(scores.dtype)
+        stays = (current > rule.min_score) & (queue != queue[best])
+        queue, current = queue[stays], current[stays]
+    return chosen
+
+
+def choose_padded(corners: Array, scores: Array, per_class: Any, total: int, rule: Rule) -> tuple[Array, ...]:
+    """The class, the index and the validity of `total` choices, best first.
+
+    `scores` is [classes, boxes] and `corners` [4, classes or 1, boxes]. Each step takes the best box of any
+    class and visits that class alone, so the work does not grow with the number of classes.
+    """
+    corners, scores, rule = lax.stop_gradient((corners, scores, rule))
+    classes, count = scores.shape
+
+    def step(state: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+        current, tops, taken = state
+        label = lax.argmax(tops, 0, np.int32)
+        row, rivals = current[label], corners[:, jnp.minimum(label, corners.shape[1] - 1)]
+        index = lax.argmax(jnp.minimum(row, scores[label]), 0, np.int32)
+        overlaps = intersection_over_union(rivals[:, index], rivals).astype(scores.dtype)
+        row *= rule.decay(overlaps).astype(scores.dtype)
+        is_out = (overlaps > rule.max_overlap) & (rule.sigma <= 0) | (lax.iota(np.int32, count) == index)
+        row = jnp.where((row > rule.min_score) & ~is_out & (taken[label] + 1 < per_class), row, -np.inf)
+        state = current.at[label].set(row), tops.at[label].set(row.max()), taken.at[label].add(1)
+        return state, (label, index, tops[label] > -np.inf)
+
+    current = jnp.where(scores > rule.min_score, scores, -np.inf)
+    return lax.scan(step, (current, current.max(1), jnp.zeros(classes, np.int32)), length=total)[1]

@@ -1,0 +1,64 @@
+"""What the ops that resample images share."""
+
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+from jax import Array, lax
+
+from tf2xla_py.errors import require
+from tf2xla_py.kernels.cwise.calculus import widen
+from tf2xla_py.kernels.windows import require_rank
+from tf2xla_py.translator.values import fits
+
+_MOST_UNROLLED_TAPS = 4
+
+
+def require_images(name: str, shape: Sequence[int]) -> None:
+    require_rank(name, shape, 4)
+    require(0 not in shape[1:3], f"{name} must have a height and a width, got shape {list(shape)}")
+
+
+def require_size(name: str, size: Sequence[int]) -> None:
+    is_valid = len(size) == 2 and all(not isinstance(n, int) or n > 0 for n in size)
+    require(is_valid, f"{name} must be a positive height and width, got {list(size)}")
+
+
+def take(x: Array, indices: Array, axis: int, mode: str = "clip") -> Array:
+    """Slices of `x` along an axis. An index out of range gives the edge, or with mode "fill" zeros."""
+    others = (*range(axis), *range(axis + indices.ndim, x.ndim + indices.ndim - 1))
+    sizes = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    numbers = lax.GatherDimensionNumbers(others, (axis,), (axis,))
+    return lax.gather(x, lax.expand_dims(indices, [-1]), numbers, sizes, mode=mode, fill_value=0)
+
+
+def along(axis: int, values: Array, like: Array) -> Array:
+    """`values`, which run along `like` from `axis` on, stretched over its other axes."""
+    return lax.broadcast_in_dim(values, like.shape, range(axis, axis + values.ndim))
+
+
+def blend(x: Array, axis: int, indices: Array, weights: Array, mode: str = "clip") -> Array:
+    """Weighted sums of slices along an axis. Both `indices` and `weights` are [taps, new size]."""
+    if not fits(indices.shape[:1], _MOST_UNROLLED_TAPS):
+        taps = take(x, indices, axis, mode)
+        return (taps * along(axis, weights, taps)).sum(axis)
+    terms = [take(x, tap, axis, mode) for tap in indices]
+    first, *others = (term * along(axis, weight, term) for term, weight in zip(terms, weights))
+    return sum(others, first)
+
+
+def pixels(images: Array, batch: Array, y: Array, x: Array) -> Array:
+    """`images[batch, y, x]`, where whole floats `y` and `x` are clipped to the image."""
+    count, height, width, channels = images.shape
+    dtype = np.int32 if fits(images.shape[:3], 2**31 - 1) else np.int64
+    row, column = (index.astype(dtype).clip(0, n - 1) for index, n in ((y, height), (x, width)))
+    flat = (batch.astype(dtype) * height + row) * width + column
+    return take(images.reshape(count * height * width, channels), flat.astype(dtype), 0)
+
+
+def transpose(resample: Callable[[Array], Array], shape: Sequence[int], grads: Array) -> Array:
+    """The gradient by an input of `shape`, of a function that is linear in it."""
+    if grads.dtype.kind in "iu":
+        return transpose(resample, shape, grads.astype(np.float64)).astype(np.int64)
+    grads = widen(grads)
+    return jax.vjp(resample, lax.full(shape, 0, grads.dtype))[1](grads)[0]

@@ -1,0 +1,212 @@
+"""Non-max suppression."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tf2xla_py.errors import require
+from tf2xla_py.kernels.image.greedy import (
+    Rule,
+    choose_on_host,
+    choose_padded,
+    corners_of,
+    intersection_over_union,
+)
+from tf2xla_py.kernels.windows import require_rank, require_shape
+from tf2xla_py.registry import MaybeStatic, Static, StaticInt, register_op
+from tf2xla_py.translator import Context, as_array, check, is_static
+from tf2xla_py.translator.values import is_traced
+
+
+@register_op("NonMaxSuppression", dynamic=True)
+def non_max_suppression(
+    boxes: Static, scores: Static, max_output_size: Static, *, iou_threshold: float
+) -> np.ndarray:
+    return non_max_suppression_v3(boxes, scores, max_output_size, np.array(iou_threshold, np.float32))
+
+
+@register_op("NonMaxSuppressionV2", "NonMaxSuppressionV3", dynamic=True)
+def non_max_suppression_v3(
+    boxes: Static,
+    scores: Static,
+    max_output_size: Static,
+    iou_threshold: Static,
+    score_threshold: Static | None = None,
+) -> np.ndarray:
+    lowest = np.finfo(scores.dtype).min
+    rule = _rule(scores, iou_threshold, lowest if score_threshold is None else score_threshold)
+    _require_boxes(boxes, scores)
+    return _choose_boxes(boxes, scores, _limit(max_output_size), rule)
+
+
+@register_op(
+    "NonMaxSuppressionV4", dynamic=True, limit="With `pad_to_max_output_size` it is one static program."
+)
+def non_max_suppression_v4(
+    ctx: Context,
+    boxes: MaybeStatic,
+    scores: MaybeStatic,
+    max_output_size: MaybeStatic,
+    iou_threshold: MaybeStatic,
+    score_threshold: MaybeStatic,
+    *,
+    pad_to_max_output_size: bool,
+) -> tuple[Any, Any]:
+    rule = _rule(scores, iou_threshold, score_threshold)
+    return _choose(ctx, boxes, scores, max_output_size, rule, pad_to_max_output_size)
+
+
+@register_op(
+    "NonMaxSuppressionV5", dynamic=True, limit="With `pad_to_max_output_size` it is one static program."
+)
+def non_max_suppression_v5(
+    ctx: Context,
+    boxes: MaybeStatic,
+    scores: MaybeStatic,
+    max_output_size: MaybeStatic,
+    iou_threshold: MaybeStatic,
+    score_threshold: MaybeStatic,
+    soft_nms_sigma: MaybeStatic,
+    *,
+    pad_to_max_output_size: bool,
+) -> tuple[Any, Any, Any]:
+    rule = _rule(scores, iou_threshold, score_threshold, soft_nms_sigma)
+    indices, count = _choose(ctx, boxes, scores, max_output_size, rule, pad_to_max_output_size)
+    if scores.size == 0:
+        return indices, np.zeros(indices.shape, scores.dtype), count
+    # NumPy needs no compile for a new size; JAX carries gradients.
+    inputs = boxes, scores, rule, indices, count
+    convert = as_array if any(map(is_traced, jax.tree.leaves(inputs))) else np.asarray
+    boxes, scores, rule, chosen, valid = jax.tree.map(convert, inputs)
+    xp = scores.__array_namespace__()
+    selected, order = scores[chosen], xp.arange(indices.size)
+    if is_traced(soft_nms_sigma) or np.asarray(soft_nms_sigma) > 0:
+        corners = corners_of(boxes[chosen])
+        decays = rule.decay(intersection_over_union(corners[:, :, None], corners[:, None]))
+        selected = (selected * xp.where(order[:, None] < order, decays, 1).prod(0)).astype(scores.dtype)
+    return indices, xp.where(order < valid, selected, 0), count
+
+
+@register_op("NonMaxSuppressionWithOverlaps", dynamic=True)
+def non_max_suppression_with_overlaps(
+    overlaps: Static,
+    scores: Static,
+    max_output_size: Static,
+    overlap_threshold: Static,
+    score_threshold: Static,
+) -> np.ndarray:
+    require_rank("scores", scores.shape, 1)
+    require_shape("overlaps", overlaps.shape, scores.shape * 2)
+    require_shape("overlap_threshold", overlap_threshold.shape, [])
+    require_shape("score_threshold", score_threshold.shape, [])
+    rule = Rule(overlap_threshold, score_threshold)
+    return choose_on_host(lambda a, b: overlaps[b, a[:, None]], scores, _limit(max_output_size), rule)
+
+
+@register_op(
+    "CombinedNonMaxSuppression",
+    limit="Of equal scores, the lowest class and index come first; TensorFlow's order is unspecified.",
+)
+def combined_non_max_suppression(
+    boxes: Array,
+    scores: Array,
+    max_output_size_per_class: StaticInt,
+    max_total_size: StaticInt,
+    iou_threshold: Array,
+    score_threshold: Array,
+    *,
+    pad_per_class: bool,
+    clip_boxes: bool,
+) -> tuple[Array, ...]:
+    require_rank("scores", scores.shape, 3)
+    batch, count, classes = scores.shape
+    shapes = [[batch, count, 1, 4], [batch, count, classes, 4]]
+    require(
+        list(boxes.shape) in shapes,
+        f"boxes must have shape {shapes[0]} or {shapes[1]}, got {list(boxes.shape)}",
+    )
+    per_class, total = max_output_size_per_class, max_total_size
+    require(per_class > 0, f"max_output_size_per_class must be positive, got {per_class}")
+    require(total > 0, f"max_total_size must be positive, got {total}")
+    rule = _rule(scores, iou_threshold, score_threshold)
+    total = min(total, per_class * classes) if pad_per_class else total
+    if scores.size == 0:
+        zeros = jnp.zeros((batch, total), np.float32)
+        return jnp.zeros((batch, total, 4), np.float32), zeros, zeros, jnp.zeros(batch, np.int32)
+
+    def detect(boxes: Array, scores: Array) -> tuple[Array, ...]:
+        labels, indices, valid = choose_padded(corners_of(boxes).mT, scores.T, per_class, total, rule)
+        chosen = boxes[indices, jnp.minimum(labels, boxes.shape[1] - 1)]
+        return (
+            jnp.where(valid[:, None], chosen.clip(0, 1) if clip_boxes else chosen, 0),
+            jnp.where(valid, scores[indices, labels], 0),
+            jnp.where(valid, labels, 0).astype(np.float32),
+            valid.sum(dtype=np.int32),
+        )
+
+    return jax.vmap(detect)(boxes, scores)
+
+
+def _choose(ctx: Context, boxes: Any, scores: Any, size: Any, rule: Rule, pad: bool) -> tuple[Any, Any]:
+    """The chosen indices and their number."""
+    _require_boxes(boxes, scores)
+    limit = _limit(ctx.known(size, "max_output_size", from_feeds=pad))
+    if scores.size == 0:
+        return np.zeros(limit * pad, np.int32), np.array(0, np.int32)
+    if pad and not ctx.on_host:
+        corners = corners_of(as_array(boxes))[:, None]
+        _, indices, valid = choose_padded(corners, as_array(scores)[None], limit, limit, rule)
+        return jnp.where(valid, indices, 0), valid.sum(dtype=np.int32)
+    boxes, scores = ctx.known(boxes, "boxes", from_feeds=False), ctx.known(scores, "scores", from_feeds=False)
+    rule = jax.tree.map(lambda x: ctx.known(x, "a threshold", from_feeds=False), rule)
+    chosen = _choose_boxes(boxes, scores, limit, rule)
+    return np.pad(chosen, (0, limit - chosen.size)) if pad else chosen, np.array(chosen.size, np.int32)
+
+
+def _choose_boxes(boxes: np.ndarray, scores: np.ndarray, limit: int, rule: Rule) -> np.ndarray:
+    corners = corners_of(boxes)
+
+    def overlap(chosen: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        overlaps = intersection_over_union(corners.take(chosen, 1)[..., None], corners.take(candidates, 1))
+        return overlaps.astype(scores.dtype, copy=False)
+
+    return choose_on_host(overlap, scores, limit, rule)
+
+
+def _rule(scores: Any, iou_threshold: Any, score_threshold: Any, soft_nms_sigma: Any = 0) -> Rule:
+    """The scalars, checked, and in the type of the scores."""
+    given = {
+        "iou_threshold": iou_threshold,
+        "score_threshold": score_threshold,
+        "soft_nms_sigma": soft_nms_sigma,
+    }
+    for name, value in given.items():
+        require_shape(name, np.shape(value), [])
+    rule = Rule(
+        *(x.astype(scores.dtype) if is_traced(x) else np.asarray(x, scores.dtype) for x in given.values())
+    )
+    check(
+        (rule.max_overlap >= 0) & (rule.max_overlap <= 1),
+        f"iou_threshold must be in [0, 1]{_got(rule.max_overlap)}",
+    )
+    check(rule.sigma >= 0, f"soft_nms_sigma must be non-negative{_got(rule.sigma)}")
+    return rule
+
+
+def _got(value: Any) -> str:
+    return f", got {value!s}" if is_static(value) else ""
+
+
+def _require_boxes(boxes: Any, scores: Any) -> None:
+    require_rank("scores", scores.shape, 1)
+    require_shape("boxes", boxes.shape, [*scores.shape, 4])
+
+
+def _limit(max_output_size: np.ndarray) -> int:
+    require_shape("max_output_size", max_output_size.shape, [])
+    limit = max_output_size.item()
+    require(limit >= 0, f"max_output_size must be non-negative, got {limit}")
+    return limit

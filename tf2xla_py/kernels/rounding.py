@@ -1,0 +1,24 @@
+"""Arithmetic that rounds exactly as TensorFlow's does, for results that pick a pixel or a quantized level.
+
+XLA fuses a product with the sum that follows it, regroups constant factors, and divides by a constant through
+its reciprocal. Each moves the last bit, and a `floor` turns that into a whole step.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+
+def multiply(x: Array, y: ArrayLike) -> Array:
+    return _settled(x * y)
+
+
+def divide(x: ArrayLike, y: ArrayLike) -> Array:
+    dtype = jnp.result_type(x, y)
+    return _settled((jnp.asarray(x, np.float64) / jnp.asarray(y, np.float64)).astype(dtype))
+
+
+def _settled(x: Array) -> Array:
+    """`x`, behind a choice that no compiler sees through."""
+    return lax.select(lax.eq(x, x), x, lax.full_like(x, np.nan))
