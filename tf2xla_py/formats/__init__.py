@@ -7,9 +7,10 @@ from pathlib import Path
 from tf2xla_py.errors import InvalidArgumentError
 from tf2xla_py.formats import concrete, graph_file, locate, meta_graph
 from tf2xla_py.formats.files import about, opened
+from tf2xla_py.formats.protos import Message
 from tf2xla_py.graph import GraphData
 
-__all__ = ["convert", "read"]
+__all__ = ["convert", "read", "read_graph_def"]
 
 
 def read(
@@ -19,9 +20,7 @@ def read(
 ) -> GraphData:
     """Reads a SavedModel, a GraphDef or a meta graph. `checkpoint` replaces the model's own."""
     file, prefix = locate.graph_file(_path(path))
-    with opened(file) as stream:
-        kind, meta_graphs = graph_file.parse(graph_file.contents(stream))
-        chosen = meta_graph.choose(meta_graphs, tags)
+    kind, chosen = _parse(file, tags)
     if checkpoint is not None:
         prefix = locate.checkpoint_prefix(_path(checkpoint))
     elif kind == "SavedModel":
@@ -29,6 +28,12 @@ def read(
     elif kind == "MetaGraphDef":
         prefix = prefix or file.with_suffix("")
     return meta_graph.to_graph(chosen, str(file), prefix)
+
+
+def read_graph_def(path: str | os.PathLike, tags: Collection[str] | str | None = None) -> bytes:
+    """The GraphDef that `read` decodes, serialized."""
+    file, _ = locate.graph_file(_path(path))
+    return _parse(file, tags)[1].graph_def.SerializeToString()
 
 
 def convert(source: object) -> GraphData:
@@ -41,6 +46,12 @@ def convert(source: object) -> GraphData:
         chosen = meta_graph.choose(meta_graphs, None)
     del data  # It may be large, and decoding copies the constants once more.
     return meta_graph.to_graph(chosen, "The GraphDef", None)
+
+
+def _parse(file: Path, tags: Collection[str] | str | None) -> tuple[str, Message]:
+    with opened(file) as stream:
+        kind, meta_graphs = graph_file.parse(graph_file.contents(stream))
+        return kind, meta_graph.choose(meta_graphs, tags)
 
 
 def _path(path: object) -> Path:

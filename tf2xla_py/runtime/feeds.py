@@ -34,7 +34,7 @@ def by_name(
 def in_order(specs: Mapping[str, TensorSpec], feeds: Mapping[Any, Any], abstract: bool = False) -> list[Any]:
     """One checked array for each input. If `abstract`, a shape will do, and a declared one may be left out."""
     if feeds.keys() != specs.keys():
-        feeds = _respell(specs, feeds)
+        feeds = respell(specs, feeds)
         for name, spec in specs.items():
             if name not in feeds:
                 is_declared = (
@@ -46,7 +46,7 @@ def in_order(specs: Mapping[str, TensorSpec], feeds: Mapping[Any, Any], abstract
     return [conform(feeds[name], spec, "Input", name, abstract) for name, spec in specs.items()]
 
 
-def _respell(specs: Mapping[str, TensorSpec], feeds: Mapping[Any, Any]) -> dict[str, Any]:
+def respell(specs: Mapping[str, TensorSpec], feeds: Mapping[Any, Any]) -> dict[str, Any]:
     """Takes "x" and "x:0" for one another."""
     names = {name.removesuffix(":0"): name for name in specs}
     respelled = {}

@@ -1,0 +1,117 @@
+"""One function for each command."""
+
+import argparse
+import sys
+
+import numpy as np
+
+from tf2xla_py.api import supported_ops
+from tf2xla_py.cli import files, show, terminal
+from tf2xla_py.cli.request import Request
+from tf2xla_py.cli.terminal import printable, progress, table
+from tf2xla_py.errors import UnsupportedOpError
+from tf2xla_py.graph import TensorSpec
+from tf2xla_py.translator.context import OK
+
+
+def execute(args: argparse.Namespace) -> int:
+    if args.command == "ops":
+        print(*supported_ops(), sep="\n")
+        return 0
+    if args.out:
+        files.check_writable(args.out)
+    return _COMMANDS[args.command](Request(args), args) or 0
+
+
+def _show(request: Request, args: argparse.Namespace) -> None:
+    _emit("\n".join(show.sections(request)), args)
+
+
+def _run(request: Request, args: argparse.Namespace) -> None:
+    feeds = request.arrays()
+    with progress("compiling and running"):
+        results = {name: np.asarray(x) for name, x in request.model(feeds).items()}
+    if args.out:
+        files.write_arrays(args.out, results)
+    for name, result in results.items():
+        print(f"{printable(name)}: {TensorSpec(result.shape, result.dtype)}")
+        if not args.out:
+            print(result)
+
+
+def _hlo(request: Request, args: argparse.Namespace) -> None:
+    feeds = request.shapes()
+    with progress("compiling" if "optimized" in args.stage else "lowering"):
+        text = request.model.hlo(feeds, args.stage, args.platform, args.node)
+    if sys.stdout.isatty() and not args.out and args.stage != "optimized_hlo_dot":
+        terminal.print_in_colour(text)
+    else:
+        _emit(text, args)
+
+
+def _export(request: Request, args: argparse.Namespace) -> None:
+    feeds = request.shapes()
+    suffix, why_no_gradient = args.out.suffix.lower(), None
+    with progress("exporting"):
+        exported = request.model.export(feeds, args.platform)
+        try:
+            data = exported.serialize(vjp_order=1) if suffix == ".jax" else exported.mlir_module_serialized
+        except UnsupportedOpError as error:
+            data, why_no_gradient = exported.serialize(), str(error)
+        with files.replacing(args.out) as file:
+            file.write(exported.text().encode() if suffix == ".mlir" else data)
+    if why_no_gradient:
+        terminal.note(f"the file has only the forward pass. {why_no_gradient}")
+
+    print(table("Arguments", zip(exported.arguments, [aval.str_short() for aval in exported.in_avals])))
+    print(table("Results", zip(exported.results, [aval.str_short() for aval in exported.out_avals])))
+    if baked := [(name,) for name in feeds if name not in exported.arguments]:
+        print(table("Baked in, as their values were needed at compile time", baked))
+    if exported.failures:
+        print(table("Status codes", [(int(OK), "success"), *exported.failures.items()]))
+    if len(exported.platforms) > 1 and suffix != ".jax":
+        print(f"Before these arguments, main takes an index into {list(exported.platforms)}.")
+    print(f"Wrote {printable(str(args.out))} for {', '.join(exported.platforms)}.")
+
+
+def _report(request: Request, args: argparse.Namespace) -> None:
+    from tf2xla_py.inspection import report
+
+    feeds = request.shapes()
+    with progress("compiling and drawing"):
+        page = report.page(request.model, feeds, args.model)
+    _emit(page, args)
+    print(f"Wrote {printable(str(args.out))}.")
+
+
+def _verify(request: Request, args: argparse.Namespace) -> int:
+    from tf2xla_py.inspection.verify import Verifier
+
+    feeds = request.arrays()
+    with progress("running both sides"):
+        verifier = Verifier(args.model, args.tags, request.graph, request.model, feeds, args.tolerance)
+        outputs = verifier.outputs()
+    rows = [(name, "ok" if found.agrees else "DIFFERS", found) for name, found in outputs.items()]
+    text = table("Outputs, against TensorFlow's", rows)
+    if agrees := all(found.agrees for found in outputs.values()):
+        text += "\nAll outputs agree.\n"
+    else:
+        with progress("looking for the first node that differs"):
+            first = verifier.first_to_differ()
+        if first:
+            text += "\n" + table("The first node that differs", [(first[0].name, first[0].op, first[1])])
+        else:
+            text += "\nNo node differs once all of them are outputs. Try --no-tune.\n"
+    _emit(text, args)
+    return 0 if agrees else 1
+
+
+def _emit(text: str, args: argparse.Namespace) -> None:
+    if args.out:
+        with files.replacing(args.out) as file:
+            file.write(text.encode("utf-8", "backslashreplace"))
+    else:
+        sys.stdout.write(text)
+
+
+_COMMANDS = {"show": _show, "run": _run, "hlo": _hlo, "export": _export, "report": _report, "verify": _verify}

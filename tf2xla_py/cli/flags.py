@@ -1,0 +1,118 @@
+"""The commands and their flags."""
+
+import argparse
+from pathlib import Path
+
+from absl.flags import argparse_flags
+
+from tf2xla_py.inspection import EXPORT_SUFFIXES, PLATFORMS, STAGES
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse_flags.ArgumentParser(
+        prog="tf2xla",
+        description="Runs, inspects and exports TensorFlow models with XLA, with no TensorFlow installed.",
+        epilog="`tf2xla COMMAND --help` lists a command's flags.",
+    )
+    commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str, out: str, **options: object) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        _add_model_flags(sub)
+        sub.add_argument("--out", metavar="FILE", help=out, **{"type": Path, **options})  # type: ignore[arg-type]
+        return sub
+
+    to_file = "write the text to a file"
+    command("show", "list a model's signatures, inputs, outputs, variables and ops", to_file)
+    command("run", "run a model", "save the results under their names in an .npz file, or one in an .npy")
+
+    hlo = command("hlo", "print a model's HLO", to_file)
+    hlo.add_argument("--stage", choices=STAGES, default="hlo", help="default: hlo")
+    hlo.add_argument("--platform", choices=PLATFORMS, help="default: this machine's")
+    hlo.add_argument("--node", metavar="PATTERN", help="only the nodes that this regular expression finds")
+
+    export = command(
+        "export",
+        "write a model, weights included, for other processes and compilers",
+        ".mlir for StableHLO text, .mlirbc for a portable artifact, .jax for a serialized jax.export.Exported",
+        type=_export_file,
+        required=True,
+    )
+    export.add_argument(
+        "--platform",
+        "--platforms",
+        action="extend",
+        type=_platforms,
+        metavar="NAME",
+        help=f"any of {','.join(PLATFORMS)}; default: this machine's",
+    )
+
+    command(
+        "report", "write a page that shows a model's graph, HLO and costs", "an .html file", required=True
+    )
+
+    verify = command("verify", "compare a model's results with TensorFlow's, if that is installed", to_file)
+    verify.add_argument(
+        "--tolerance",
+        type=_tolerance,
+        help="the error allowed, relative to a tensor's largest value; default: 1e-4 for float32",
+    )
+
+    commands.add_parser("ops", help="list the ops that translate").set_defaults(out=None)
+    return top
+
+
+def _add_model_flags(sub: argparse.ArgumentParser) -> None:
+    add = sub.add_argument
+    add("model", metavar="MODEL", help="a SavedModel folder, a .pb or .pbtxt graph, or a .meta file")
+    add("--signature", metavar="KEY", help="default: serving_default, or the only one")
+    add("--tags", metavar="TAG,TAG", help="picks one of a SavedModel's meta graphs")
+    add("--checkpoint", metavar="PREFIX", help="take the variables from here")
+    add(
+        "--input",
+        action="append",
+        default=[],
+        type=_assignment,
+        metavar="NAME=FILE.npy",
+        help="the value of an input, or of any tensor, which cuts the graph there",
+    )
+    add(
+        "--shape",
+        action="append",
+        default=[],
+        type=_assignment,
+        metavar="NAME=1,224,224,3",
+        help="only its shape; for export, a size may be a symbol such as b",
+    )
+    add("--output", action="append", metavar="NAME", help="an output to keep, or any tensor")
+    add("--seed", type=int, metavar="N", help="for random inputs and random ops")
+    add("--no-checks", dest="checks", action="store_false", help="drop the run-time checks")
+    add("--no-tune", dest="tune", action="store_false", help="run the direct translation")
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"expected an input's name, '=' and a value, got {text!r}")
+    return name, value
+
+
+def _export_file(text: str) -> Path:
+    if Path(text).suffix.lower() not in EXPORT_SUFFIXES:
+        raise argparse.ArgumentTypeError(f"{text!r} must end in one of {', '.join(EXPORT_SUFFIXES)}")
+    return Path(text)
+
+
+def _platforms(text: str) -> list[str]:
+    if not set(names := text.split(",")) <= set(PLATFORMS):
+        raise argparse.ArgumentTypeError(f"expected some of {','.join(PLATFORMS)}, got {text!r}")
+    return names
+
+
+def _tolerance(text: str) -> float:
+    try:
+        if (number := float(text)) >= 0:
+            return number
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a number, 0 or more, got {text!r}")

@@ -1,0 +1,67 @@
+"""`tf2xla show`: what a model takes, gives, holds and needs, also if it cannot run."""
+
+import collections
+import math
+from collections.abc import Iterator, Mapping
+
+from tf2xla_py import dtypes
+from tf2xla_py.cli.request import Request
+from tf2xla_py.cli.terminal import printable, table
+from tf2xla_py.errors import DynamicShapeError, InvalidArgumentError
+from tf2xla_py.graph import VARIABLE_OPS, GraphData, Node, TensorSpec, variable_name
+from tf2xla_py.passes.ends import cut
+from tf2xla_py.passes.library import Library
+from tf2xla_py.passes.support import obstacles, unsupported
+
+
+def sections(request: Request) -> Iterator[str]:
+    graph, args = request.graph, request.args
+    if graph.signatures:
+        rows = [
+            (k, f"({', '.join(s.inputs)}) -> ({', '.join(s.outputs)})") for k, s in graph.signatures.items()
+        ]
+        yield table("Signatures", rows)
+    library = Library(graph)
+    try:
+        ends = cut(library, **request.ends)
+    except InvalidArgumentError as error:
+        if args.signature or args.output or args.input or args.shape or not graph.signatures:
+            raise
+        yield f"{printable(str(error))} with --signature.\n"
+        return
+    is_supported = not obstacles(ends.main, library)
+    yield table("Inputs", ends.inputs.items())
+    yield table("Outputs", (_outputs(request) if is_supported else ends.outputs).items())
+
+    nodes = [node for function in library.closure(ends.main) for node in function.nodes.values()]
+    yield _variables(graph, nodes)
+    counts = collections.Counter(node.op for node in nodes)
+    yield table(f"Ops ({len(nodes):,} nodes)", sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+    if is_supported:
+        yield "Every op is supported.\n"
+    else:
+        yield table("Unsupported", [(line,) for line in str(unsupported(ends.main, library)).splitlines()])
+
+
+def _outputs(request: Request) -> Mapping[str, TensorSpec]:
+    """With the sizes that follow from --shape and --input, if the graph is one static program."""
+    model = request.model
+    if not request.given(model.inputs):
+        return model.outputs
+    try:
+        results = model.program(request.shapes())[0].results
+    except DynamicShapeError:
+        return model.outputs
+    shapes = [[size if isinstance(size, int) else None for size in x.shape] for x in results]
+    return {name: TensorSpec(shape, x.dtype) for name, shape, x in zip(model.outputs, shapes, results)}
+
+
+def _variables(graph: GraphData, nodes: list[Node]) -> str:
+    specs = {
+        variable_name(node): TensorSpec(node.attrs.get("shape"), node.attrs.get("dtype", dtypes.UNKNOWN))
+        for node in nodes
+        if node.op in VARIABLE_OPS
+    }
+    size = sum(math.prod(size or 0 for size in spec.shape or ()) for spec in specs.values())
+    rows = [(name, spec, "trainable" if name in graph.trainable else "") for name, spec in specs.items()]
+    return table(f"Variables ({size:,} values)" if rows else "Variables", rows)
