@@ -11,7 +11,7 @@ CASES = [
     op("Pad", ints(3, np.int64), np.zeros((0, 2), np.int32)),
     op("Pad", x, ints([[1, 0], [0, -2]])).refused(r"non-negative, got \[\[1, 0\], \[0, -2\]\]"),
     op("Pad", x, ints([[1, 0]])).refused(r"shape \(2, 2\)"),
-    op("PadV2", x, [[1, 1], [2, 0]], seven).with_gradient(0),
+    op("PadV2", x, [[1, 1], [2, 0]], seven).with_gradient(),
     op("PadV2", x, [[1, 1], [2, 0]], floats(2)).refused("constant_values must be a scalar"),
     *[op("MirrorPad", x, [[1, 1], [2, 0]], mode=mode).with_gradient() for mode in ("REFLECT", "SYMMETRIC")],
     op("MirrorPad", x, [[2, 2], [3, 3]], mode="SYMMETRIC"),

@@ -5,6 +5,7 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
+from tf2xla_py.kernels.array.arguments import may_ascend
 from tf2xla_py.registry import Static, register_op
 
 
@@ -36,7 +37,9 @@ def xla_pad(
 def pad(input: Array, paddings: Static, constant_values: Array | None = None) -> Array:
     value = jnp.zeros((), input.dtype) if constant_values is None else constant_values
     require(value.ndim == 0, f"constant_values must be a scalar, got shape {value.shape}")
-    return lax.pad(input, value, [(low, high, 0) for low, high in _pairs(paddings, input.ndim)])
+    return lax.pad(
+        input, lax.stop_gradient(value), [(low, high, 0) for low, high in _pairs(paddings, input.ndim)]
+    )
 
 
 @register_op("MirrorPad")
@@ -45,9 +48,7 @@ def mirror_pad(input: Array, paddings: Static, *, mode: str) -> Array:
     for axis, (low, high) in enumerate(_pairs(paddings, input.ndim)):
         if low or high:
             n = input.shape[axis]
-            require(
-                max(low, high) <= n - edge, f"paddings {[low, high]} are too large to mirror a size of {n}"
-            )
+            _require_room(low, high, n, edge)
             before = lax.slice_in_dim(input, edge, edge + low, axis=axis)
             after = lax.slice_in_dim(input, n - edge - high, n - edge, axis=axis)
             input = lax.concatenate([lax.rev(before, [axis]), input, lax.rev(after, [axis])], axis)
@@ -60,9 +61,7 @@ def mirror_pad_grad(input: Array, paddings: Static, *, mode: str) -> Array:
     for axis, (low, high) in enumerate(_pairs(paddings, input.ndim)):
         if low or high:
             n = input.shape[axis] - low - high
-            require(
-                max(low, high) <= n - edge, f"paddings {[low, high]} are too large to mirror a size of {n}"
-            )
+            _require_room(low, high, n, edge)
             before, input, after = lax.split(input, [low, n, high], axis)
             input += _place(lax.rev(before, [axis]), axis, edge, n)
             input += _place(lax.rev(after, [axis]), axis, n - edge - high, n)
@@ -72,8 +71,15 @@ def mirror_pad_grad(input: Array, paddings: Static, *, mode: str) -> Array:
 def _pairs(paddings: np.ndarray, rank: int) -> list[list[int]]:
     pairs = paddings.tolist()
     require(paddings.shape == (rank, 2), f"paddings must have shape {(rank, 2)}, got {pairs}")
-    require(all(amount >= 0 for amount in paddings.flat), f"paddings must be non-negative, got {pairs}")
+    require(
+        all(may_ascend(0, amount) for amount in paddings.flat), f"paddings must be non-negative, got {pairs}"
+    )
     return pairs
+
+
+def _require_room(low: int, high: int, size: int, edge: int) -> None:
+    fits = may_ascend(low, size - edge) and may_ascend(high, size - edge)
+    require(fits, f"paddings {[low, high]} are too large to mirror a size of {size}")
 
 
 def _place(x: Array, axis: int, start: int, size: int) -> Array:

@@ -71,6 +71,7 @@ def split_v(value: Array, size_splits: Static, split_dim: Static, *, num_split: 
     n, given = value.shape[axis], vector(size_splits, "size_splits")
     require(len(given) == num_split, f"size_splits must hold {num_split} sizes, got {given}")
     require(given.count(-1) <= 1, f"only one of size_splits may be -1, got {given}")
+    require(given != [-1], "a single size in size_splits must not be -1")
     sizes = [n - sum(given) - 1 if size == -1 else size for size in given]
     require(sum(sizes) == n, f"size_splits must add up to {n}, got {given}")
     return lax.split(value, [valid_shape([size], "size_splits")[0] for size in sizes], axis)

@@ -1,7 +1,5 @@
 """Reversals, rotations and permutations."""
 
-import functools
-import operator
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -20,6 +18,7 @@ from tf2xla_py.translator import as_array, check, is_static
 def reverse(tensor: Array, dims: Static) -> Array:
     flags = vector(dims, "dims")
     require(len(flags) == tensor.ndim, f"dims must hold {tensor.ndim} flags, got {flags}")
+    require(tensor.shape[:1] != (0,), "the first axis must not be empty")
     return lax.rev(tensor, [axis for axis, flag in enumerate(flags) if flag])
 
 
@@ -47,14 +46,18 @@ def reverse_sequence(input: Array, seq_lengths: MaybeStatic, *, seq_dim: int, ba
 
 
 @register_op("Roll")
-def roll(input: Array, shift: Array, axis: StaticInts) -> Array:
+def roll(input: Array, shift: MaybeStatic, axis: StaticInts) -> Array:
     require(input.ndim, "input must not be a scalar")
     require(shift.ndim <= 1 and shift.size == len(axis), f"shift must have one entry for each of {axis}")
     for i, given in enumerate(axis):
         along = valid_axis(given, input.ndim)
         n = input.shape[along]
-        start = n - shift.ravel()[i] % n
-        input = lax.dynamic_slice_in_dim(lax.concatenate([input, input], along), start, n, along)
+        if is_static(shift) and isinstance(n, int) and isinstance(steps := shift.item(i), int):
+            moved = steps % n if n else 0
+            input = lax.concatenate(lax.split(input, [n - moved, moved], along)[::-1], along)
+        else:
+            start = n - as_array(shift).ravel()[i] % n
+            input = lax.dynamic_slice_in_dim(lax.concatenate([input, input], along), start, n, along)
     return input
 
 
@@ -74,29 +77,27 @@ def invert_permutation(x: MaybeStatic) -> MaybeStatic:
 def unravel_index(indices: Array, dims: Array) -> Array:
     require(indices.ndim <= 1, f"indices must be a scalar or a vector, got shape {indices.shape}")
     require(indices.size, "indices must not be empty")
-    require(dims.ndim == 1 and dims.size, f"dims must be a vector of sizes, got shape {dims.shape}")
+    require_rank(1, dims=dims)
     check(dims > 0, "dims must be positive")
-    sizes = lax.unstack(dims)
-    check((indices >= 0) & (indices < functools.reduce(operator.mul, sizes)), "indices must lie within dims")
-    return lax.stack(unravel(indices, sizes))
+    check((indices >= 0) & (indices < dims.prod(dtype=np.int64)), "indices must lie within dims")
+    return unravel(indices, list(dims))
 
 
-def unravel(flat: Array, sizes: Sequence[Array | int]) -> list[Array]:
-    """The coordinates of positions in row-major order."""
+def unravel(flat: Array, sizes: Sequence[Array | int]) -> Array:
+    """The coordinates of positions in row-major order, along a new first axis."""
     coordinates = []
     for n in reversed(sizes):
         size = jnp.asarray(n, flat.dtype)
         coordinates.append(lax.rem(flat, size))
         flat = lax.div(flat, size)
-    return coordinates[::-1]
+    return lax.stack(coordinates[::-1]) if sizes else flat[None][:0]
 
 
 @register_op("DataFormatDimMap")
 def data_format_dim_map(x: Array, *, src_format: str, dst_format: str) -> Array:
     _require_formats(src_format, dst_format)
-    rank = len(src_format)
-    check((x >= -rank) & (x < rank), f"x must be in [{-rank}, {rank})")
-    return take(jnp.array([dst_format.index(letter) for letter in src_format], x.dtype), x % rank, 0)
+    places = jnp.array([dst_format.index(letter) for letter in src_format], x.dtype)
+    return take(places, x % len(places), 0)
 
 
 @register_op("DataFormatVecPermute")

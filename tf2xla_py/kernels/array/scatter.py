@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tf2xla_py import dtypes
-from tf2xla_py.errors import require
+from tf2xla_py.errors import UnsupportedOpError, require
 from tf2xla_py.kernels.array.arguments import as_indices, check_indices, require_rank, valid_shape, vector
 from tf2xla_py.kernels.array.gather import checks_indices
 from tf2xla_py.registry import MaybeStatic, Static, register_op
@@ -50,7 +50,8 @@ def add(x: Array, indices: Array, updates: Array) -> Array:
 
 
 def subtract(x: Array, indices: Array, updates: Array) -> Array:
-    require(x.dtype != bool, "booleans cannot be subtracted")
+    if x.dtype == bool:
+        raise UnsupportedOpError("subtracting booleans is not implemented")
     return _scatter(lax.scatter_sub, x, indices, updates)
 
 

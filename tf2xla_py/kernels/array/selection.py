@@ -14,6 +14,7 @@ from tf2xla_py.translator.values import is_traced
 
 @register_op("Where", dynamic=True)
 def where(input: Static) -> np.ndarray:
+    require(input.ndim, "input must not be a scalar")
     return np.argwhere(input != 0).astype(np.int64, copy=False)
 
 
@@ -27,7 +28,9 @@ def unique_with_counts(
         require_rank(1, x=x)
     along = valid_axis(axes[0], x.ndim) if axes else 0
     labels = _labels(np.moveaxis(ctx.known(x, "x", from_feeds=False), along, 0))
-    _, first, inverse, counts = np.unique(labels, True, True, True)
+    _, first, inverse, counts = np.unique(
+        labels, return_index=True, return_inverse=True, return_counts=True, equal_nan=False
+    )
     order = np.argsort(first)  # By first appearance, not by value.
     kept = on_host(x)[(slice(None),) * along + (first[order],)]
     return kept, np.argsort(order)[inverse].astype(out_idx), counts[order].astype(out_idx)
@@ -41,8 +44,8 @@ def unique(
 
 
 def _labels(items: np.ndarray) -> np.ndarray:
-    """An integer for each item along the first axis, shared by equal items. A NaN equals nothing."""
-    if items.ndim == 1 and items.dtype.kind in "iub":
+    """A number for each item along the first axis, shared by equal items. A NaN equals nothing."""
+    if items.ndim == 1 and items.dtype.kind in "iubf":
         return items
     rows = (items + np.zeros((), items.dtype)).reshape(len(items), math.prod(items.shape[1:]))  # No -0.
     seen: dict[bytes | int, int] = {}

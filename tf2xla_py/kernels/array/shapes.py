@@ -1,12 +1,14 @@
 """New shapes for the same elements."""
 
 import math
+from typing import NoReturn
 
 import jax
 import numpy as np
 from jax import Array, lax
 
-from tf2xla_py.errors import DynamicShapeError, require
+from tf2xla_py import dtypes
+from tf2xla_py.errors import DynamicShapeError, UnsupportedOpError, require
 from tf2xla_py.kernels.array.arguments import valid_axis, valid_shape, vector
 from tf2xla_py.registry import Static, StaticInt, register_op
 
@@ -86,6 +88,8 @@ def tile(input: Array, multiples: Static) -> Array:
 @register_op("Bitcast")
 def bitcast(input: Array, *, type: np.dtype) -> Array:
     shape, source = input.shape, input.dtype
+    if dtypes.is_inexact(source) and dtypes.is_inexact(type):
+        input = _without_gradient(input)
     if source.itemsize < type.itemsize:
         ratio = type.itemsize // source.itemsize
         require(shape[-1:] == (ratio,), f"the last axis must hold the {ratio} {source} of one {type}")
@@ -101,3 +105,14 @@ def bitcast(input: Array, *, type: np.dtype) -> Array:
         return bitcast(raw.reshape(*shape, type.itemsize), type=type).reshape(shape)
     parts = bitcast(raw.reshape(*shape, 2, type.itemsize // 2), type=np.finfo(type).dtype)
     return lax.complex(parts[..., 0], parts[..., 1])
+
+
+@jax.custom_jvp
+def _without_gradient(x: Array) -> Array:
+    return x
+
+
+@_without_gradient.defjvp
+def _refuse_gradient(*_: object) -> NoReturn:
+    """JAX would answer with zeros."""
+    raise UnsupportedOpError("A Bitcast from one floating type to another has no gradient")

@@ -12,7 +12,9 @@ from jax.extend.core import InconclusiveDimensionOperation
 
 from tf2xla_py.errors import require
 from tf2xla_py.kernels.array.arguments import as_indices, require_rank, valid_shape, vector
+from tf2xla_py.kernels.array.counters import Subscript
 from tf2xla_py.kernels.array.shapes import broadcast
+from tf2xla_py.kernels.control.counting import at_most
 from tf2xla_py.registry import MaybeStatic, Static, register_op
 from tf2xla_py.translator import check, is_static, known_entry
 
@@ -69,8 +71,11 @@ class Span(NamedTuple):
     is_reversed: bool = False
 
     @property
-    def count(self) -> Any:  # type: ignore[override]
+    def size(self) -> Any:
         return (self.length + self.step - 1) // self.step
+
+    def surely_fits(self, n: Any) -> bool:
+        return isinstance(self.start, int) and at_most(self.start + self.length, n)
 
 
 @dataclasses.dataclass
@@ -81,46 +86,44 @@ class Window:
     """The slice's, with axes added and dropped."""
 
     def read(self, x: Array) -> Array:
-        if 0 in self.shape or self._overhangs(x):
+        if 0 in (*self.shape, *x.shape):
             return lax.full(self.shape, 0, x.dtype)
-        starts, lengths, steps = self._columns()
         x = self._flip(x)
-        if not all(isinstance(n, int) for n in starts) or any(map(_may_overhang, self.spans, x.shape)):
-            x, starts = lax.dynamic_slice(x, _one_type(starts), lengths, allow_negative_indices=False), None
-        if starts or steps:
-            starts = starts or [0] * x.ndim
-            x = lax.slice(x, starts, [start + n for start, n in zip(starts, lengths)], steps)
-        return lax.reshape(x, self.shape)
+        starts, lengths = [span.start for span in self.spans], [span.length for span in self.spans]
+        if not all(map(Span.surely_fits, self.spans, x.shape)):
+            x, starts = _dynamic_slice(x, starts, lengths), [0] * x.ndim
+        limits = [start + length for start, length in zip(starts, lengths)]
+        steps = [span.step for span in self.spans] if self._is_strided else None
+        return lax.reshape(lax.slice(x, starts, limits, steps), self.shape)
 
     def write(self, x: Array, value: Array) -> Array:
-        if 0 in self.shape or self._overhangs(x):
+        if 0 in (*self.shape, *x.shape):
             return x
-        starts, lengths, steps = self._columns()
-        x, starts = self._flip(x), _one_type(starts)
-        value = lax.reshape(value, [span.count for span in self.spans])
-        if steps:
-            gaps = [(0, s.length - 1 - (s.count - 1) * s.step, s.step - 1) for s in self.spans]
+        x = self._flip(x)
+        starts, lengths = [span.start for span in self.spans], [span.length for span in self.spans]
+        value = lax.reshape(value, [span.size for span in self.spans])
+        if self._is_strided:
+            gaps = [(0, s.length - 1 - (s.size - 1) * s.step, s.step - 1) for s in self.spans]
             is_new = lax.pad(lax.full(value.shape, True), False, gaps)
             spread = lax.pad(value, np.zeros((), x.dtype), gaps)
-            value = lax.select(is_new, spread, lax.dynamic_slice(x, starts, lengths))
-        return self._flip(lax.dynamic_update_slice(x, value, starts, allow_negative_indices=False))
+            value = lax.select(is_new, spread, _dynamic_slice(x, starts, lengths))
+        return self._flip(lax.dynamic_update_slice(x, value, _one_type(starts), allow_negative_indices=False))
 
-    def _columns(self) -> tuple[Any, list[Any], list[int] | None]:
-        steps = [span.step for span in self.spans]
-        starts, lengths = [span.start for span in self.spans], [span.length for span in self.spans]
-        return starts, lengths, steps if max(steps, default=1) > 1 else None
+    @property
+    def _is_strided(self) -> bool:
+        return any(span.step > 1 for span in self.spans)
 
     def _flip(self, x: Array) -> Array:
         axes = [axis for axis, span in enumerate(self.spans) if span.is_reversed]
         return lax.rev(x, axes) if axes else x
 
-    def _overhangs(self, x: Array) -> bool:
-        """If so, the check on the start fails, should this code ever run."""
-        return any(isinstance(n - s.length, int) and n < s.length for s, n in zip(self.spans, x.shape))
 
-
-def _may_overhang(span: Span, n: Any) -> bool:
-    return not isinstance(n, int) and span.length != n
+def _dynamic_slice(x: Array, starts: list[Any], lengths: list[Any]) -> Array:
+    """JAX wants proof that the lengths fit. Where they do not, the check on the start fails at run time."""
+    missing = [0 if at_most(length, n) else max_dim(length, n) - n for length, n in zip(lengths, x.shape)]
+    if any(n != 0 for n in missing):
+        x = lax.pad(x, np.zeros((), x.dtype), [(0, n, 0) for n in missing])
+    return lax.dynamic_slice(x, _one_type(starts), lengths, allow_negative_indices=False)
 
 
 def _one_type(starts: list[Any]) -> list[Any]:
@@ -165,23 +168,41 @@ def strided_window(
             spans.append(Span(_start(begin, i, 1, shape[len(spans)], from_end=True), 1))
         else:
             require(step != 0, f"strides must not be 0, got {steps}")
-            first = None if begin_mask >> i & 1 else known_entry(begin, i, "begin")
-            last = None if end_mask >> i & 1 else known_entry(end, i, "end")
-            spans.append(_range_span(first, last, step, shape[len(spans)]))
-            result.append(spans[-1].count)
+            first, last = None if begin_mask >> i & 1 else begin, None if end_mask >> i & 1 else end
+            n = shape[len(spans)]
+            spans.append(_sliding_span(first, last, i, step, n) or _fixed_span(first, last, i, step, n))
+            result.append(spans[-1].size)
     keep_whole(len(shape))
     return Window(spans, tuple(result))
 
 
-def _range_span(begin: Any, end: Any, step: int, n: Any) -> Span:
-    """Python's `begin:end:step` on an axis of size `n`."""
+def _sliding_span(
+    begin: MaybeStatic | None, end: MaybeStatic | None, i: int, step: int, n: Any
+) -> Span | None:
+    """`begin[i]:end[i]:step`, if both ends move with a loop and never leave the axis."""
+    if begin is None or end is None or step < 0:
+        return None
+    first, last = Subscript.of(begin, i), Subscript.of(end, i)
+    if (
+        first
+        and last
+        and first.factors == last.factors
+        and first.stays_within(0, n)
+        and last.stays_within(0, n)
+    ):
+        return Span(first.value, max_dim(last.constant - first.constant, 0), step)
+    return None
+
+
+def _fixed_span(begin: MaybeStatic | None, end: MaybeStatic | None, i: int, step: int, n: Any) -> Span:
+    """Python's `begin[i]:end[i]:step` on an axis of size `n`."""
 
     def position(index: Any) -> Any:
         index = index if step > 0 else -1 - index  # The same element, once the axis is reversed.
         return min_dim(index, n) if index >= 0 else max_dim(index + n, 0)
 
-    start = 0 if begin is None else position(begin)
-    stop = n if end is None else position(end)
+    start = 0 if begin is None else position(known_entry(begin, i, "begin"))
+    stop = n if end is None else position(known_entry(end, i, "end"))
     return Span(start, max_dim(stop - start, 0), abs(step), is_reversed=step < 0)
 
 
@@ -195,6 +216,8 @@ def _start(begin: MaybeStatic, i: int, length: Any, n: Any, from_end: bool) -> A
             start = given + n if from_end and given < 0 else given
             require(0 <= start <= n - length, f"{room}, got {given}")
             return start
+    elif (subscript := Subscript.of(begin, i)) and subscript.stays_within(0, n - length):
+        return subscript.value
     start = lax.index_in_dim(as_indices(begin), i, keepdims=False)
     if from_end:
         start = lax.select(start < 0, start + jnp.asarray(n, start.dtype), start)

@@ -70,8 +70,7 @@ def sparse_reshape(input_indices: Array, input_shape: Static, new_shape: Static)
     wanted = vector(new_shape, "new_shape")
     require(-1 not in wanted or 0 not in wanted, f"new_shape cannot have both a 0 and a -1, got {wanted}")
     new = fit_shape(old, wanted)
-    columns = unravel(_ravel(input_indices, old), new)
-    return lax.stack(columns, 1) if new else input_indices[:, :0], static_ints(new, new_shape.dtype)
+    return unravel(_ravel(input_indices, old), new).T, static_ints(new, new_shape.dtype)
 
 
 @register_op("SparseReorder")

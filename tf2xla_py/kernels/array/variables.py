@@ -48,13 +48,17 @@ def _read(ctx: Context, variable: Variable, dtype: np.dtype) -> Array:
 
 def _scatter_rows(update: Update) -> Callable[..., Variable | None]:
     def kernel(ctx: Context, ref: Variable, indices: MaybeStatic, updates: Array) -> Variable | None:
-        x = _read(ctx, ref, updates.dtype)
-        require(x.ndim, f"variable {ref.name!r} is a scalar, so it has no rows")
+        old = _read(ctx, ref, updates.dtype)
+        is_resource = ref.dtype == dtypes.RESOURCE
+        require(old.ndim or is_resource, f"variable {ref.name!r} is a scalar, so it has no rows")
+        x = old if old.ndim else old[None]
         wanted = (*indices.shape, *x.shape[1:])
         require(updates.shape in ((), wanted), f"updates must have shape {wanted} or (), got {updates.shape}")
         check_indices(indices, x.shape[0])
+        if update is _divide_rows and (is_resource or not dtypes.is_inexact(x.dtype)):
+            check(updates != 0, "updates must not hold 0")
         rows = updates if updates.ndim else lax.broadcast(updates, wanted)
-        ctx.write(ref, update(x, lax.expand_dims(as_indices(indices), [-1]), rows))
+        ctx.write(ref, update(x, lax.expand_dims(as_indices(indices), [-1]), rows).reshape(old.shape))
         return updated(ref)
 
     return kernel
@@ -73,8 +77,6 @@ def _scatter_slices(update: Update) -> Callable[..., Variable | None]:
 
 def _divide_rows(x: Array, indices: Array, updates: Array) -> Array:
     """One row at a time, since the product of a repeated row's divisors could overflow."""
-    if not dtypes.is_inexact(x.dtype):
-        check(updates != 0, "updates must not hold 0, as integers cannot be divided by it")
     if 0 in (*x.shape, *updates.shape):
         return x
 
