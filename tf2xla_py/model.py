@@ -21,6 +21,7 @@ from tf2xla_py.passes.statistics import batch_norm_statistics
 from tf2xla_py.passes.support import check_support, unsupported
 from tf2xla_py.passes.thaw import Thaw, thaw_constants
 from tf2xla_py.runtime import feeds as feeding
+from tf2xla_py.runtime.mesh import automatic
 from tf2xla_py.runtime.program import Options, Program
 from tf2xla_py.runtime.runner import Runner
 from tf2xla_py.runtime.seeds import NO_KEY, key_from_rng, key_from_seed
@@ -48,6 +49,7 @@ class Model:
         checks: bool = True,
         tune: bool = True,
         seed: int | None = None,
+        mesh: jax.sharding.Mesh | None = None,
         thaw: Thaw = False,
         custom_calls: Collection[str] = (),
     ) -> None:
@@ -57,6 +59,7 @@ class Model:
         check_support(ends.main, library)
         source = Source(library, functools.partial(unsupported, ends.main, library))
         source.custom_calls = frozenset([custom_calls] if isinstance(custom_calls, str) else custom_calls)
+        source.mesh = None if mesh is None else automatic(mesh)
         self.runner = Runner(source, ends.main, list(ends.outputs))
         self.options = Options(checks, tune)
         self.inputs = dict(ends.inputs)
@@ -72,7 +75,7 @@ class Model:
         self._checked = dict(self._variables)
         trainable = graph.trainable - (thawed and thawed & batch_norm_statistics(ends.main, library))
         self.trainable = [name for name in self._variables if name in trainable]
-        self._key: Any = key_from_seed(seed)
+        self._key: Any = key_from_seed(seed, mesh)
         self._lock = threading.RLock()
 
     def __repr__(self) -> str:

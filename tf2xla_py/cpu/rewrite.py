@@ -53,11 +53,7 @@ def _replacement(eqn: JaxprEqn) -> ClosedJaxpr | None:
         jnp.issubdtype(aval.dtype, jnp.floating) and isinstance(aval.size, int) and aval.size
         for aval in avals
     )
-    if (
-        not is_plain
-        or avals[0].ndim < 3
-        or any(aval.sharding.mesh.explicit_axes or aval.sharding.mesh.manual_axes for aval in avals)
-    ):
+    if not is_plain or avals[0].ndim < 3 or any(aval.sharding.mesh.manual_axes for aval in avals):
         return None
     return _traced(*avals, tuple(eqn.params.items()))
 

@@ -8,12 +8,14 @@ from tf2xla_py.bounds import limits
 from tf2xla_py.errors import ModelFileError
 from tf2xla_py.graph import Function, FunctionRef, GraphData, Node
 from tf2xla_py.graph.names import Names
+from tf2xla_py.passes.dilation import fuse_dilations
 from tf2xla_py.passes.gradients import connect_gradients
 from tf2xla_py.passes.inline import check_size, inline, side_effects
+from tf2xla_py.passes.messages import fix_messages
 from tf2xla_py.passes.order import postorder
 from tf2xla_py.passes.padded import restore_padding
 from tf2xla_py.passes.prune import prune, reachable
-from tf2xla_py.passes.tf1 import make_functional
+from tf2xla_py.passes.tf1 import enclosed, make_functional
 from tf2xla_py.registry import schema_of
 
 # TensorFlow calls these stateful, but they change nothing that another node could see.
@@ -28,6 +30,8 @@ class Library:
 
     def __init__(self, graph: GraphData) -> None:
         self.graph = graph
+        self.hidden: set[str] = set()
+        """The nodes of TF1's loops and conditionals, whose tensors are no use as a model's ends."""
         self._prepared: dict[str, Function] = {}
         self._has_effect: dict[str, bool] = {}
         self._names = Names(graph.functions)
@@ -52,8 +56,14 @@ class Library:
         return inline(function, self.graph)
 
     def finish(self, function: Function) -> Function:
-        function = prune(make_functional(function, self.add), self.has_effect)
-        return restore_padding(function, self.has_effect)
+        function = fix_messages(function)
+        functional = make_functional(function, self.add)
+        if functional is not function:
+            self.hidden |= (functional.nodes.keys() - function.nodes.keys()) | enclosed(function.nodes)
+        return self._tidy(functional)
+
+    def _tidy(self, function: Function) -> Function:
+        return fuse_dilations(restore_padding(prune(function, self.has_effect), self.has_effect))
 
     def add(self, function: Function) -> FunctionRef:
         """Adds a function that a pass made from flattened nodes, under a name that is free."""
@@ -62,9 +72,7 @@ class Library:
         self._depths[name] = 1 + max(depths, default=0)
         limits.enforce("max_depth", self._depths[name], "The nesting depth of loops and conditionals")
         effects = tuple(effect for effect in function.effects if self.has_effect(nodes[effect]))
-        self._prepared[name] = prune(
-            dataclasses.replace(function, name=name, effects=effects), self.has_effect
-        )
+        self._prepared[name] = self._tidy(dataclasses.replace(function, name=name, effects=effects))
         return FunctionRef(name)
 
     def has_effect(self, node: Node) -> bool:

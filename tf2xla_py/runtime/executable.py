@@ -1,6 +1,7 @@
 """Compiles a jaxpr and runs it."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,9 +9,11 @@ from typing import Any
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal
+from jax.sharding import Mesh
 
 from tf2xla_py import cpu
 from tf2xla_py.runtime import hoist
+from tf2xla_py.runtime.mesh import Replicas
 from tf2xla_py.translator import host, jaxprs
 from tf2xla_py.translator.values import SMALL
 from tf2xla_py.translator.x64 import Wide
@@ -40,8 +43,17 @@ def on_device(arrays: Sequence[Any]) -> list[jax.Array]:
 class Executable:
     """`fixed` marks the arguments that seldom change. With `tune`, work on those alone is done once."""
 
-    def __init__(self, jaxpr: ClosedJaxpr, fixed: Sequence[bool], tune: bool) -> None:
+    def __init__(self, jaxpr: ClosedJaxpr, fixed: Sequence[bool], tune: bool, mesh: Mesh | None) -> None:
         self._jaxpr, self._fixed, self._tune = jaxpr, fixed, tune
+        self._replicas = mesh and Replicas(mesh)
+
+    def replicated(self, args: Sequence[Any]) -> Sequence[Any]:
+        """`args` with the fixed ones on every device of the mesh, so that no call has to send them."""
+        if not self._replicas:
+            return args
+        with jax.enable_x64(True), jax.core.eval_context():
+            copies = iter(self._replicas.of(list(itertools.compress(args, self._fixed))))
+        return [next(copies) if fixed else x for x, fixed in zip(args, self._fixed)]
 
     def apply(self, args: Sequence[Any]) -> list[Any]:
         """Runs under whatever JAX transformation is active."""

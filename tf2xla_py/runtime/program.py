@@ -14,6 +14,7 @@ from tf2xla_py import dtypes
 from tf2xla_py.errors import DynamicShapeError, UnsupportedOpError
 from tf2xla_py.graph import Function
 from tf2xla_py.registry import Opaque, Value
+from tf2xla_py.runtime import mesh as meshes
 from tf2xla_py.runtime.executable import Executable
 from tf2xla_py.runtime.status import raise_on_failure
 from tf2xla_py.translator.context import RNG, STATUS, Context, Source
@@ -53,7 +54,7 @@ class Program:
         options: Options,
         whole: bool,
     ) -> None:
-        self.options = options
+        self.options, self._mesh = options, source.mesh
         leaves, self.in_tree = jax.tree.flatten((list(args), state))
         self.failures: list[Any] = []
         self.needed: set[int] = set()
@@ -61,6 +62,8 @@ class Program:
 
         def translate(*tracers: Any) -> tuple[list[Value], State]:
             args, state = self.in_tree.unflatten(tracers)
+            if whole and source.mesh:
+                args = [meshes.split_batch(x, source.mesh) for x in args]
             context = Context(source, state, options.checks)
             before = dict(context.state)
             arguments = declare_arguments(context, function, args, state, leaves)
@@ -68,11 +71,15 @@ class Program:
             updates = {name: value for name, value in context.state.items() if value is not before.get(name)}
             self.failures = context.failures
             self.needed = {index for index, argument in enumerate(arguments) if argument.is_needed}
-            if whole:
-                return finish(context, function, results, updates)
-            return [_Known(x) if is_static(x) else x for x in results], updates
+            if not whole:
+                return [_Known(x) if is_static(x) else x for x in results], updates
+            results, updates = finish(context, function, results, updates)
+            if source.mesh:
+                results = [meshes.split_batch(y, source.mesh) if self._is_batch(y) else y for y in results]
+            return results, updates
 
-        with jax.enable_x64(True):
+        self._batch_sizes = [x.shape[0] for x in jax.tree.leaves(args) if x.shape]
+        with jax.enable_x64(True), meshes.outside_meshes():
             self.jaxpr, shapes = jax.make_jaxpr(translate, return_shape=True)(*map(spec_of, leaves))
         self.results, self.updates = shapes
         self.out_tree = jax.tree.structure(shapes)
@@ -83,11 +90,36 @@ class Program:
         fixed = {
             name: jax.tree.map(lambda _, name=name: name not in self.updates, x) for name, x in state.items()
         }
-        return Executable(self.jaxpr, jax.tree.leaves((args, fixed)), self.options.tune)
+        return Executable(self.jaxpr, jax.tree.leaves((args, fixed)), self.options.tune, self._mesh)
+
+    def _is_batch(self, result: Any) -> bool:
+        return bool(result.shape) and result.shape[0] in self._batch_sizes
+
+    def _apply(self, leaves: Sequence[Any]) -> list[Any]:
+        if (mesh := meshes.explicit_mesh(leaves)) is None:
+            return self.executable.apply(leaves)
+        _, state = self.in_tree.unflatten([jax.typeof(leaf) for leaf in leaves])
+
+        def spec(x: Any, old: Any = None) -> Any:
+            """An updated variable stays sharded as it was."""
+            if getattr(old, "shape", None) == x.shape:
+                return old.sharding.spec
+            return meshes.batch_spec(x.shape if self._is_batch(x) else (), mesh)
+
+        updates = {
+            k: jax.tree.map(functools.partial(spec, old=state.get(k)), x) for k, x in self.updates.items()
+        }
+        specs = jax.tree.leaves((jax.tree.map(spec, self.results), updates))
+        return meshes.call_automatically(self.executable.apply, leaves, mesh, specs)
 
     def __call__(self, leaves: Sequence[Any], pure: bool) -> tuple[list[Value], State]:
         """Runs the program, and raises if a check fails. Only a `pure` call may be transformed by JAX."""
-        outputs = self.executable.apply(leaves) if pure else self.executable.run(leaves)
+        if pure:
+            outputs = self._apply(leaves)
+        elif self._mesh or jax.sharding.get_abstract_mesh().axis_names or any(map(meshes.is_on_mesh, leaves)):
+            outputs = self._apply(self.executable.replicated(leaves))
+        else:
+            outputs = self.executable.run(leaves)
         results, updates = self.out_tree.unflatten(outputs)
         if STATUS in updates:
             raise_on_failure(updates.pop(STATUS), self.failures)

@@ -8,8 +8,13 @@ import numpy as np
 NO_KEY = np.zeros(2, np.uint32)
 
 
-def key_from_seed(seed: int | None) -> np.ndarray:
-    return np.random.SeedSequence(None if seed is None else seed % 2**64).generate_state(2)
+def key_from_seed(seed: int | None, mesh: jax.sharding.Mesh | None = None) -> np.ndarray:
+    key = np.random.SeedSequence(None if seed is None else seed % 2**64).generate_state(2)
+    if seed is None and mesh is not None and mesh.is_multi_process:
+        from jax.experimental import multihost_utils
+
+        return multihost_utils.broadcast_one_to_all(key)  # All processes run one program, with one key.
+    return key
 
 
 def key_from_rng(rng: Any) -> jax.Array:
