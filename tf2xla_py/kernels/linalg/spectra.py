@@ -22,7 +22,7 @@ from tf2xla_py.kernels.linalg.matrices import (
 from tf2xla_py.registry import register_op
 from tf2xla_py.translator import check
 
-SIGNS = "A vector's sign, or phase, is not unique, and beyond real 2×2 matrices may differ from TensorFlow's."
+SIGNS = "A vector's sign, or phase, is not unique, and may differ from TensorFlow's."
 _NOT_A_NUMBER = "the eigendecomposition failed, as the matrix holds a NaN"
 
 Pair = tuple[Array, Array]
@@ -81,11 +81,11 @@ def pseudoinverse(a: Array) -> Array:
 def _self_adjoint_pairs(a: Array) -> Pair:
     v, e = lax.linalg.eigh(a, symmetrize_input=False)
     if a.shape[-1] != 2:
-        return e, v * _phases(v)
+        return e, v * phases_of(v)
     # TensorFlow's answer is one plane rotation, whose cosine has the sign of a[0, 0] - a[1, 1].
     descends = (a[..., :1, :1].real >= a[..., 1:, 1:].real) & (a[..., 1:, :1] != 0)
     cosines = diagonal(jnp.where(descends, v[..., ::-1, :], -v))[..., None, :]
-    return e, v * jnp.where(a[..., 1:, :1] == 0, _phases(v), lax.sign(cosines).conj())
+    return e, v * jnp.where(a[..., 1:, :1] == 0, phases_of(v), lax.sign(cosines).conj())
 
 
 @_self_adjoint_pairs.defjvp
@@ -136,7 +136,7 @@ def singular_triplets(a: Array, full: bool) -> Triplet:
     v = adjoint_of(vh)
     if rows < columns:
         return s, u, v
-    phases = _phases(v)
+    phases = phases_of(v)
     return s, u.at[..., :size].set(u[..., :size] * phases), v * phases
 
 
@@ -170,7 +170,7 @@ def _wide_tangents(s: Array, u: Array, v: Array, da: Array) -> Triplet:
     return diagonal(turned).real, du, dv
 
 
-def _phases(v: Array) -> Array:
+def phases_of(v: Array) -> Array:
     """What makes each column's largest entry positive, so that every platform gives the same vectors."""
     if 0 in v.shape:
         return v

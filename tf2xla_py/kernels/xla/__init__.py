@@ -1,0 +1,1 @@
+"""The ops that expose XLA's own operations."""
