@@ -1,4 +1,6 @@
-"""Assertions and other checks that a graph makes on itself."""
+"""Assertions, and the other ops with which a graph watches itself."""
+
+import warnings
 
 import jax.numpy as jnp
 import numpy as np
@@ -33,3 +35,17 @@ def _show(value: Value, limit: int) -> str:
 def check_numerics(tensor: Array, *, message: str) -> Array:
     check(jnp.isfinite(tensor), f"{message} : Tensor had NaN or Inf values")
     return tensor
+
+
+@register_op(
+    "Print",
+    "PrintV2",
+    ignores=["message", "first_n", "summarize", "output_stream", "end"],
+    limit="It warns, and prints nothing.",
+)
+def print_(ctx: Context, input: Value, data: list[Value] | None = None) -> Value | None:
+    """Printing would take a call back into Python, which a compiled program does not have."""
+    warnings.warn(
+        f"Node {ctx.node.name!r} prints nothing; ask for its inputs as outputs instead", stacklevel=1
+    )
+    return None if data is None else input

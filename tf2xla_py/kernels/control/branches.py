@@ -12,6 +12,7 @@ from tf2xla_py import dtypes
 from tf2xla_py.errors import DynamicShapeError, Error, InvalidArgumentError, UnsupportedOpError, require
 from tf2xla_py.graph import FunctionRef, Node
 from tf2xla_py.kernels.control import frames
+from tf2xla_py.kernels.control.counting import if_known
 from tf2xla_py.kernels.control.forms import Unused, hole, zeros
 from tf2xla_py.kernels.control.frames import Frame
 from tf2xla_py.registry import Opaque, Value, register_op
@@ -69,7 +70,8 @@ def _choose(ctx: Context, choice: Value, branches: Sequence[FunctionRef], args: 
     def in_python(ctx: Context, inputs: Sequence[Value]) -> list[Value]:
         return frames.call(ctx, branches[pick(ctx, inputs[0])], inputs[1:])
 
-    if ctx.on_host or is_static(ctx.origins.peek(choice)):
+    choice = if_known(ctx, choice, from_feeds=True) if ctx.follows_feeds else ctx.origins.peek(choice)
+    if ctx.on_host or is_static(choice):
         return in_python(ctx, [choice, *args])
     traces = [_Trace(ctx, branch, frames.enter(ctx, args)) for branch in branches]
     try:

@@ -21,6 +21,7 @@ Size = Any
 _SIGNS = {"Add": 1, "AddV2": 1, "Sub": -1}
 # Whether the left side must be the smaller one, and whether the two may be equal.
 _COMPARISONS = {"Less": (1, 0), "LessEqual": (1, 1), "Greater": (-1, 0), "GreaterEqual": (-1, 1)}
+_ALWAYS = object()
 _LONGEST_GUARDED_SCAN = 10_000
 """A scan that may end early still takes every step, so a larger bound is no better than none."""
 
@@ -67,9 +68,11 @@ def count(
         direction, slack = _COMPARISONS[node.op]
         for sign, (variable, end) in ((direction, node.inputs), (-direction, node.inputs[::-1])):
             counter = by_param.get(_source(cond, variable))
-            if counter and counter.stride * sign > 0 and end in steady:
+            if counter and end in steady:
                 if (limit := _integer(ctx, first[end], from_feeds)) is None:
                     return None
+                if counter.stride * sign <= 0:  # It moves away from the limit.
+                    return _ALWAYS if at_most((counter.start - limit) * sign + 1, slack) else None
                 steps = max_dim(-(((counter.start - limit) * sign - slack) // abs(counter.stride)), 0)
                 last, info = counter.start + steps * counter.stride, np.iinfo(dtype_of(first[end]))
                 return None if isinstance(last, int) and not info.min <= last <= info.max else steps
@@ -77,6 +80,7 @@ def count(
 
     terms = _terms(ctx, cond, cond.results[0])
     bounds = [bound(term) for term in terms if not (term in steady and is_static(first[term]))]
+    bounds = [steps for steps in bounds if steps is not _ALWAYS]
     if not (known := [steps for steps in bounds if steps is not None]):
         return Trips(counters)
     steps = known[0]

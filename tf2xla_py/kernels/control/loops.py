@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -22,6 +22,7 @@ from tf2xla_py.kernels.lists.store import TensorList, UnsizedError
 from tf2xla_py.registry import Value, register_op
 from tf2xla_py.translator import Context, is_static
 from tf2xla_py.translator.context import OK, RNG, STATUS, read
+from tf2xla_py.translator.gradients import has_gradient
 from tf2xla_py.translator.values import SMALL, fits
 
 _MAX_TRACES = 8
@@ -43,14 +44,15 @@ def while_(ctx: Context, input: list[Value], *, cond: FunctionRef, body: Functio
     require(count == len(input), f"body must return its {len(input)} loop variables, but returns {count}")
     if ctx.on_host:
         return loop.in_python(ctx, input)
+    # Shapes that change from step to step may yet be known at each one, if the loop is unrolled.
+    first, second = (loop.unrolled, loop.in_xla) if ctx.follows_feeds else (loop.in_xla, loop.unrolled)
     state = dict(ctx.state)
     try:
-        outputs = loop.in_xla(ctx, input)
+        outputs = first(ctx, input)
     except DynamicShapeError as error:
-        # Shapes that change from step to step may yet be known at each one.
         ctx.state = state
         try:
-            return loop.in_python(ctx, input, is_unrolled=True)
+            outputs = second(ctx, input)
         except DynamicShapeError:
             raise error from None
     frames.allow_folding(ctx, input, outputs, loop.in_python)
@@ -75,16 +77,28 @@ class _Loop:
     def step(self, ctx: Context, values: Sequence[Value]) -> list[Value]:
         return self.read_references(ctx, ctx.call(self.body, values))
 
-    def in_python(self, ctx: Context, values: Sequence[Value], is_unrolled: bool = False) -> list[Value]:
+    def in_python(
+        self, ctx: Context, values: Sequence[Value], before_step: Callable[[Value], None] = lambda _: None
+    ) -> list[Value]:
         values, before = self.read_references(ctx, values), dict(ctx.state)
-        while ctx.known(self.goes_on(ctx, values), "the loop's condition"):
-            if is_unrolled:
-                ctx.unrolled += 1 + len(self.body.nodes)
-                if ctx.unrolled > _MAX_UNROLLED:
-                    raise DynamicShapeError("the loop is too long to unroll")
+        while ctx.known(goes_on := self.goes_on(ctx, values), "the loop's condition"):
+            before_step(goes_on)
             values = self.step(ctx, values)
             frames.drop_temporaries(ctx, before, values)
         return list(values)
+
+    def unrolled(self, ctx: Context, values: Sequence[Value]) -> list[Value]:
+        def before_step(goes_on: Value) -> None:
+            ctx.follows_feeds |= not is_static(goes_on)
+            ctx.unrolled += 1 + len(self.body.nodes)
+            if ctx.unrolled > _MAX_UNROLLED:
+                raise DynamicShapeError("the loop is too long to unroll")
+
+        outer = ctx.follows_feeds
+        try:
+            return self.in_python(ctx, values, before_step)
+        finally:
+            ctx.follows_feeds = outer
 
     def in_xla(self, ctx: Context, values: Sequence[Value]) -> list[Value]:
         values = self.read_references(ctx, values)
@@ -110,6 +124,7 @@ class _Loop:
     def _repeat(self, ctx: Context, values: list[Value], starts: Value, trips: Trips) -> list[Value]:
         if trips.steps == 0:
             return values
+        values = [x if has_gradient(x) else ctx.origins.peek(x) for x in values]
         entry = frames.enter(ctx, values)
         carry = _Carry(ctx, self, entry, trips)
         try:

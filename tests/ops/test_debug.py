@@ -1,0 +1,44 @@
+"""Assertions and printing."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from oracle import compare, covers, floats, graph, op
+
+import tf2xla_py as tx
+
+
+def positive(x, *data):
+    with tf.control_dependencies([tf.Assert(tf.reduce_all(x > 0), list(data))]):
+        return tf.identity(x)
+
+
+def formatted(x):
+    text = tf.strings.format("x is {}", x)
+    return positive(x, tf.strings.join(["so ", tf.strings.as_string(x[0])]), text)
+
+
+GOOD, BAD = floats(3, low=1), np.float32([1, -np.inf, np.nan])
+CASES = [
+    graph("Assert", lambda x: positive(x, "x:", x), GOOD).with_gradient(),
+    graph("Assert", lambda x: positive(x, "x:", x, [1, 2, 3, 4]), BAD).refused(r"\[x:\] .* \[1 2 3\.\.\.\]"),
+    graph("a computed message", formatted, GOOD),
+    graph("a computed message", formatted, BAD).refused("x is"),
+    op("CheckNumerics", GOOD, message="here").with_gradient(),
+    op("CheckNumericsV2", GOOD, message="here").with_gradient(),
+    op("CheckNumerics", BAD[:2], message="here").refused("here : .*Inf"),
+    op("CheckNumericsV2", BAD[2:], message="here").refused("here : .*NaN"),
+]
+test_against_tensorflow = compare(CASES)
+
+
+@covers("Print", "PrintV2")
+def test_printing_is_left_out_with_a_warning():
+    def noisy(x):
+        tf.print("x is", x)
+        return tf.raw_ops.Print(input=x, data=[x]) * 2
+
+    with pytest.warns(UserWarning, match="prints nothing") as caught:
+        (result,) = tx.translate(tf.function(noisy).get_concrete_function(GOOD))(GOOD).values()
+    assert sum("prints nothing" in str(warning.message) for warning in caught) == 2
+    np.testing.assert_array_equal(result, GOOD * 2)
