@@ -10,6 +10,7 @@
 NumPy arrays are fed. Anything else, or an array in `const(...)`, becomes a constant.
 """
 
+import contextlib
 import dataclasses
 import functools
 import zlib
@@ -134,16 +135,21 @@ class Case:
             )
             return placeholders.setdefault(tensor.name, tensor)
 
+        with self.building(graph):
+            args = jax.tree.map(place, self.inputs)
+            with tf.control_dependencies(setup):
+                results = tf.nest.flatten(self.function(*args))
+            with tf.control_dependencies([x for x in results if x is not None]):
+                tensors = [tf.identity(x) for x in results if isinstance(x, tf.Tensor)]
+                tensors += [_read_variable(handle, x) for handle, x in variables]
+                return graph, placeholders, tensors or [tf.constant(0)]
+
+    @contextlib.contextmanager
+    def building(self, graph):
         (tf.compat.v1.disable_control_flow_v2 if self.v1 else tf.compat.v1.enable_control_flow_v2)()
         try:
             with graph.as_default():
-                args = jax.tree.map(place, self.inputs)
-                with tf.control_dependencies(setup):
-                    results = tf.nest.flatten(self.function(*args))
-                with tf.control_dependencies([x for x in results if x is not None]):
-                    tensors = [tf.identity(x) for x in results if isinstance(x, tf.Tensor)]
-                    tensors += [_read_variable(handle, x) for handle, x in variables]
-                    return graph, placeholders, tensors or [tf.constant(0)]
+                yield
         finally:
             tf.compat.v1.enable_control_flow_v2()
 
@@ -201,7 +207,7 @@ class Case:
             for t, x in zip(tensors, values)
             if dtypes.is_inexact(x.dtype)
         }
-        with graph.as_default():
+        with self.building(graph):
             sources = [placeholders[name] for name in names]
             found = tf.gradients(
                 list(weights), sources, list(map(tf.constant, weights.values())), unconnected_gradients="zero"
@@ -283,6 +289,12 @@ def old_op(name, /, *inputs, **attrs):
         return raw(name, *args, **attrs)
 
     return Case(name, build, inputs)
+
+
+def each(names, /, *inputs, **attrs):
+    """A case of several ops on the same inputs, which takes one compile. Spaces separate the names."""
+    ops = names.split()
+    return Case("-".join(ops), lambda *args: [raw(name, *args, **attrs) for name in ops], inputs)
 
 
 def graph(name, function, *inputs):

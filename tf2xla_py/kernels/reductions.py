@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -34,10 +35,17 @@ def reduction_op(name: str) -> Callable[[Reduction], Reduction]:
 
 reduction_op("Sum")(lambda x, axes: lax.reduce_sum(widen(x), axes))
 reduction_op("Prod")(lambda x, axes: lax.reduce_prod(widen(x), axes))
-reduction_op("Max")(lax.reduce_max)
-reduction_op("Min")(lax.reduce_min)
+reduction_op("Max")(lambda x, axes: _keep_nan(lax.reduce_max(x, axes), x, axes))
+reduction_op("Min")(lambda x, axes: _keep_nan(lax.reduce_min(x, axes), x, axes))
 reduction_op("All")(lax.reduce_and)
 reduction_op("Any")(lax.reduce_or)
+
+
+def _keep_nan(extreme: Array, x: Array, axes: tuple[int, ...]) -> Array:
+    """With older versions of JAX, the CPU skips NaNs once an array has a few thousand elements."""
+    if jax.__version_info__ >= (0, 12, 2) or not dtypes.is_inexact(x.dtype):
+        return extreme
+    return jnp.where(lax.reduce_or(x != x, axes), np.nan, extreme)
 
 
 @reduction_op("Mean")
@@ -70,14 +78,16 @@ def l2_loss(t: Array) -> Array:
 @register_op("ArgMax")
 def arg_max(input: Array, dimension: Static, *, output_type: np.dtype) -> Array:
     if dtypes.is_inexact(input.dtype):  # TensorFlow looks for what beats the lowest number, as no NaN does.
-        input = jnp.fmax(input, jnp.finfo(input.dtype).min)
+        lowest = jnp.full_like(input, jnp.finfo(input.dtype).min)
+        input = lax.select(input > lowest, input, lowest)
     return _search(lax.argmax, input, dimension).astype(output_type)
 
 
 @register_op("ArgMin")
 def arg_min(input: Array, dimension: Static, *, output_type: np.dtype) -> Array:
     if dtypes.is_inexact(input.dtype):
-        input = jnp.fmin(input, jnp.finfo(input.dtype).max)
+        highest = jnp.full_like(input, jnp.finfo(input.dtype).max)
+        input = lax.select(input < highest, input, highest)
     return _search(lax.argmin, input, dimension).astype(output_type)
 
 

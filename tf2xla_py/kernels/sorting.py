@@ -1,6 +1,7 @@
 """The largest values of a row, and places in a sorted one."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -44,11 +45,18 @@ def top_k_v2(input: Array, k: Static, *, index_type: np.dtype) -> tuple[Array, A
 
 @register_op("ApproxTopK")
 def approx_top_k(
-    input: Array, *, k: int, reduction_dimension: int, is_max_k: bool, **options: float
+    input: Array, *, k: int, reduction_dimension: int, is_max_k: bool, **options: Any
 ) -> tuple[Array, Array]:
+    if is_max_k and reduction_dimension == -1:  # The one form that plain TensorFlow has, where it is exact.
+        return top_k(input, k=k)
     axis = valid_axis(reduction_dimension, input.ndim, "reduction_dimension")
-    require(may_ascend(1, k, input.shape[axis]), f"k must be in [1, {input.shape[axis]}], got {k}")
-    recall = options["recall_target"]
+    size, recall, whole = (
+        input.shape[axis],
+        options["recall_target"],
+        options["reduction_input_size_override"],
+    )
+    require(may_ascend(1, k, size), f"k must be in [1, {size}], got {k}")
+    require(whole < 0 or may_ascend(size, whole), f"reduction_input_size_override {whole} is below {size}")
     require(0 < recall <= 1, f"recall_target must be in (0, 1], got {recall}")
     return (lax.approx_max_k if is_max_k else lax.approx_min_k)(input, k, axis, **options)
 

@@ -48,9 +48,7 @@ def mul_no_nan(x: Array, y: Array) -> Array:
 
 
 @binary_op("Xdivy")
-@derivatives(
-    lambda dx, z, x, y: dx * xdivy((x != 0).astype(x.dtype), y), lambda dy, z, x, y: -dy * xdivy(z, y)
-)
+@derivatives(lambda dx, z, x, y: dx * keep(x != 0, 1 / y), lambda dy, z, x, y: -dy * keep(x != 0, z / y))
 def xdivy(x: Array, y: Array) -> Array:
     return keep(x != 0, x / y)
 

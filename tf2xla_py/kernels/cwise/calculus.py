@@ -35,9 +35,12 @@ def derivatives(*rules: Function) -> Callable[[Function], Function]:
             terms = [rule(t, result, *inputs) for rule, t in moving] or [lax.full_like(result, 0)]
             return result, functools.reduce(lax.add, terms)
 
+        # Tracing a `custom_jvp` is slow, and `jit` remembers the trace for each shape.
+        cached = jax.jit(custom, inline=True)
+
         @functools.wraps(function)
         def differentiable(*inputs: Array) -> Array:
-            return (custom if dtypes.is_inexact(inputs[0].dtype) else function)(*inputs)
+            return (cached if dtypes.is_inexact(inputs[0].dtype) else function)(*inputs)
 
         return differentiable
 
@@ -78,5 +81,9 @@ def sealed(x: Array) -> Array:
 
 
 def exact_quotient(x: Array, y: Array) -> Array:
-    """`x / y`, to be rounded. XLA would multiply by a constant's reciprocal, and 49 * (1 / 49) is below 1."""
-    return lax.div(x, lax.optimization_barrier(y))
+    """`x / y`, for a result that will be rounded to a whole number.
+
+    XLA multiplies by the reciprocal of a constant or broadcast divisor, and 49 * (1 / 49) is below 1. It
+    cannot if the divisor depends on `x`.
+    """
+    return lax.div(x, jnp.where(x != x, x, y))

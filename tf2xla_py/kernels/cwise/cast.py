@@ -13,7 +13,9 @@ from tf2xla_py.kernels.cwise.broadcasting import binary_op
 from tf2xla_py.registry import register_op
 
 
-@register_op("Cast")
+@register_op(
+    "Cast", limit="A float past an integer type's range saturates; TensorFlow leaves that undefined."
+)
 def cast(x: Array, *, DstT: np.dtype, Truncate: bool = False) -> Array:
     if x.dtype.kind == "c" and DstT.kind != "c":
         x = lax.real(x)

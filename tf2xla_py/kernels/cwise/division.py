@@ -55,7 +55,7 @@ def truncate_mod(x: Array, y: MaybeStatic) -> Array:
 
 
 @binary_op("DivNoNan")
-@derivatives(lambda dx, z, x, y: _over(dx, y), lambda dy, z, x, y: -dy * div_no_nan(z, y))
+@derivatives(lambda dx, z, x, y: _over(dx, y), lambda dy, z, x, y: -dy * _over(z, y))
 def div_no_nan(x: Array, y: Array) -> Array:
     return keep(y != 0, x / y)
 

@@ -1,4 +1,4 @@
-"""Special functions: error, Bessel, gamma, zeta, beta and their kin, with TensorFlow's values at the edges."""
+"""Special functions: error, Bessel, gamma, zeta and beta, with TensorFlow's values at the edges."""
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -22,7 +22,11 @@ def bessel_i1(x: Array) -> Array:
     return lax.exp(abs(x)) * lax.bessel_i1e(x)
 
 
-@derivatives(lambda dx, y, x: dx * zeta(jnp.full_like(x, 2), x))
+def _trigamma(x: Array) -> Array:
+    return zeta(jnp.full_like(x, 2), x)
+
+
+@derivatives(lambda dx, y, x: dx * _trigamma(x))
 def digamma(x: Array) -> Array:
     return jnp.where(x == 0, -jnp.inf, lax.digamma(x))
 
@@ -62,6 +66,11 @@ _UNARY: dict[str, Function] = {
 register_unary({name: in_float32(function) for name, function in _UNARY.items()})
 
 
+@binary_op("IgammaGradA")
+def igamma_grad_a(a: Array, x: Array) -> Array:
+    return _flat_at_the_ends(a, x, lax.igamma_grad_a(a, x))
+
+
 @binary_op("Igamma")
 @in_float32
 @derivatives(lambda da, z, a, x: da * igamma_grad_a(a, x), lambda dx, z, a, x: dx * _gamma_density(a, x))
@@ -74,11 +83,6 @@ def igamma(a: Array, x: Array) -> Array:
 @derivatives(lambda da, z, a, x: -da * igamma_grad_a(a, x), lambda dx, z, a, x: -dx * _gamma_density(a, x))
 def igammac(a: Array, x: Array) -> Array:
     return _nan_unless(a > 0, lax.igammac(a, x))
-
-
-@binary_op("IgammaGradA")
-def igamma_grad_a(a: Array, x: Array) -> Array:
-    return _flat_at_the_ends(a, x, lax.igamma_grad_a(a, x))
 
 
 @binary_op("RandomGammaGrad")
@@ -99,8 +103,12 @@ def _no_derivative(*_: Array) -> Array:
     raise UnsupportedOpError("Betainc, Polygamma and Zeta have a derivative by their last input only")
 
 
+def _zeta_tangent(dq: Array, z: Array, x: Array, q: Array) -> Array:
+    return dq * (-x * zeta(x + 1, q))
+
+
 @binary_op("Zeta")
-@derivatives(_no_derivative, lambda dq, z, x, q: dq * (-x * zeta(x + 1, q)))
+@derivatives(_no_derivative, _zeta_tangent)
 def zeta(x: Array, q: Array) -> Array:
     # XLA's series fails far below zero. There, the terms with a negative base are summed by their magnitudes.
     is_mirrored = (q < 0) & (q != lax.floor(q)) & (x == lax.floor(x)) & (x > 1)
@@ -110,8 +118,12 @@ def zeta(x: Array, q: Array) -> Array:
     return _nan_unless(x >= 1, direct + keep(is_mirrored, (-1) ** x * (near - far)))
 
 
+def _polygamma_tangent(dx: Array, z: Array, a: Array, x: Array) -> Array:
+    return dx * polygamma(a + 1, x)
+
+
 @binary_op("Polygamma")
-@derivatives(_no_derivative, lambda dx, z, n, x: dx * polygamma(n + 1, x))
+@derivatives(_no_derivative, _polygamma_tangent)
 def polygamma(a: Array, x: Array) -> Array:
     higher = (-1) ** (a + 1) * lax.exp(lgamma(a + 1)) * zeta(a + 1, x)
     return jnp.where(a == 0, _nan_unless(x != 0, digamma(x)), higher)

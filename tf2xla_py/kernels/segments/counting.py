@@ -40,7 +40,8 @@ def histogram_fixed_width(values: Array, value_range: Array, nbins: Static, *, d
     require(may_ascend(1, count), f"nbins must be positive, got {count}")
     require(value_range.shape == (2,), f"value_range must have shape (2,), got {value_range.shape}")
     low, high = value_range.astype(np.float64)
-    step = exact_quotient(high - low, jnp.asarray(count, np.float64))
+    low_part, high_part = exact_quotient(jnp.stack([low, high]), jnp.asarray(count, np.float64))
+    step = high_part - low_part  # Rounded as in TensorFlow, which decides the bin of a value on an edge.
     check((low < high) & lax.is_finite(step), "value_range must be finite and increasing")
     check(values == values, "values must not hold NaN")
     bins = exact_quotient(values.astype(np.float64) - low, step).clip(0, count - 1).astype(np.int32)

@@ -39,8 +39,16 @@ def reduce_sorted(ufunc: np.ufunc, data: MaybeStatic, segment_ids: Static) -> Ma
     return result
 
 
-for _name, _ufunc in {"Sum": np.add, "Prod": np.multiply, "Max": np.maximum, "Min": np.minimum}.items():
-    register_op(f"Segment{_name}", dynamic=True)(functools.partial(reduce_sorted, _ufunc))
+def _register(name: str, ufunc: np.ufunc) -> None:
+    @register_op(name, dynamic=True)
+    def kernel(data: MaybeStatic, segment_ids: Static) -> MaybeStatic:
+        return reduce_sorted(ufunc, data, segment_ids)
+
+
+_register("SegmentSum", np.add)
+_register("SegmentProd", np.multiply)
+_register("SegmentMax", np.maximum)
+_register("SegmentMin", np.minimum)
 
 
 @register_op("SegmentMean", dynamic=True)

@@ -42,7 +42,7 @@ def valid_count(count: np.ndarray, name: str) -> int:
 
 
 def _register(name: str, reduce: Callable[[Array, Array, int], Array]) -> None:
-    @register_op(f"Segment{name}V2")
+    @register_op(f"Segment{name}V2", limit="As in the XLA bridge, ids out of range are dropped, not refused.")
     def unchecked(data: Array, segment_ids: MaybeStatic, num_segments: Static) -> Array:
         require(
             data.shape[: segment_ids.ndim] == segment_ids.shape,
