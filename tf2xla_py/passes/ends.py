@@ -8,12 +8,14 @@ from tf2xla_py.errors import InvalidArgumentError, ModelFileError, require, sugg
 from tf2xla_py.graph import VARIABLE_OPS, Function, GraphData, Node, Signature, Tensor, TensorSpec
 from tf2xla_py.passes.inline import callee
 from tf2xla_py.passes.library import Library
+from tf2xla_py.passes.prune import prune
 from tf2xla_py.passes.tf1 import enclosed
 
 Ends = str | Tensor | Iterable[str | Tensor] | Mapping[str, str | Tensor] | None
 """Tensors, by themselves or under names of the caller's choice."""
 
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
+_CHECKS = ("Assert", "CheckNumerics", "CheckNumericsV2")
 _NEVER_FINAL = {
     *_PLACEHOLDERS,
     *VARIABLE_OPS,
@@ -56,6 +58,8 @@ def cut(library: Library, signature: str | None, inputs: Ends, outputs: Ends) ->
     moved = dict(zip(outer, flat.results))
     results = tuple(moved.get(tensor, tensor) for tensor in fetches.values())
     main = library.finish(dataclasses.replace(flat, results=results, effects=effects))
+    if inputs is not None:
+        main = _without_orphaned_checks(main, library)
 
     unfed = [Tensor(name) for name, node in main.nodes.items() if node.op in _PLACEHOLDERS]
     if inputs is not None and unfed:
@@ -74,6 +78,23 @@ def cut(library: Library, signature: str | None, inputs: Ends, outputs: Ends) ->
         },
     )
     return Cut(main, {k: specs[t] for k, t in feeds.items()}, {k: specs[t] for k, t in fetches.items()})
+
+
+def _without_orphaned_checks(main: Function, library: Library) -> Function:
+    """Drops the assertions about the placeholders that `inputs` has cut away."""
+    orphans: set[str] = set()
+    for name, node in main.nodes.items():
+        if node.op in _PLACEHOLDERS or any(t.node in orphans and t not in main.params for t in node.inputs):
+            orphans.add(name)
+
+    def only_checks(node: Node) -> bool:
+        inner = [n for function in library.callees(node) for n in function.nodes.values()]
+        return all(map(only_checks, inner)) if inner else node.op in _CHECKS or not library.has_effect(node)
+
+    def matters(node: Node) -> bool:
+        return library.has_effect(node) and not (node.name in orphans and only_checks(node))
+
+    return prune(main, matters) if orphans else main
 
 
 def _choose_signature(graph: GraphData, key: str | None, needed: bool) -> Signature:
@@ -124,17 +145,17 @@ def _final(graph: GraphData) -> dict[str, Tensor]:
     """The numeric outputs of the nodes that nothing else uses."""
     used = {name for node in graph.nodes.values() for name in node.predecessors()}
     unused = [node for name, node in graph.nodes.items() if name not in used]
-    loose = enclosed(graph.nodes)  # A TF1 loop or branch leaves loose ends that are no results.
     tensors = [
         Tensor(node.name, port)
         for node in unused
-        if node.op not in _NEVER_FINAL and node.name not in loose
+        if node.op not in _NEVER_FINAL
         for port, dtype in enumerate(node.output_types())
         if dtypes.is_numeric(dtype) or dtype == dtypes.UNKNOWN
     ]
     if not tensors:
         raise ModelFileError("The graph has no final numeric tensor; name the results with `outputs`")
-    return {_short_name(tensor): tensor for tensor in tensors}
+    loose = enclosed(graph.nodes)  # A TF1 loop or branch leaves loose ends that are no results.
+    return {_short_name(t): t for t in [t for t in tensors if t.node not in loose] or tensors}
 
 
 def _spec(tensor: Tensor, nodes: Mapping[str, Node], declared: Signature) -> TensorSpec:

@@ -74,6 +74,9 @@ def _cuts(main: Function, library: Library) -> tuple[list[Tensor], list[Tensor]]
         for name, node in nodes.items()
         if obstacle(node) or any(obstacles(function, library) for function in library.callees(node))
     }
+    for name, node in nodes.items():
+        if any(tensor.node in blocked and tensor.node in library.hidden for tensor in node.inputs):
+            blocked.add(name)
 
     def is_numeric(tensor: Tensor) -> bool:
         types = (
@@ -105,6 +108,11 @@ def _cuts(main: Function, library: Library) -> tuple[list[Tensor], list[Tensor]]
     postorder([tensor.node for tensor in clean if tensor not in main.params], reads)
     can_feed = any(tensor.node in blocked for tensor in feeds) and all(map(is_numeric, feeds))
     last_good = [tensor for name in nodes if name in blocked for tensor in nodes[name].inputs]
+    # The inputs of a TF1 loop or conditional stand in for the nodes at its edge.
+    edge = postorder(
+        last_good, lambda t: nodes[t.node].inputs if t.node in library.hidden and t not in main.params else ()
+    )
+    last_good = [tensor for tensor in edge if tensor.node not in library.hidden]
     fetches = [
         tensor
         for tensor in dict.fromkeys([*main.results, *last_good])

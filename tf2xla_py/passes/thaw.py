@@ -86,7 +86,7 @@ def _prefixes(graph: GraphData) -> dict[str, str]:
 
 def _is_weight(constant: Node) -> bool:
     value = constant.attrs["value"]
-    return bool(value.ndim) and "float" in value.dtype.name
+    return bool(value.ndim and value.size) and "float" in value.dtype.name
 
 
 def _checked(given: str, constants: Mapping[str, tuple[str, Node]]) -> str:

@@ -77,15 +77,9 @@ class _Builder:
         self._place(order, self.root)
         for name in order:
             self._wire(nodes[name])
-        preds = [self._scalar(made) for made in self.ifs]
-        for made, pred in zip(reversed(self.ifs), reversed(preds)):
-            attrs: dict[str, Any] = {"Tout": (dtypes.UNKNOWN,) * len(made.sides[0].results)}
-            for key, side in zip(("else_branch", "then_branch"), made.sides):
-                body = self._nodes(side)
-                attrs[key] = add(
-                    Function(f"{made.name}/{key}", made.inputs, body, (*side.results,), (*body,))
-                )
-            made.parent.nodes[made.name] = Node(made.name, "If", (pred, *made.inputs), attrs)
+        preds = {made: self._read(made.pred, made.parent) for made in self.ifs}
+        for made in reversed(self.ifs):
+            self._finish(made, preds[made], add)
         effects = [
             [name, *(made.name for made in self.homes[name].owners())][-1] for name in self.function.effects
         ]
@@ -93,13 +87,22 @@ class _Builder:
             self.function, nodes=self._nodes(self.root), results=self.live.results, effects=tuple(effects)
         )
 
+    def _finish(self, made: _If, pred: Tensor, add: Add) -> None:
+        attrs: dict[str, Any] = {"Tout": (dtypes.UNKNOWN,) * len(made.sides[0].results)}
+        for key, side in zip(("else_branch", "then_branch"), made.sides):
+            body = self._nodes(side)
+            attrs[key] = add(Function(f"{made.name}/{key}", made.inputs, body, (*side.results,), (*body,)))
+        # An If takes a predicate of any shape, but a Switch does not.
+        scalar = Node(f"{made.name}:pred", "EnsureShape", (pred,), {"shape": ()}, (*self.waits[made.name],))
+        made.parent.nodes[scalar.name] = scalar
+        made.parent.nodes[made.name] = Node(made.name, "If", (Tensor(scalar.name), *made.inputs), attrs)
+
     def _nodes(self, block: _Block) -> dict[str, Node]:
-        return {
-            k: dataclasses.replace(node, after=(*self.waits.get(k, ()),))
-            if self.homes.get(k) is block
-            else node
-            for k, node in block.nodes.items()
-        }
+        nodes = dict(block.nodes)
+        for name, node in nodes.items():
+            if self.homes.get(name) is block:  # It is no copy of a constant.
+                nodes[name] = dataclasses.replace(node, after=(*self.waits[name],))
+        return nodes
 
     # Which If each node goes into.
 
@@ -112,9 +115,9 @@ class _Builder:
     def _pred(self, name: str, block: _Block) -> Tensor | None:
         """The predicate of the If in `block` that the node belongs to."""
         node, scope = self.live.nodes[name], self.live.scopes[name]
-        return (
-            scope[block.depth].pred if scope[block.depth :] else node.inputs[0] if node.op == CHOOSE else None
-        )
+        if len(scope) > block.depth:
+            return scope[block.depth].pred
+        return node.inputs[0] if node.op == CHOOSE else None
 
     def _place(self, members: Sequence[str], block: _Block) -> None:
         """Holds back each node of a branch until one outside needs it, so that no If waits for itself."""
@@ -158,10 +161,10 @@ class _Builder:
     # The edges between blocks.
 
     def _wire(self, node: Node) -> None:
-        block = self.homes[node.name]
+        block, made = self.homes[node.name], self.choosers.get(node.name)
         for other in self._needs(node.name):
-            self._order(other, node.name)
-        if made := self.choosers.get(node.name):
+            self._order(other, (made or node).name)
+        if made:
             output = made.output([self._read(x, side) for x, side in zip(node.inputs[1:], made.sides)])
             node = Node(node.name, "Identity", (output,))
         else:
@@ -218,7 +221,3 @@ class _Builder:
         name = f"{tensor}/{op}"  # No name in a file has a colon.
         block.nodes.setdefault(name, Node(name, op, inputs, attrs))
         return Tensor(name)
-
-    def _scalar(self, made: _If) -> Tensor:
-        """An If takes a predicate of any shape, but a Switch does not."""
-        return self._make(made.parent, made.pred, "EnsureShape", self._read(made.pred, made.parent), shape=())

@@ -14,6 +14,10 @@ from tf2xla_py.passes.tf1.liveness import identity
 from tf2xla_py.registry import schema_of
 
 
+class FrameError(ModelFileError, InvalidArgumentError):
+    """The fault may be the file's or lie in where the caller cut it; TensorFlow refuses either."""
+
+
 @dataclasses.dataclass(eq=False)
 class _Frame:
     name: str = ""
@@ -65,8 +69,7 @@ def _find_frames(function: Function) -> list[_Frame]:
             sources[root] = str(fed[0])
         if len(sources) > 1:
             inputs = " and ".join(f"{other!r}, which is {frame}," for frame, other in sources.items())
-            kind = InvalidArgumentError if fed and fed[0].node in nodes else ModelFileError
-            raise kind(
+            raise FrameError(
                 f"Node {name!r} ({node.op}) takes {inputs} but only Enter and Exit cross a loop's edge"
             )
         frame = next(iter(sources), root)
@@ -255,4 +258,4 @@ def _passed_on(node: Node) -> Node:
 
 def _expect(condition: object, node: Node, complaint: str) -> None:
     if not condition:
-        raise ModelFileError(f"Node {node.name!r} ({node.op}) {complaint}")
+        raise FrameError(f"Node {node.name!r} ({node.op}) {complaint}")

@@ -108,7 +108,7 @@ class Liveness:
         tree = self._decide(list(enumerate(scopes)), scope)
         after = self._producers(merge.inputs, merge.after)
         if _may_fail(tree):
-            is_live = self._is_live(merge.name, tree, scope)
+            is_live = self._is_live(merge.name, tree, scope, after)
             scope, after = _join(scope, (Term(is_live, True),)), (*after, is_live.node)
 
         def value(index: int) -> Tensor | None:
@@ -158,15 +158,15 @@ class Liveness:
             self._choose(name, side, _join(scope, (Term(tree.pred, bool(value)),)), leaf)
             for value, side in enumerate(tree.sides)
         )
-        if false is None or true is None:
+        if false is None or true is None or false == true:
             return false or true
         return self._put(
             Node(self._names.claim(name), CHOOSE, (tree.pred, false, true), after=(*after,)), scope
         )
 
-    def _is_live(self, name: str, tree: _Tree, scope: Scope) -> Tensor:
+    def _is_live(self, name: str, tree: _Tree, scope: Scope, after: Sequence[str]) -> Tensor:
         found = self._choose(
-            name, tree, scope, lambda i: self._constant(f"{name}/is_live", np.array(i != _NONE))
+            name, tree, scope, lambda i: self._constant(f"{name}/is_live", np.array(i != _NONE)), after
         )
         assert found
         return found
@@ -176,7 +176,7 @@ class Liveness:
         if not (scope := self._scope(tensor)):
             return tensor
         name = tensor.node
-        is_live = self._is_live(name, self._decide([(0, scope)], ()), ())
+        is_live = self._is_live(name, self._decide([(0, scope)], ()), (), [name])
         complaint = f"{tensor} has no value: it is in a branch that was not taken"
         message = self._constant(f"{name}/message", np.array(complaint, object))
         check = self._make(f"{name}/check", "Assert", [is_live, message])
