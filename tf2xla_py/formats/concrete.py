@@ -1,5 +1,6 @@
 """A concrete tf.function, read through its attributes so that TensorFlow is never imported."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -37,7 +38,8 @@ def _bind_captures(graph: GraphData, function: Any, placeholders: list[Any]) -> 
     names, trainable = Names(), set()
     for placeholder, captured in zip(placeholders, function.captured_inputs):
         name = placeholder.op.name
-        if (variable := by_handle.get(id(captured))) is not None:
+        variable = by_handle[id(captured)] if id(captured) in by_handle else _variable_behind(captured)
+        if variable is not None:
             key = names.claim(Tensor.parse(variable.name).node)
             values[key], spec = _array(variable), _spec(variable)
             attrs = {"shared_name": key, "dtype": spec.dtype, "shape": spec.shape}
@@ -54,6 +56,16 @@ def _bind_captures(graph: GraphData, function: Any, placeholders: list[Any]) -> 
                 f"The function captures {captured.name!r}, a tensor of another graph. Pass it as an argument"
             )
     graph.variables, graph.trainable = values, frozenset(trainable)
+
+
+def _variable_behind(handle: Any) -> Any:
+    """A function does not list the variables that it reaches only by handle, such as an optimizer's slots."""
+    contents = getattr(getattr(handle, "_handle_data", None), "shape_and_type", ())
+    if _spec(handle).dtype != dtypes.RESOURCE or len(contents) != 1 or not hasattr(handle, "numpy"):
+        return None
+    tf = sys.modules["tensorflow"]  # The caller has imported it, to make the function.
+    value = tf.raw_ops.ReadVariableOp(resource=handle, dtype=contents[0].dtype)
+    return tf.Variable(value, trainable=False, name=Tensor.parse(getattr(handle, "_name", "Variable")).node)
 
 
 def _input_keys(graph: GraphData, arguments: list[Any]) -> Iterator[str]:
