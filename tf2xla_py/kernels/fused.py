@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import UnsupportedOpError, require
@@ -11,11 +12,12 @@ from tf2xla_py.kernels import activations
 from tf2xla_py.kernels.bias import bias_add
 from tf2xla_py.kernels.conv import ConvOpAttrs, make_forward_conv
 from tf2xla_py.kernels.cwise import broadcast
+from tf2xla_py.kernels.image.resize import resize_bilinear
 from tf2xla_py.kernels.normalization import fused_batch_norm_v3, normalize
 from tf2xla_py.kernels.pad import mirror_pad
 from tf2xla_py.kernels.products import mat_mul
 from tf2xla_py.kernels.windows import require_shape
-from tf2xla_py.registry import Static, register_op
+from tf2xla_py.registry import Static, StaticInts, register_op
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "Identity": lambda x: x,
@@ -89,11 +91,30 @@ def fused_batch_norm_ex(
     return [_activate(y, activation_mode), *statistics]
 
 
-@register_op("FusedPadConv2D")
+@register_op(
+    "FusedPadConv2D",
+    limit="Every image is convolved, where TensorFlow's kernel can repeat the first of a batch.",
+)
 def fused_pad_conv(input: Array, paddings: Static, filter: Array, *, mode: str, **attrs: Any) -> Array:
     return make_forward_conv(
         mirror_pad(input, paddings, mode=mode), filter, ConvOpAttrs.create(2, False, **attrs)
     )
+
+
+@register_op("FusedResizeAndPadConv2D", limit="float64 is not implemented.")
+def fused_resize_and_pad_conv(
+    input: Array,
+    size: StaticInts,
+    paddings: Static,
+    filter: Array,
+    *,
+    resize_align_corners: bool,
+    **attrs: Any,
+) -> Array:
+    if input.dtype == np.float64:
+        raise UnsupportedOpError("resizing in float64 is not implemented")
+    resized = resize_bilinear(input, size, align_corners=resize_align_corners, half_pixel_centers=False)
+    return fused_pad_conv(resized.astype(input.dtype), paddings, filter, **attrs)
 
 
 def _finish(

@@ -1,5 +1,7 @@
 """Softmax, and the cross entropies built on it."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -38,9 +40,7 @@ def _cross_entropy(logits: Array, labels: Array) -> tuple[Array, Array]:
 
 
 @_cross_entropy.defjvp
-def _cross_entropy_jvp(
-    primals: tuple[Array, ...], tangents: tuple[Array, ...]
-) -> tuple[tuple[Array, ...], ...]:
+def _cross_entropy_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> Any:
     # TensorFlow's gradient takes each row of labels to sum to 1, whether or not it does.
     (logits, labels), (d_logits, d_labels) = primals, tangents
     loss, backprop = _cross_entropy(logits, labels)

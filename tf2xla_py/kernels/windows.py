@@ -10,6 +10,12 @@ from tf2xla_py.errors import require
 Ints = tuple[int, ...]
 _INT32_MAX = 2**31 - 1
 
+LONG_STRIDES = (
+    "SAME padding never crops. Without oneDNN, TensorFlow's CPU kernel does where a stride exceeds the "
+    "window by 2 or more, against its own gradient."
+)
+"""The limit of the 3-D forward ops."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Window:
@@ -52,6 +58,15 @@ class Window:
             pads.append((low, high))
             output_shape.append(jax.core.max_dim(count, 0))
         return cls(*map(tuple, (shape, sizes, strides, dilations, pads, output_shape)))  # type: ignore[arg-type]
+
+    def overhang(self, axis: int) -> int:
+        """How far the last window reaches past the array's end; negative if it stops short."""
+        reach = (
+            (self.output_shape[axis] - 1) * self.strides[axis]
+            + (self.sizes[axis] - 1) * self.dilations[axis]
+            + 1
+        )
+        return reach - self.padding[axis][0] - self.shape[axis]
 
     def require_fit(self, padding: str, data_format: str = "NHWC") -> None:
         """Forward ops refuse a window larger than the padded array; their gradient ops do not."""

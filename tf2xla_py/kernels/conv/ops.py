@@ -50,8 +50,9 @@ def conv_2d_backprop_filter_like(input: Array, filter: Array, out_backprop: Arra
     return conv_2d_backprop_filter(input, filter.shape, out_backprop, **attrs)
 
 
-@register_op("Conv3D")
+@register_op("Conv3D", limit=windows.LONG_STRIDES)
 def conv_3d(input: Array, filter: Array, **attrs: Any) -> Array:
+    require(filter.size != 0, f"filter must not be empty, got {list(filter.shape)}")
     return make_forward_conv(input, filter, ConvOpAttrs.create(3, False, **attrs))
 
 
@@ -101,6 +102,7 @@ def depthwise_backprop_filter(
 @register_op("Conv")
 def conv(input: Array, filter: Array, *, batch_dims: int, groups: int, **attrs: Any) -> Array:
     require(batch_dims >= 0, f"batch_dims must be non-negative, got {batch_dims}")
+    require(filter.size != 0, f"filter must not be empty, got {list(filter.shape)}")
     batch, image = input.shape[:batch_dims], input.shape[batch_dims:]
     require(len(image) in (3, 4), f"an input with {batch_dims} batch axes must have 2 or 3 spatial ones")
     input = input.reshape(math.prod(batch), *image)

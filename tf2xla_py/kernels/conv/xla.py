@@ -1,5 +1,7 @@
 """XLA's own convolution, with any order of axes."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -32,9 +34,8 @@ def xla_conv(
     )
     require_rank("rhs", rhs.shape, lhs.ndim)
     count = lhs.ndim - 2
-    ones = (1,) * count
-    steps = {"window_strides": window_strides, "lhs_dilation": lhs_dilation, "rhs_dilation": rhs_dilation}
-    steps = {name: values or ones for name, values in steps.items()}
+    given = {"window_strides": window_strides, "lhs_dilation": lhs_dilation, "rhs_dilation": rhs_dilation}
+    steps: dict[str, Any] = {name: values or (1,) * count for name, values in given.items()}
     require_steps(count, range(count), **steps)
     if padding.size:
         require_shape("padding", padding.shape, (count, 2))

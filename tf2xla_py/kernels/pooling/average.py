@@ -8,16 +8,15 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.kernels.cwise.calculus import widen
-from tf2xla_py.kernels.pooling.geometry import pooling_window
-from tf2xla_py.kernels.windows import Window, require_shape
+from tf2xla_py.kernels.pooling.geometry import forward_window, pooling_window
+from tf2xla_py.kernels.windows import LONG_STRIDES, Window, require_shape
 from tf2xla_py.registry import StaticInts, register_op
 
 
-@register_op("AvgPool", "AvgPool3D")
+@register_op("AvgPool")
+@register_op("AvgPool3D", limit=LONG_STRIDES)
 def avg_pool(value: Array, **attrs: Any) -> Array:
-    window = pooling_window(value.shape, **attrs)
-    window.require_fit(attrs["padding"], attrs["data_format"])
-    return _average(value, window)
+    return _average(value, forward_window(value.shape, **attrs))
 
 
 @register_op("AvgPoolGrad", "AvgPool3DGrad")

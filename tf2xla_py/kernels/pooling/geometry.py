@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -35,6 +36,13 @@ def pooling_window(
         f"explicit_paddings {list(explicit_paddings)} must be smaller than ksize {list(ksize)}",
     )
     return Window.over(shape, ksize, strides, padding, explicit_paddings, rates)
+
+
+def forward_window(shape: Sequence[int], *, padding: str, data_format: str = "NHWC", **attrs: Any) -> Window:
+    """`pooling_window` for an op that is not a gradient."""
+    window = pooling_window(shape, padding=padding, data_format=data_format, **attrs)
+    window.require_fit(padding, data_format)
+    return window
 
 
 def patches(x: Array, window: Window, fill: object = 0) -> Array:

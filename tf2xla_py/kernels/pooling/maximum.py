@@ -13,20 +13,32 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from tf2xla_py.errors import require
 from tf2xla_py.kernels.cwise.calculus import derivatives, keep, widen
-from tf2xla_py.kernels.pooling.geometry import lowest, patches, pick, places, pooling_window, put
-from tf2xla_py.kernels.windows import Window, require_rank, require_shape
+from tf2xla_py.kernels.pooling.geometry import (
+    forward_window,
+    lowest,
+    patches,
+    pick,
+    places,
+    pooling_window,
+    put,
+)
+from tf2xla_py.kernels.windows import LONG_STRIDES, Window, require_rank, require_shape
 from tf2xla_py.registry import StaticInts, register_op
 from tf2xla_py.translator import check
 
 
-@register_op("MaxPool", "MaxPool3D")
+@register_op("MaxPool")
+@register_op(
+    "MaxPool3D",
+    limit=f"NaN is skipped; in TensorFlow that depends on its place in the window. {LONG_STRIDES}",
+)
 def max_pool(input: Array, *, data_format: str, **attrs: Any) -> Array:
     if data_format == "NCHW_VECT_C":  # The channels are split between the second axis and a fifth.
         require_rank("input", input.shape, 5)
-        return jax.vmap(functools.partial(max_pool, data_format="NCHW", **attrs), 4, 4)(input)
-    window = _window(input.shape, data_format=data_format, **attrs)
-    window.require_fit(attrs["padding"], data_format)
+        return jax.vmap(lambda part: max_pool(part, data_format="NCHW", **attrs), 4, 4)(input)
+    window = forward_window(input.shape, data_format=data_format, across_channels=input.ndim == 4, **attrs)
 
     @derivatives(lambda dx, y, x: _follow_maxima(dx, x, y, window, data_format))
     def pool(x: Array) -> Array:
@@ -42,8 +54,7 @@ def max_pool_v2(input: Array, ksize: StaticInts, strides: StaticInts, **attrs: A
 
 @register_op("MaxPoolGrad", "MaxPool3DGrad")
 def max_pool_grad(orig_input: Array, orig_output: Array, grad: Array, **attrs: Any) -> Array:
-    window = _window(orig_input.shape, **attrs)
-    require_shape("orig_output", orig_output.shape, window.output_shape)
+    window = _gradient_window(orig_input, orig_output, **attrs)
     require_shape("grad", grad.shape, window.output_shape)
     if not _shares_ties(orig_input, attrs["data_format"]):
         return put(grad, _argmax(orig_input, window), orig_input.shape)
@@ -63,8 +74,10 @@ def max_pool_grad_v2(
 @register_op("MaxPoolGradGrad", "MaxPool3DGradGrad")
 def max_pool_grad_grad(orig_input: Array, orig_output: Array, grad: Array, **attrs: Any) -> Array:
     """For each window, `grad` at the first element that equals `orig_output`, or else zero."""
-    window = _window(orig_input.shape, **attrs)
-    require_shape("orig_output", orig_output.shape, window.output_shape)
+    window = _gradient_window(orig_input, orig_output, **attrs)
+    require(
+        orig_input.ndim == 4 or orig_input.size != 0, f"orig_input must not be empty, got {orig_input.shape}"
+    )
     require_shape("grad", grad.shape, orig_input.shape)
     if attrs["data_format"].startswith("NC") or _crosses_channels(window):
         return pick(grad, _argmax(orig_input, window))
@@ -85,9 +98,8 @@ def max_pool_grad_grad_v2(
 def max_pool_with_argmax(
     input: Array, *, Targmax: np.dtype, include_batch_in_index: bool, **attrs: Any
 ) -> tuple[Array, Array]:
-    window = pooling_window(input.shape, **attrs)
-    window.require_fit(attrs["padding"])
-    indices = _argmax(input, window)
+    require(input.size != 0, f"input must not be empty, got shape {list(input.shape)}")
+    indices = _argmax(input, forward_window(input.shape, **attrs))
     return pick(input, indices), indices.astype(Targmax) + _batch_offsets(
         input, Targmax, include_batch_in_index
     )
@@ -118,21 +130,22 @@ def _batch_offsets(input: Array, dtype: np.dtype, include_batch_in_index: bool) 
     return images * (math.prod(input.shape[1:]) if include_batch_in_index else 0)
 
 
-def _window(shape: tuple[int, ...], *, data_format: str, **attrs: Any) -> Window:
-    return pooling_window(shape, data_format=data_format, across_channels=len(data_format) == 4, **attrs)
+def _gradient_window(orig_input: Array, orig_output: Array, **attrs: Any) -> Window:
+    window = pooling_window(orig_input.shape, across_channels=orig_input.ndim == 4, **attrs)
+    require_shape("orig_output", orig_output.shape, window.output_shape)
+    return window
 
 
 def _maximum(x: Array, window: Window, data_format: str) -> Array:
-    start = lowest(x.dtype)
-    if data_format == "NHWC" and _crosses_channels(window):
+    geometry = window.sizes, window.strides, window.padding
+    if data_format.startswith("NC"):
+        start = np.array(-np.inf, x.dtype) if jnp.issubdtype(x.dtype, jnp.floating) else lowest(x.dtype)
+        return lax.reduce_window(x, start, lax.max, *geometry)
+    if _crosses_channels(window):
         return pick(x, _argmax(x, window))
-    if data_format != "NHWC" and jnp.issubdtype(x.dtype, jnp.floating):
-        start = np.array(-np.inf, x.dtype)
-    larger = {
-        "NHWC": lambda best, new: lax.select((best < new) | (best != best), new, best),  # Skips NaN.
-        "NDHWC": lambda best, new: lax.select(new < best, best, new),  # Starts anew at each NaN.
-    }.get(data_format, lax.max)
-    return lax.reduce_window(x, start, larger, window.sizes, window.strides, window.padding)
+    # NaN is skipped, so a window that holds nothing else gives the value that the search starts with.
+    start = lowest(x.dtype) if data_format == "NHWC" else np.array(np.nan, x.dtype)
+    return lax.reduce_window(x, start, lambda a, b: lax.select((a < b) | (a != a), b, a), *geometry)
 
 
 def _argmax(x: Array, window: Window) -> Array:
