@@ -11,10 +11,11 @@ import json, sys
 import jax, numpy as np, tf2xla_py as tx
 
 devices = jax.devices()[::-1]
-x = np.arange(36, dtype=np.float32).reshape(6, 6)
+x = np.arange(64, dtype=np.float32)
 for sharding in sys.argv[1:]:
     g = tx.Graph()
-    y = g.op("XlaSharding", g.placeholder("x", x.shape, x.dtype), sharding=bytes.fromhex(sharding))
+    square = g.op("Reshape", g.placeholder("x", x.shape, x.dtype), [8, 8])
+    y = g.op("XlaSharding", square, sharding=bytes.fromhex(sharding))
     model = tx.translate(g, outputs={"y": y}, mesh=jax.sharding.Mesh(devices, "all"))
     try:
         shards = {shard.device: shard.data for shard in model(x)["y"].addressable_shards}
@@ -31,19 +32,19 @@ def tiled(grid, **fields):
 def test_each_device_of_the_mesh_gets_its_tile():
     shardings = [
         OpSharding(),
-        tiled([2, 3], tile_assignment_devices=[0, 2, 4, 1, 3, 5]),
+        tiled([2, 4], tile_assignment_devices=[0, 2, 4, 6, 1, 3, 5, 7]),
         tiled(
-            [1, 2, 3], iota_reshape_dims=[3, 2], iota_transpose_perm=[1, 0], replicate_on_last_tile_dim=True
+            [1, 2, 4], iota_reshape_dims=[4, 2], iota_transpose_perm=[1, 0], replicate_on_last_tile_dim=True
         ),
-        tiled([6, 1], tile_assignment_devices=[0, 1, 2, 5, 4, 3]),
+        tiled([8, 1], tile_assignment_devices=[0, 1, 2, 3, 7, 6, 5, 4]),
         tiled([2, 1], tile_assignment_devices=[0, 1]),
     ]
     command = [sys.executable, "-c", SCRIPT, *(each.SerializeToString().hex() for each in shardings)]
-    env = os.environ | {"JAX_NUM_CPU_DEVICES": "6", "JAX_PLATFORMS": "cpu"}
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": "8", "JAX_PLATFORMS": "cpu"}
     printed = subprocess.run(command, env=env, stdout=subprocess.PIPE, text=True, check=True).stdout
     replicated, transposed, copied, ring, misfit = map(json.loads, printed.splitlines())
-    assert replicated == [[6, 6, 0]] * 6
-    assert transposed == [[3, 2, first] for first in (0, 18, 2, 20, 4, 22)]
-    assert copied == [[6, 3, 0], [6, 3, 3]] * 3
-    assert ring == [[1, 6, first] for first in range(0, 36, 6)]
-    assert "grid [2, 1] does not fit an array of rank 2 on a mesh of 6 devices" in misfit
+    assert replicated == [[8, 8, 0]] * 8
+    assert transposed == [[4, 2, first] for first in (0, 32, 2, 34, 4, 36, 6, 38)]
+    assert copied == [[8, 4, 0], [8, 4, 4]] * 4
+    assert ring == [[1, 8, first] for first in range(0, 64, 8)]
+    assert "grid [2, 1] does not fit an array of rank 2 on a mesh of 8 devices" in misfit

@@ -15,7 +15,7 @@ from tf2xla_py.kernels.linalg.matrices import (
     matmul,
     mirror_lower,
 )
-from tf2xla_py.kernels.linalg.spectra import pseudoinverse, singular_triplets
+from tf2xla_py.kernels.linalg.spectra import Pair, pseudoinverse, singular_triplets
 from tf2xla_py.registry import register_op
 
 
@@ -101,7 +101,7 @@ def _log_determinant(a: Array) -> tuple[Array, Array]:
 
 
 @_log_determinant.defjvp
-def _log_determinant_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], ...]:
+def _log_determinant_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Pair, Pair]:
     (a,), (da,) = primals, tangents
     sign, log = _log_determinant(a)
     trace = (pseudoinverse(a).mT * da).sum((-2, -1))

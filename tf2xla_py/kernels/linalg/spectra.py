@@ -141,7 +141,9 @@ def singular_triplets(a: Array, full: bool) -> Triplet:
 
 
 @singular_triplets.defjvp
-def _singular_triplets_jvp(full: bool, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Triplet, ...]:
+def _singular_triplets_jvp(
+    full: bool, primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[Triplet, Triplet]:
     (a,), (da,) = primals, tangents
     rows, columns = a.shape[-2:]
     if full and abs(rows - columns) > 1:

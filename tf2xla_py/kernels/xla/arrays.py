@@ -1,5 +1,6 @@
 """XLA's operations on whole arrays."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -91,7 +92,7 @@ def gather(
         )
 
 
-def vectors_last(indices: Array, vector_axis: int, batch: tuple[int, ...]) -> tuple[Array, tuple[int, ...]]:
+def vectors_last(indices: Array, vector_axis: int, batch: Sequence[int]) -> tuple[Array, tuple[int, ...]]:
     """Indices as JAX wants them, and the places to which that moves their `batch` axes."""
     require(0 <= vector_axis <= indices.ndim, f"index_vector_dim {vector_axis} is out of range")
     moved = indices[..., None] if vector_axis == indices.ndim else jnp.moveaxis(indices, vector_axis, -1)

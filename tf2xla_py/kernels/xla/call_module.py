@@ -12,7 +12,7 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import func
 from jax.interpreters import mlir
 
-from tf2xla_py.errors import UnsupportedOpError, require
+from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError, require
 from tf2xla_py.graph import FunctionRef
 from tf2xla_py.kernels.xla import modules
 from tf2xla_py.kernels.xla.custom_calls import require_allowed
@@ -44,9 +44,8 @@ def call_module(
     if not all(isinstance(size, int) for x in args for size in x.shape):
         raise UnsupportedOpError("a module cannot be called with symbolic shapes")
     require(platforms or version < 6, "platforms must not be empty")
-    node, serialized = ctx.node.name, module.encode("utf-8", "surrogateescape")
+    source, node, serialized = ctx.source, ctx.node.name, module.encode("utf-8", "surrogateescape")
     types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in args]
-    source = ctx.source
 
     @functools.cache
     def specialized(platform_index: int) -> bytes:
@@ -54,11 +53,7 @@ def call_module(
             found = modules.read(serialized)
             for target in {target for target, _ in modules.custom_calls(found)} - {_CALLS_TENSORFLOW}:
                 require_allowed(source, target)
-            attributes = found.operation.attributes
-            refine = version < 8 or (
-                "jax.uses_shape_polymorphism" in attributes
-                and attributes["jax.uses_shape_polymorphism"].value
-            )
+            refine = version < 8 or modules.attribute(found.operation, "jax.uses_shape_polymorphism", False)
             index = platform_index if len(platforms) > 1 else None
             return modules.specialize(found, index, types, refine, "shape_assertions" not in disabled_checks)
 
@@ -94,13 +89,15 @@ def _arrays(values: Any) -> list[Any]:
 
 def _function_of(op: Any, callee: Callable[..., ClosedJaxpr]) -> ClosedJaxpr:
     """What a call from the module back into the TensorFlow graph runs."""
-    config = op.attributes["tf.backend_config"] if "tf.backend_config" in op.attributes else {}  # noqa: SIM401
-    require("called_index" in config, f"a {_CALLS_TENSORFLOW} in the module lacks its called_index")
+    try:
+        index = op.attributes["tf.backend_config"]["called_index"].value
+    except KeyError:
+        raise InvalidArgumentError(f"a {_CALLS_TENSORFLOW} in the module lacks its called_index") from None
     takes, gives = (
         [modules.spec_of(x.type) for x in _arrays(values)] for values in (op.operands, op.results)
     )
-    jaxpr = callee(config["called_index"].value, *takes)
-    got = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in jaxpr.out_avals]  # type: ignore[attr-defined]
+    jaxpr = callee(index, *takes)
+    got = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in jaxpr.out_avals]
     require(got == gives or not gives, f"the module wants {gives} of a function that returns {got}")
     return jaxpr
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.extend.sharding import get_op_sharding_from_serialized_proto
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError, require
 from tf2xla_py.registry import Static, StaticInt, Value, register_op
@@ -63,7 +63,10 @@ def assign_group(group_assignment: Array, device_index: Array, base_key: Array) 
     return np.array(group_assignment.shape[1], np.int32), key
 
 
-@register_op("XlaSharding", limit="It is the identity without a mesh, and where it names a single device.")
+@register_op(
+    "XlaSharding",
+    limit="It needs a mesh, else it is the identity. Tiles may go to the devices in plain order.",
+)
 def annotate(ctx: Context, input: Array, *, sharding: str, unspecified_dims: Sequence[int]) -> Array:
     if (mesh := ctx.source.mesh) is None:
         return input
@@ -73,7 +76,7 @@ def annotate(ctx: Context, input: Array, *, sharding: str, unspecified_dims: Seq
     grid, names = _as_axes(_devices(proto, input.ndim, mesh.size))
     free = PartitionSpec.UNCONSTRAINED
     spec = [names[axis] or (free if axis in unspecified_dims else None) for axis in range(input.ndim)]
-    axes = Mesh(mesh.devices.reshape(list(grid.values())), tuple(grid))
+    axes = Mesh(mesh.devices.reshape(list(grid.values())), tuple(grid), (AxisType.Auto,) * len(grid))
     return lax.with_sharding_constraint(input, NamedSharding(axes, PartitionSpec(*spec)))
 
 
@@ -116,12 +119,13 @@ def _devices(sharding: Any, rank: int, count: int) -> np.ndarray:
 def _as_axes(devices: np.ndarray) -> tuple[dict[str, int], list[tuple[str, ...]]]:
     """Sizes by name for axes over the devices in order, and the names that split each axis of `devices`.
 
-    JAX cannot say an order that is no transpose, such as a ring. That gets the same tiles in plain order.
+    JAX cannot say an order that is no transpose, such as a ring, and XLA's partitioner can abort on a
+    transpose of unequal primes. Those get the same tiles in plain order.
     """
     factors = [_prime_factors(size) for size in devices.shape]
     fine = devices.reshape([prime for primes in factors for prime in primes])
     order = np.argsort([-fine.take(1, axis).flat[0] for axis in range(fine.ndim)])
-    if not np.array_equal(fine.transpose(order).ravel(), np.arange(fine.size)):
+    if len(set(fine.shape)) > 1 or not np.array_equal(fine.transpose(order).ravel(), np.arange(fine.size)):
         order = np.arange(fine.ndim)
     names = (f"tile_{axis}" for axis in range(fine.ndim))
     grid = {f"tile_{axis}": fine.shape[axis] for axis in order} or {"tile": 1}

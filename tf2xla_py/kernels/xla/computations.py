@@ -207,7 +207,7 @@ def _window(x: Array, init_value: Array, padding: np.ndarray, *sizes: StaticInts
     )
     pairs = list(map(tuple, padding.tolist()))
     with xla_shape_rules():
-        shape = lax.reduce_window_shape_tuple(x.shape, *sizes[:2], pairs, *sizes[2:])
+        shape = lax.reduce_window_shape_tuple(x.shape, sizes[0], sizes[1], pairs, *sizes[2:])
     return jax.ShapeDtypeStruct(shape, x.dtype)
 
 

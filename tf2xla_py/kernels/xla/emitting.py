@@ -54,7 +54,7 @@ def emit_jaxpr(
     rule: mlir.LoweringRuleContext, jaxpr: ClosedJaxpr, args: Sequence[ir.Value]
 ) -> list[ir.Value]:
     rule = rule.replace(primitive=None, avals_in=jaxpr.in_avals, avals_out=jaxpr.out_avals)
-    return list(mlir.lower_fun(jaxpr_as_fun(jaxpr))(rule, *args))  # type: ignore[arg-type]
+    return list(mlir.lower_fun(jaxpr_as_fun(jaxpr))(rule, *args))
 
 
 def emit(write: Callable[..., Sequence[ir.Value]], args: Sequence[Array], like: Sequence[Any]) -> list[Array]:

@@ -54,6 +54,11 @@ def main_of(module: ir.Module) -> Any:
     return ir.SymbolTable(module.operation)["main"]
 
 
+def attribute(op: ir.Operation, name: str, default: Any) -> Any:
+    """An attribute that holds a number or a flag."""
+    return op.attributes[name].value if name in op.attributes else default
+
+
 def is_token(kind: ir.Type) -> bool:
     return str(kind) == _TOKEN
 
@@ -120,10 +125,9 @@ def _as_type(value: Any, kind: ir.Type) -> Any:
 
 def _drop_shardings(module: ir.Module) -> None:
     """They name the devices that the module was written on, and change no result."""
-    attributes, ops = module.operation.attributes, operations(module)
-    calls = list(custom_calls(module))
+    ops, calls = operations(module), list(custom_calls(module))
     if any(op.name == "sdy.manual_computation" for op in ops) or any(t.startswith("SPMD") for t, _ in calls):
-        if "mhlo.num_partitions" in attributes and (count := attributes["mhlo.num_partitions"].value) > 1:
+        if (count := attribute(module.operation, "mhlo.num_partitions", 1)) > 1:
             raise UnsupportedOpError(f"the module is partitioned by hand over {count} devices")
         return
     for op in ops:

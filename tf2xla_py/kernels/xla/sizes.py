@@ -30,7 +30,8 @@ def set_dynamic_dimension_size(input: Array, dim_index: StaticInt, size: StaticI
 def remove_dynamic_dimension_size(ctx: Context, input: Array, dim_index: StaticInt) -> Array:
     require(0 <= dim_index < input.ndim, f"dim_index {dim_index} is out of range")
     graph = ctx.library.graph
-    nodes = (node for scope in [graph, *graph.functions.values()] for node in scope.nodes.values())
+    scopes = [graph.nodes, *(function.nodes for function in graph.functions.values())]
+    nodes = (node for scope in scopes for node in scope.values())
     if RESTORED not in ctx.node.attrs and any(node.op == SET_SIZE for node in nodes):
         raise UnsupportedOpError(f"the input's bound cannot be traced back to an {SET_SIZE}")
     return input
