@@ -1,0 +1,67 @@
+"""The ops of `tf.random.Generator`, whose state is an int64 variable: a counter, then a key."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tf2xla_py.errors import require
+from tf2xla_py.kernels.random import distributions
+from tf2xla_py.kernels.random.distributions import Distribution, shape_of
+from tf2xla_py.kernels.random.philox import RESERVE, Philox
+from tf2xla_py.kernels.random.stateless import counter_size, philox_of
+from tf2xla_py.kernels.windows import require_shape
+from tf2xla_py.registry import Static, StaticInt, register_op
+from tf2xla_py.translator import Context, Variable
+from tf2xla_py.translator.values import describe
+
+_STATE_SIZE = 3
+
+
+@register_op("RngReadAndSkip")
+def rng_read_and_skip(ctx: Context, resource: Variable, alg: StaticInt, delta: Array) -> Array:
+    require_shape("delta", delta.shape, [])
+    size, state = counter_size(alg), ctx.array(ctx.read(resource))
+    is_valid = state.dtype == np.int64 and state.ndim == 1 and state.size > size
+    require(
+        is_valid,
+        f"the generator's state must be an int64 vector of at least {size + 1}, got {describe(state)}",
+    )
+    words = state.astype(np.uint64)
+    counter = Philox(words[2:3], words[:2]).counters(delta * RESERVE)[:size]
+    ctx.write(resource, jnp.concatenate([jnp.stack(counter).astype(np.int64), state[size:]]))
+    return jnp.pad(state[: size + 1], (0, _STATE_SIZE - size - 1))
+
+
+@register_op("RngSkip")
+def rng_skip(ctx: Context, resource: Variable, algorithm: StaticInt, delta: Array) -> None:
+    rng_read_and_skip(ctx, resource, algorithm, delta)
+
+
+def _register(name: str, distribution: Distribution) -> None:
+    @register_op(name, limit="Philox only.")
+    def draw(
+        ctx: Context, resource: Variable, algorithm: StaticInt, shape: Static, *, dtype: np.dtype
+    ) -> Array:
+        return distribution(_reserve(ctx, resource, algorithm, shape), shape_of(shape), dtype)
+
+
+_register("StatefulUniform", distributions.uniform)
+_register("StatefulStandardNormalV2", distributions.normal)
+_register("StatefulTruncatedNormal", distributions.truncated_normal)
+_register("StatefulUniformFullInt", distributions.any_integer)
+
+
+@register_op("StatefulUniformInt", limit="Philox only.")
+def uniform_int(
+    ctx: Context, resource: Variable, algorithm: StaticInt, shape: Static, minval: Array, maxval: Array
+) -> Array:
+    return distributions.integers(_reserve(ctx, resource, algorithm, shape), shape_of(shape), minval, maxval)
+
+
+def _reserve(ctx: Context, resource: Variable, algorithm: int, shape: np.ndarray) -> Philox:
+    """The stream as it stands. The variable moves on, past all that an array of `shape` can use."""
+    count = jnp.asarray(math.prod(shape_of(shape)))
+    state = rng_read_and_skip(ctx, resource, algorithm, count).astype(np.uint64)
+    return philox_of(state[2:], state[:2], algorithm)
