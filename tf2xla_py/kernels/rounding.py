@@ -11,14 +11,14 @@ from jax.typing import ArrayLike
 
 
 def multiply(x: Array, y: ArrayLike) -> Array:
-    return _settled(x * y)
+    return settled(x * y)
 
 
 def divide(x: ArrayLike, y: ArrayLike) -> Array:
     dtype = jnp.result_type(x, y)
-    return _settled((jnp.asarray(x, np.float64) / jnp.asarray(y, np.float64)).astype(dtype))
+    return settled((jnp.asarray(x, np.float64) / jnp.asarray(y, np.float64)).astype(dtype))
 
 
-def _settled(x: Array) -> Array:
-    """`x`, behind a choice that no compiler sees through."""
+def settled(x: Array) -> Array:
+    """`x` rounded here and now: it is behind a choice that no compiler sees through."""
     return lax.select(lax.eq(x, x), x, lax.full_like(x, np.nan))

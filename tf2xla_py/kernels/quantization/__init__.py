@@ -1,0 +1,1 @@
+"""Quantization. A quantized type is the integer type that stores it."""
