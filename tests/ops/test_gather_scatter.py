@@ -97,6 +97,7 @@ VARIABLES = [
     op("ResourceScatterDiv", variable(ints([-70, 9])), ints([0, 1, 0]), ints(4)),
     op("ResourceScatterDiv", variable(np.float32([3e38])), ints([0, 0]), np.float32(1e20)),
     op("ResourceScatterDiv", variable(x), rows, np.float32(0)).refused("must not hold 0"),
+    op("ResourceScatterAdd", variable(ints(1)), ints([0, 0]), ints(3)),
     op("ScatterDiv", variable(x, ref=True), ints([1]), np.float32(0)),
     op("ResourceScatterAdd", variable(x), ints([4]), np.float32(1)).refused(r"in \[0, 4\)"),
     op("ScatterAdd", variable(x, ref=True), ints([1]), x).refused(r"shape \(1, 3, 2\) or \(\)"),

@@ -10,7 +10,7 @@ from tf2xla_py.errors import require
 from tf2xla_py.kernels.array.arguments import check_indices, require_rank, valid_axis, vector
 from tf2xla_py.kernels.array.gather import take
 from tf2xla_py.kernels.array.scatter import overwrite
-from tf2xla_py.registry import MaybeStatic, Static, StaticInts, register_op
+from tf2xla_py.registry import MaybeStatic, Static, register_op
 from tf2xla_py.translator import as_array, check, is_static
 
 
@@ -46,10 +46,10 @@ def reverse_sequence(input: Array, seq_lengths: MaybeStatic, *, seq_dim: int, ba
 
 
 @register_op("Roll")
-def roll(input: Array, shift: MaybeStatic, axis: StaticInts) -> Array:
+def roll(input: Array, shift: MaybeStatic, axis: Static) -> Array:
     require(input.ndim, "input must not be a scalar")
-    require(shift.ndim <= 1 and shift.size == len(axis), f"shift must have one entry for each of {axis}")
-    for i, given in enumerate(axis):
+    require(shift.ndim <= 1 and shift.shape == axis.shape, f"shift must have one entry for each of {axis}")
+    for i, given in enumerate(axis.ravel().tolist()):
         along = valid_axis(given, input.ndim)
         n = input.shape[along]
         if is_static(shift) and isinstance(n, int) and isinstance(steps := shift.item(i), int):

@@ -50,7 +50,8 @@ def _scatter_rows(update: Update) -> Callable[..., Variable | None]:
     def kernel(ctx: Context, ref: Variable, indices: MaybeStatic, updates: Array) -> Variable | None:
         old = _read(ctx, ref, updates.dtype)
         is_resource = ref.dtype == dtypes.RESOURCE
-        require(old.ndim or is_resource, f"variable {ref.name!r} is a scalar, so it has no rows")
+        # TensorFlow lets a scalar update a scalar resource, as if that were one row.
+        require(old.ndim or (is_resource and not updates.ndim), f"variable {ref.name!r} has no rows")
         x = old if old.ndim else old[None]
         wanted = (*indices.shape, *x.shape[1:])
         require(updates.shape in ((), wanted), f"updates must have shape {wanted} or (), got {updates.shape}")
