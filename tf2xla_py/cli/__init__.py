@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         terminal.note("interrupted")
         return 128 + signal.SIGINT
     except (Error, OSError) as error:
-        terminal.note(f"error: {error}")
+        terminal.note(f"error: {terminal.explain(error)}")
     except MemoryError as error:
         terminal.note(f"error: out of memory. {error}")
     return 1

@@ -34,7 +34,7 @@ def parser() -> argparse.ArgumentParser:
     export = command(
         "export",
         "write a model, weights included, for other processes and compilers",
-        ".mlir for StableHLO text, .mlirbc for a portable artifact, .jax for a serialized jax.export.Exported",
+        ".mlir for StableHLO text, .mlirbc for a portable artifact, .jax for a jax.export.Exported",
         type=_export_file,
         required=True,
     )

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from tf2xla_py import dtypes
 from tf2xla_py.cli.request import Request
-from tf2xla_py.cli.terminal import printable, table
+from tf2xla_py.cli.terminal import explain, printable, table
 from tf2xla_py.errors import DynamicShapeError, InvalidArgumentError
 from tf2xla_py.graph import VARIABLE_OPS, GraphData, Node, TensorSpec, variable_name
 from tf2xla_py.passes.ends import cut
@@ -40,7 +40,9 @@ def sections(request: Request) -> Iterator[str]:
     if is_supported:
         yield "Every op is supported.\n"
     else:
-        yield table("Unsupported", [(line,) for line in str(unsupported(ends.main, library)).splitlines()])
+        yield table(
+            "Unsupported", [(line,) for line in explain(unsupported(ends.main, library)).splitlines()]
+        )
 
 
 def _outputs(request: Request) -> Mapping[str, TensorSpec]:

@@ -10,6 +10,12 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 
 _PATIENCE_SECONDS = 2
+_FLAGS = {
+    "inputs=": "--input NAME=FILE.npy or --shape NAME=SIZES for each of the inputs",
+    "outputs=": "--output NAME for each of the outputs",
+    "tags=": "--tags TAG,TAG",
+    "checkpoint=": "--checkpoint PREFIX",
+}
 _HLO_COLOURS = {
     r"\b(?:pred|[a-z]+\d\w*)\[[\d,]*\]|tensor<[^>]*>": "cyan",
     r"(?<= )[a-z][a-z-]*(?=\()|\bstablehlo\.\w+": "bold magenta",
@@ -27,6 +33,12 @@ def printable(text: str, keep: str = "") -> str:
 
 def note(message: str) -> None:
     print("tf2xla:", printable(message, keep="\n"), file=sys.stderr, flush=True)
+
+
+def explain(error: Exception) -> str:
+    """The library's advice names its keywords, so this adds the flags that stand for them."""
+    flags = [flag for keyword, flag in _FLAGS.items() if keyword in str(error)]
+    return f"{error}\nHere, use {' and '.join(flags)}." if flags else str(error)
 
 
 @contextlib.contextmanager

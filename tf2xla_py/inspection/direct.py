@@ -14,6 +14,7 @@ from tf2xla_py.inspection import PLATFORMS
 from tf2xla_py.inspection.scopes import Scopes
 from tf2xla_py.runtime.program import Program
 from tf2xla_py.runtime.runner import Runner
+from tf2xla_py.runtime.seeds import NO_KEY
 from tf2xla_py.translator import host, jaxprs
 from tf2xla_py.translator.context import OK, RNG, STATUS
 
@@ -40,7 +41,8 @@ class Direct:
         self.values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*program.jaxpr.consts, *leaves]))
         self.inputs: dict[Var, str] = dict(zip(feeds, inputs))
         self.variables: dict[Var, str] = {state[name]: name for name in variables if name in state}
-        self.rng: Var = state[RNG]
+        self._rng = {state[RNG]: "rng"} if RNG in updates else {}
+        self.values[state[RNG]] = NO_KEY  # A loop or a call may be handed the key, and draw nothing.
 
         updated = [name for name in dict.fromkeys([*variables, *updates]) if name in updates]
         self.results = [*zip(outputs, results), *((k, updates[k]) for k in updated if k not in (RNG, STATUS))]
@@ -63,6 +65,11 @@ class Direct:
     def used(self) -> list[Var]:
         return self._live[1]
 
+    @property
+    def rng(self) -> list[Var]:
+        """The key, if the results depend on it."""
+        return [var for var in self._rng if var in self.used]
+
     def function(self, parameters: Sequence[Var]) -> Callable[..., list[Any]]:
         """From these parts to the results. The other parts are constants."""
         jaxpr, used = self._live
@@ -80,7 +87,7 @@ class Direct:
         nodes = {id(node.attrs["value"]): name for name, node in self.scopes.nodes() if node.op == "Const"}
         jaxpr = self.program.jaxpr.jaxpr
         names = {var: nodes.get(arrays.get(id(self.values[var]), 0), "constant") for var in jaxpr.constvars}
-        return self.inputs | self.variables | {self.rng: "rng"} | names
+        return self.inputs | self.variables | self._rng | names
 
 
 def _helper_body(eqn: JaxprEqn) -> ClosedJaxpr | None:

@@ -68,16 +68,14 @@ def export(direct: Direct, platforms: Sequence[str] | str | None) -> Export:
             "so no one program can stand for the model"
         )
     arrays = [var for var in [*direct.inputs, *direct.updated] if var not in direct.baked]
-    is_random = direct.rng in direct.used
-    parameters = [*arrays, direct.rng] if is_random else arrays
+    parameters = [*arrays, *direct.rng]
     function = direct.function(parameters)
 
     def model(*args: Any) -> tuple[Any, ...]:
-        return tuple(function(*args[:-1], key_from_rng(args[-1])) if is_random else function(*args))
+        return tuple(function(*args[: len(arrays)], *map(key_from_rng, args[len(arrays) :])))
 
     specs = [spec_of(direct.values[var]) for var in arrays]
-    if is_random:
-        specs.append(jax.eval_shape(lambda: jax.random.key(0)))
+    specs += [jax.eval_shape(lambda: jax.random.key(0)) for _ in direct.rng]
     with lowering_for(platforms):
         exported = jax.export.export(jax.jit(model, keep_unused=True), platforms=platforms)(*specs)
     return _named(

@@ -54,7 +54,7 @@ def node_of(line: str) -> str | None:
 
 
 def _translated(direct: Direct, stage: str, platform: str) -> str:
-    state = {*direct.variables, direct.rng}
+    state = {*direct.variables, *direct.rng}
     weights = [var for var in direct.used if var in state or direct.values[var].size > SMALL]
     parameters = [var for var in dict.fromkeys([*direct.inputs, *weights]) if var not in direct.baked]
     traced = jax.jit(direct.function(parameters), keep_unused=True).trace(
@@ -113,9 +113,10 @@ def _unescape(string: str) -> str:
 
 
 def _dot(text: str) -> str:
-    """XLA numbers the boxes by their addresses, which change from run to run."""
+    """XLA's numbers for the boxes, and its style sheet, which fetches a font, change from run to run."""
     numbers: dict[str, int] = {}
     graph = xla.hlo_module_to_dot_graph(xla.hlo_module_from_text(text))
+    graph = re.sub(r"(?ms)^// DOT graphs accept.*?^>\n", "", graph, count=1)
     return re.sub(
         r"(?m)(?:^|(?<=-> )|(?<=cluster_))\d{6,}\b",
         lambda match: str(numbers.setdefault(match[0], len(numbers))),

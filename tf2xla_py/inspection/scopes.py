@@ -43,17 +43,18 @@ class Scopes:
         return None
 
     def _find(self, function: Function, scope: str) -> Found | None:
+        nodes = function.nodes
         # The last part is mostly a primitive, which may be spelled like the end of another node's name.
-        name = scope
-        while (name := name.rpartition("/")[0]) and name not in function.nodes:
-            pass
-        if (node := function.nodes.get(name or scope)) is None:
-            return None
-        for rest in _past_jax_scopes(scope[len(node.name) + 1 :]) if "/" in scope[len(name) + 1 :] else ():
-            for callee in self._library.callees(node):
+        parent, _, last = scope.rpartition("/")
+        name = parent if last.islower() and parent in nodes and nodes[parent].op != "NoOp" else scope
+        while name not in nodes:
+            if not (name := name.rpartition("/")[0]):
+                return None
+        for callee in self._library.callees(nodes[name]):
+            for rest in _past_jax_scopes(scope[len(name) + 1 :]):
                 if inner := self._find(callee, rest):
-                    return f"{node.name}/{inner[0]}", inner[1]
-        return node.name, node
+                    return f"{name}/{inner[0]}", inner[1]
+        return name, nodes[name]
 
     @functools.cached_property
     def _bodies(self) -> list[tuple[str, Function]]:

@@ -12,6 +12,8 @@ from tf2xla_py import dtypes, formats
 from tf2xla_py.graph import VARIABLE_OPS, GraphData, Node, Tensor, TensorSpec
 from tf2xla_py.inspection.reference import Reference
 from tf2xla_py.model import Model
+from tf2xla_py.passes.order import postorder
+from tf2xla_py.passes.tf1 import enclosed
 from tf2xla_py.runtime.feeds import in_order
 
 _TOLERANCE = {"float64": 1e-8, "complex128": 1e-8, "float32": 1e-4, "complex64": 1e-4, "float16": 1e-2}
@@ -79,9 +81,20 @@ class Verifier:
         nodes = self._main.nodes
         used = {*self._main.results, *(tensor for node in nodes.values() for tensor in node.inputs)}
         place = {name: index for index, name in enumerate(nodes)}
-        made = [t for t in used if t not in self._feeds and nodes[t.node].op not in VARIABLE_OPS]
+        # TensorFlow cannot give out what is inside a TF1 loop or branch, such as the constants there.
+        hidden = enclosed(self._graph.nodes) | {k for k, node in nodes.items() if node.op in VARIABLE_OPS}
+        made = [tensor for tensor in used if tensor not in self._feeds and tensor.node not in hidden]
         found = self._compare(sorted(made, key=lambda tensor: (place[tensor.node], tensor.port)))
-        return next(((nodes[t.node], result) for t, result in found.items() if not result.agrees), None)
+
+        def unseen_sources(name: str) -> list[str]:
+            return [t.node for t in nodes[name].inputs if t not in found and t not in self._feeds]
+
+        for tensor, result in found.items():
+            if not result.agrees:
+                # What a loop returns may have no value to compare, as when it is a list.
+                suspects = [nodes[name] for name in postorder([tensor.node], unseen_sources)]
+                return next((node for node in suspects if any(node.functions())), nodes[tensor.node]), result
+        return None
 
     def _compare(self, tensors: Sequence[Tensor]) -> dict[Tensor, Comparison]:
         # The two sides draw different random numbers, so ours is fed TensorFlow's.

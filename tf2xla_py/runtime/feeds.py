@@ -32,7 +32,7 @@ def by_name(
 
 
 def in_order(specs: Mapping[str, TensorSpec], feeds: Mapping[Any, Any], abstract: bool = False) -> list[Any]:
-    """One checked array for each input. If `abstract`, a shape will do, and a declared one may be left out."""
+    """One checked array for each input. If `abstract`, a shape will do, and a declared one is optional."""
     if feeds.keys() != specs.keys():
         feeds = respell(specs, feeds)
         for name, spec in specs.items():
