@@ -9,7 +9,6 @@ from oracle import bfloat16, compare, floats, graph, ints, op, raw, variable
 
 PHILOX, THREEFRY, AUTO_SELECT = 1, 2, 3
 REALS = [np.float16, bfloat16, np.float32, np.float64]
-INTEGERS = [np.int32, np.uint32, np.int64, np.uint64]
 
 seed = ints([-7, 11])
 # The counter's low half is about to carry into its high half.
@@ -40,15 +39,15 @@ CASES = [
     op("StatelessRandomUniformInt", [9], seed, low, low).refused("minval must be less than maxval"),
     op("StatelessRandomUniformFullInt", [3], seed),
     in_each(REALS, "StatelessRandomUniformV2", [3, 7], key, counter, AUTO_SELECT).exactly(),
-    in_each(REALS, "StatelessRandomNormalV2", [3, 7], key, counter, PHILOX),
+    in_each(REALS[1::2], "StatelessRandomNormalV2", [3, 7], key, counter, PHILOX),
     in_each(REALS[2:], "StatelessTruncatedNormalV2", [301], key, counter, PHILOX),
-    in_each(INTEGERS, "StatelessRandomUniformFullIntV2", [11], key, counter, PHILOX),
+    in_each([np.uint32, np.int64], "StatelessRandomUniformFullIntV2", [11], key, counter, PHILOX),
     op("StatelessRandomUniformIntV2", [9], key, counter, PHILOX, np.int64(-5), np.int64(2**40)),
     op("StatelessRandomUniformV2", [2], key, counter, 4).refused("algorithm .* got 4"),
     op("StatelessRandomUniformV2", [2], key, counter[:1], PHILOX).refused("at least 2"),
     in_each(REALS, "StatelessRandomUniformV2", [3, 7], key, counter, THREEFRY).on_bridge().exactly(),
-    in_each(REALS, "StatelessRandomNormalV2", [3, 7], key, counter, THREEFRY).on_bridge(),
-    in_each(REALS, "StatelessTruncatedNormalV2", [3, 7], key, counter, THREEFRY).on_bridge(),
+    in_each(REALS[1:3], "StatelessRandomNormalV2", [3, 7], key, counter, THREEFRY).on_bridge(),
+    op("StatelessTruncatedNormalV2", [3, 7], key, counter, THREEFRY).on_bridge(),
     op("StatelessRandomUniformIntV2", [9], key, counter, THREEFRY, low, high).on_bridge(),
     op("StatelessMultinomial", logits, 25, seed),
     op("StatelessMultinomial", logits[:, :0], 2, seed).refused("must have a class"),

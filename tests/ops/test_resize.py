@@ -1,7 +1,10 @@
+import jax
 import numpy as np
+import pytest
 import tensorflow as tf
 
-from oracle import bfloat16, compare, floats, graph, ints, op, raw
+import tf2xla_py as tx
+from oracle import assert_same, bfloat16, compare, floats, graph, ints, op, raw
 
 GRIDS = [{}, {"align_corners": True}, {"half_pixel_centers": True}]
 FILTERS = ["lanczos1", "lanczos3", "lanczos5", "gaussian", "box", "triangle", "keyscubic", "mitchellcubic"]
@@ -42,6 +45,7 @@ CASES = [
     op("ResizeBilinear", x[:, :0], [3, 3]).refused("a height and a width"),
     op("ResizeBilinear", x[..., :0], [3, 3]).refused("a channel"),
     op("ResizeBilinear", x, ints([3, 0])).refused(r"positive height and width, got \[3, 0\]"),
+    op("ResizeBilinear", x, ints([2**31 - 1] * 2)).refused("too large"),
     op("ResizeBicubic", x, [3, 3], align_corners=True, half_pixel_centers=True).refused("cannot both"),
     on_each_grid("ResizeArea", x, [3, 11], grids=GRIDS[:2]),
     to_sizes("ResizeArea", [[1, 1], [4, 3], [3, 2]], spiked),
@@ -59,3 +63,12 @@ CASES = [
 ]
 
 test_against_tensorflow = compare(CASES)
+
+
+@pytest.mark.parametrize("method", ["bilinear", "area"])
+def test_an_export_takes_images_of_any_size(method):
+    resize = tf.function(lambda images: tf.image.resize(images, [4, 9], method))
+    model = tx.translate(resize.get_concrete_function(tf.TensorSpec([None, None, None, 3])))
+    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, height, width, 3"), np.float32)
+    (resized,) = jax.tree.leaves(model.export({"images": spec}).call(x))
+    assert_same(resized, resize(x))

@@ -46,14 +46,13 @@ def crop_and_resize_grad_image(
 def crop_and_resize_grad_boxes(grads: Array, image: Array, boxes: Array, box_ind: Array) -> Array:
     _check_boxes(image.shape, boxes, box_ind, grads)
     crop = functools.partial(_crop, image, box_ind=box_ind, size=grads.shape[1:3], method="bilinear")
-    return jax.vjp(crop, boxes.reshape(-1, 4))[1](grads)[0]
+    return jax.vjp(crop, boxes)[1](grads)[0]
 
 
 def _check_boxes(shape: Sequence[int], boxes: Array, box_ind: Array, grads: Array | None = None) -> None:
     require_images("image", shape)
-    if boxes.size != 0 or box_ind.size != 0:
-        require(boxes.shape[1:] == (4,), f"boxes must have shape [count, 4], got {list(boxes.shape)}")
-        require_shape("box_ind", box_ind.shape, boxes.shape[:1])
+    require(boxes.shape[1:] == (4,), f"boxes must have shape [count, 4], got {list(boxes.shape)}")
+    require_shape("box_ind", box_ind.shape, boxes.shape[:1])
     if grads is not None:
         require_images("grads", grads.shape)
         require_shape("grads", grads.shape, [box_ind.size, *grads.shape[1:3], shape[3]])
@@ -87,7 +86,8 @@ def _positions(start: Array, stop: Array, old: int, new: int) -> tuple[Array, Ar
 
 def _bilinear(y: Array, x: Array, image: Array, batch: Array) -> Array:
     def lerp(position: Array, low: Array, high: Array) -> Array:
-        return low + (high - low) * lax.expand_dims(position - lax.floor(position), [3])
+        fraction = lax.expand_dims(lax.sub(position, lax.floor(position)), [3])
+        return lax.add(low, lax.mul(lax.sub(high, low), fraction))
 
     def row(y: Array) -> Array:
         return lerp(x, *(pixels(image, batch, y, at(x)).astype(np.float32) for at in (lax.floor, lax.ceil)))

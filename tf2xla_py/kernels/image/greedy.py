@@ -1,4 +1,4 @@
-"""The greedy choice of boxes that do not overlap: in NumPy for a result sized by data, in HLO for a padded one.
+"""The greedy choice of boxes that do not overlap: in NumPy if data sets the size, in HLO if padding does.
 
 Here boxes are corners, of shape [4, ...]: top, left, bottom and right.
 """
@@ -13,6 +13,7 @@ from jax import Array, lax
 Overlap = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From the indices of chosen boxes and of candidates, to the matrix of their overlaps."""
 
+_Triple = tuple[Array, Array, Array]
 _BLOCK = 128
 
 
@@ -94,7 +95,7 @@ def choose_padded(corners: Array, scores: Array, per_class: Any, total: int, rul
     corners, scores, rule = lax.stop_gradient((corners, scores, rule))
     classes, count = scores.shape
 
-    def step(state: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+    def step(state: _Triple, _: None) -> tuple[_Triple, _Triple]:
         current, tops, taken = state
         label = lax.argmax(tops, 0, np.int32)
         row, rivals = current[label], corners[:, jnp.minimum(label, corners.shape[1] - 1)]

@@ -11,6 +11,7 @@ from jax import Array, lax
 from tf2xla_py.errors import require
 from tf2xla_py.kernels.image.sampling import along, blend, require_images, require_size, take, transpose
 from tf2xla_py.kernels.rounding import divide, multiply
+from tf2xla_py.kernels.windows import require_rank
 from tf2xla_py.registry import StaticInts, register_op
 
 _CUBIC_STEPS = 1024
@@ -92,6 +93,8 @@ def _resize(method: Method, images: Array, size: Sequence[int], **grid: bool) ->
     require_images("images", images.shape)
     require(images.shape[3] != 0, f"images must have a channel, got shape {list(images.shape)}")
     require_size("size", size)
+    count = images.shape[0] * size[0] * size[1] * images.shape[3]
+    require(not isinstance(count, int) or count < 2**60, f"size {list(size)} is too large for any array")
     require(sum(grid.values()) < 2, "align_corners and half_pixel_centers cannot both be set")
     rows, columns = (Grid(axis, images.shape[axis], size[axis - 1], **grid) for axis in (1, 2))
     # Rows are contiguous, so they are cheap; the columns go where there are fewer rows.
@@ -101,9 +104,9 @@ def _resize(method: Method, images: Array, size: Sequence[int], **grid: bool) ->
 
 
 def _resize_grad(method: Method, grads: Array, size: Sequence[int], **grid: bool) -> Array:
-    require_images("grads", grads.shape)
+    require_rank("grads", grads.shape, 4)
     shape = (grads.shape[0], *size, grads.shape[3])
-    if shape[3] == 0:
+    if grads.size == 0:
         return jnp.zeros(shape, grads.dtype)
     return transpose(lambda images: _resize(method, images, grads.shape[1:3], **grid), shape, grads)
 
@@ -119,7 +122,7 @@ def _linear(images: Array, grid: Grid) -> Array:
     centers = grid.centers()
     below, above = lax.floor(centers), lax.ceil(centers)
     low, high = (take(images, index.astype(np.int32), grid.axis) for index in (below, above))
-    return low + (high - low) * along(grid.axis, centers - below, low)
+    return lax.add(low, lax.mul(lax.sub(high, low), along(grid.axis, lax.sub(centers, below), low)))
 
 
 def _cubic(images: Array, grid: Grid) -> Array:

@@ -11,8 +11,6 @@ from tf2xla_py.kernels.cwise.calculus import widen
 from tf2xla_py.kernels.windows import require_rank
 from tf2xla_py.translator.values import fits
 
-_MOST_UNROLLED_TAPS = 4
-
 
 def require_images(name: str, shape: Sequence[int]) -> None:
     require_rank(name, shape, 4)
@@ -39,21 +37,22 @@ def along(axis: int, values: Array, like: Array) -> Array:
 
 def blend(x: Array, axis: int, indices: Array, weights: Array, mode: str = "clip") -> Array:
     """Weighted sums of slices along an axis. Both `indices` and `weights` are [taps, new size]."""
-    if not fits(indices.shape[:1], _MOST_UNROLLED_TAPS):
-        taps = take(x, indices, axis, mode)
-        return (taps * along(axis, weights, taps)).sum(axis)
-    terms = [take(x, tap, axis, mode) for tap in indices]
-    first, *others = (term * along(axis, weight, term) for term, weight in zip(terms, weights))
-    return sum(others, first)
+
+    def add(total: Array, tap: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + take(x, tap[0], axis, mode) * along(axis, tap[1], total), None
+
+    # A loop, because XLA's CPU backend is ten times slower to sum one gather of all the taps.
+    shape = (*x.shape[:axis], indices.shape[1], *x.shape[axis + 1 :])
+    return lax.scan(add, lax.full(shape, 0, x.dtype), (indices, weights))[0]
 
 
 def pixels(images: Array, batch: Array, y: Array, x: Array) -> Array:
-    """`images[batch, y, x]`, where whole floats `y` and `x` are clipped to the image."""
+    """`images[batch, y, x]` for whole floats `y` and `x`. Outside of the image it is some other pixel."""
     count, height, width, channels = images.shape
     dtype = np.int32 if fits(images.shape[:3], 2**31 - 1) else np.int64
-    row, column = (index.astype(dtype).clip(0, n - 1) for index, n in ((y, height), (x, width)))
-    flat = (batch.astype(dtype) * height + row) * width + column
-    return take(images.reshape(count * height * width, channels), flat.astype(dtype), 0)
+    batch, y, x = (lax.convert_element_type(index, dtype) for index in (batch, y, x))
+    flat = lax.add(lax.convert_element_type((batch * height + y) * width, dtype), x)
+    return take(lax.reshape(images, (count * height * width, channels)), flat, 0)
 
 
 def transpose(resample: Callable[[Array], Array], shape: Sequence[int], grads: Array) -> Array:

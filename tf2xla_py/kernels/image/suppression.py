@@ -20,6 +20,8 @@ from tf2xla_py.registry import MaybeStatic, Static, StaticInt, register_op
 from tf2xla_py.translator import Context, as_array, check, is_static
 from tf2xla_py.translator.values import is_traced
 
+_STATIC_IF_PADDED = "With `pad_to_max_output_size` it is one static program."
+
 
 @register_op("NonMaxSuppression", dynamic=True)
 def non_max_suppression(
@@ -42,9 +44,7 @@ def non_max_suppression_v3(
     return _choose_boxes(boxes, scores, _limit(max_output_size), rule)
 
 
-@register_op(
-    "NonMaxSuppressionV4", dynamic=True, limit="With `pad_to_max_output_size` it is one static program."
-)
+@register_op("NonMaxSuppressionV4", dynamic=True, limit=_STATIC_IF_PADDED)
 def non_max_suppression_v4(
     ctx: Context,
     boxes: MaybeStatic,
@@ -59,9 +59,7 @@ def non_max_suppression_v4(
     return _choose(ctx, boxes, scores, max_output_size, rule, pad_to_max_output_size)
 
 
-@register_op(
-    "NonMaxSuppressionV5", dynamic=True, limit="With `pad_to_max_output_size` it is one static program."
-)
+@register_op("NonMaxSuppressionV5", dynamic=True, limit=_STATIC_IF_PADDED)
 def non_max_suppression_v5(
     ctx: Context,
     boxes: MaybeStatic,
