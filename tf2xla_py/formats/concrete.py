@@ -60,7 +60,7 @@ def _bind_captures(graph: GraphData, function: Any, placeholders: list[Any]) -> 
 
 def _variable_behind(handle: Any) -> Any:
     """A function does not list the variables that it reaches only by handle, such as an optimizer's slots."""
-    contents = getattr(getattr(handle, "_handle_data", None), "shape_and_type", ())
+    contents = getattr(getattr(handle, "_handle_data", None), "shape_and_type", [])
     if _spec(handle).dtype != dtypes.RESOURCE or len(contents) != 1 or not hasattr(handle, "numpy"):
         return None
     tf = sys.modules["tensorflow"]  # The caller has imported it, to make the function.
