@@ -1,3 +1,4 @@
+import io
 import os
 import pathlib
 import re
@@ -220,6 +221,13 @@ def test_out_follows_a_link_and_keeps_the_mode(tf2xla):
     assert tf2xla("hlo", freeze(two_inputs), "--out=link.txt")[:2] == (0, "")
     assert os.path.islink("link.txt") and os.stat("real.txt").st_mode & 0o777 == 0o600
     assert pathlib.Path("real.txt").read_text().startswith("HloModule")
+
+
+def test_out_may_be_a_pipe(tf2xla):
+    os.mkfifo("pipe")
+    with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        assert tf2xla("run", freeze(two_inputs), "--out=pipe")[0] == 0
+        assert list(np.load(io.BytesIO(reader.read()))) == ["sum"]
 
 
 def test_help_imports_neither_jax_nor_numpy():

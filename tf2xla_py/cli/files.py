@@ -1,6 +1,7 @@
 """The files that the command reads and writes, other than the model's."""
 
 import contextlib
+import io
 import os
 import secrets
 import shutil
@@ -58,14 +59,14 @@ def check_writable(path: Path) -> None:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is whole. A device or a pipe is written directly."""
-    if path.exists() and not path.is_file():
-        with path.open("wb") as file:
-            yield file
-        return
+    """A file that takes the place of `path` once it is whole. A device or a pipe gets the bytes then."""
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".tf2xla-{secrets.token_hex(8)}")
     try:
+        if path.exists() and not path.is_file():
+            yield (buffer := io.BytesIO())
+            path.write_bytes(buffer.getbuffer())
+            return
         with partial.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, partial)
@@ -76,4 +77,5 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     except OSError as error:
         raise InvalidArgumentError(f"Cannot write {str(path)!r}: {error.strerror or error}") from None
     finally:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            partial.unlink()

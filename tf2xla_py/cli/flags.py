@@ -19,7 +19,7 @@ def parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str, out: str, **options: object) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         _add_model_flags(sub)
-        sub.add_argument("--out", metavar="FILE", help=out, **{"type": Path, **options})  # type: ignore[arg-type]
+        sub.add_argument("--out", metavar="FILE", help=out, **{"type": Path, **options})
         return sub
 
     to_file = "write the text to a file"

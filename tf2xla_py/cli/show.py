@@ -54,7 +54,7 @@ def _outputs(request: Request) -> Mapping[str, TensorSpec]:
         results = model.program(request.shapes())[0].results
     except DynamicShapeError:
         return model.outputs
-    shapes = [[size if isinstance(size, int) else None for size in x.shape] for x in results]
+    shapes = [tuple(size if isinstance(size, int) else None for size in x.shape) for x in results]
     return {name: TensorSpec(shape, x.dtype) for name, shape, x in zip(model.outputs, shapes, results)}
 
 

@@ -35,8 +35,8 @@ class Direct:
         self.scopes = Scopes(runner.main, runner.source.library)
         self._weights = runner.source.weights
         jaxpr = program.jaxpr.jaxpr
-        feeds, state = program.in_tree.unflatten(jaxpr.invars)
-        results, updates = program.out_tree.unflatten(jaxpr.outvars)
+        feeds, state = jax.tree.unflatten(program.in_tree, jaxpr.invars)
+        results, updates = jax.tree.unflatten(program.out_tree, jaxpr.outvars)
         self.baked = {jaxpr.invars[index] for index in program.needed}
         self.values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*program.jaxpr.consts, *leaves]))
         self.inputs: dict[Var, str] = dict(zip(feeds, inputs))
