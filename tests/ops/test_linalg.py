@@ -20,6 +20,11 @@ def definite(*shape, dtype=np.float32):
     return np.tril(a @ a.mT.conj() + np.eye(shape[-1], dtype=dtype)) + np.triu(a, 1)
 
 
+def cholesky_below(a):
+    """Where it fails, TensorFlow leaves the upper triangle uninitialized."""
+    return tf.linalg.band_part(tf.linalg.cholesky(a), -1, 0)
+
+
 def projectors(vectors):
     """The same whatever the vectors' signs."""
     return vectors[..., None, :] * tf.math.conj(vectors[..., None, :, :])
@@ -66,7 +71,7 @@ def all_on_empty(a):
 
 CASES = [
     op("Cholesky", definite(2, 3, 3, dtype=np.complex128)).with_gradient(),
-    op("Cholesky", np.stack([definite(3, 3), -eye])),
+    graph("indefinite", cholesky_below, np.stack([definite(3, 3), -eye])),
     op("Cholesky", floats(2, 3)).refused("must be square"),
     op("CholeskyGrad", definite(2, 3, 3), floats(2, 3, 3, seed=1)),
     op("Qr", complexes(2, 4, 3)).with_gradient(),
