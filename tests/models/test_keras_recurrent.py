@@ -6,9 +6,9 @@ import jax
 import numpy as np
 import pytest
 import tensorflow as tf
-from oracle import assert_same, floats
 
 import tf2xla_py as tx
+from oracle import assert_same, floats
 
 
 def lstm(layers):
@@ -16,7 +16,7 @@ def lstm(layers):
 
 
 def masked_gru(layers):
-    return [layers.Masking(), layers.Bidirectional(layers.GRU(4, return_sequences=True)), layers.GRU(2)]
+    return [layers.Masking(), layers.Bidirectional(layers.GRU(4, return_sequences=True))]
 
 
 def padded(batch, steps):
@@ -29,7 +29,7 @@ def export(package, stack, path):
     keras = importlib.import_module(package)
     keras.utils.set_random_seed(0)
     original = keras.Sequential([keras.Input((None, 3)), *stack(keras.layers)])
-    original.export(str(path), verbose=False) if package == "keras" else original.save(path)
+    original.export(str(path))
     return original, tx.load(path)
 
 
@@ -50,6 +50,7 @@ def test_outputs_and_weight_gradients(package, stack, tmp_path):
 
     (actual,) = model(x).values()
     assert_same(actual, expected)
+    assert actual[1, 1].any() == (stack is lstm), "a masked step gives zeros"
     assert not model.program(x)[0].updates, "there should be no state, and no check at run time"
     weights = {name: model.variables[name] for name in model.trainable}
     ours = jax.jit(jax.grad(lambda weights: jax.numpy.sin(run(model, weights, x)).sum()))(weights)

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from oracle import compare, covers, floats, graph, op
 
 import tf2xla_py as tx
+from oracle import compare, covers, floats, graph, op
 
 
 def positive(x, *data):

@@ -4,10 +4,10 @@ import jax
 import numpy as np
 import pytest
 import tensorflow as tf
-from oracle import assert_same, compare, floats, graph, ints, op, raw, variable
 from tensorflow.python.framework import function
 
 import tf2xla_py as tx
+from oracle import assert_same, compare, floats, graph, ints, op, raw, variable
 
 
 def with_own_gradient(x, y):
@@ -49,6 +49,9 @@ CASES = [
     op("IdentityN", [floats(2), ints([1, 2])]).with_gradient(),
     graph("calls", calls, variable(floats(2)), floats(2)).with_gradient(),
     graph("SymbolicGradient", symbolic, floats(3), ints(2), floats(3, seed=1)),
+    graph(
+        "SymbolicGradient on the host", lambda x: symbolic(x[x > 0], tf.constant(2), x[x > 0]), floats(6)
+    ).dynamic(),
 ]
 test_against_tensorflow = compare(CASES)
 

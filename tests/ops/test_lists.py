@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from oracle import assert_same, compare, const, covers, floats, graph, ints, op, raw
 from tensorflow.python.ops import list_ops as lists
 
 import tf2xla_py as tx
+from oracle import assert_same, compare, const, covers, floats, graph, ints, op, raw
 
 F = tf.float32
 
@@ -62,7 +62,7 @@ def ragged(x):
 def rearranged(x, indices):
     scattered = lists.tensor_list_scatter(x, [4, 0, 2])
     old = raw("TensorListScatter", x, [2, 0, 1], -1)[0]
-    longer = lists.tensor_list_scatter(x[:2], [6, 1], input_handle=scattered)
+    longer = lists.tensor_list_scatter(x, [6, 1, 5], input_handle=scattered)
     pieces = lists.tensor_list_split(x, None, [1, 0, 2])
     return (
         stack(old),
@@ -170,6 +170,10 @@ def read_twice(x):
         return items.read(0)
 
 
+def map_over_selection(x):
+    return tf.map_fn(tf.tanh, tf.boolean_mask(x, x[:, 0] > 0))
+
+
 X = floats(3, 2)
 CASES = [
     graph("elements", elements, X, ints(2)).with_gradient(),
@@ -203,6 +207,8 @@ CASES = [
     graph("recurrence", with_its_gradient(recurrence), floats(40, 2)).with_gradient(),
     graph("recurrence in TF1", recurrence, floats(40, 2)).in_tf1().with_gradient(),
     graph("its gradient in TF1", with_its_gradient(recurrence), floats(40, 2)).in_tf1(),
+    graph("data sizes a map", map_over_selection, floats(6, 2)).dynamic().with_gradient(),
+    graph("data sizes a TF1 map", map_over_selection, floats(6, 2)).in_tf1().dynamic().with_gradient(),
     graph("map in map", with_its_gradient(map_in_map), X),
     graph("map in map in TF1", with_its_gradient(map_in_map), X).in_tf1(),
     graph("tensor arrays", tensor_arrays, X, ints(1)).in_tf1().with_gradient(),
@@ -225,6 +231,19 @@ CASES = [
     graph("a second read", read_twice, X).in_tf1().refused("cleared"),
 ]
 test_against_tensorflow = compare(CASES)
+
+
+def test_a_new_length_compiles_nothing(compiles):
+    case = graph("", map_over_selection, floats(30, 2))
+    built, _, tensors = case.build()
+    model = case.translate(built, tensors)
+    model(case.feeds)
+    compiles.clear()
+    for count in (3, 11):
+        x = np.abs(floats(30, 2)) * np.where(np.arange(30) < count, 1, -1).astype(np.float32)[:, None]
+        assert_same(*model(x).values(), np.tanh(x[:count]))
+    assert not compiles
+
 
 OLD_OPS = ["", "Scatter", "Write", "Grad", "Read", "Gather", "Size", "Split", "Concat", "Close"]
 

@@ -77,37 +77,28 @@ def symbolic_gradient(
     args, gradients = list(map(ctx.dereference, input[: len(Tout)])), input[len(Tout) :]
     points = [_contents(ctx, x) for x in args]
     moving = [position for position, x in enumerate(points) if _is_float(x)]
-    state, live = ctx.state, []
+    # A walk on the host cannot be differentiated from within.
+    inner = Context(ctx.source, ctx.state, ctx.checks)
+    inner.failures, inner.origins = ctx.failures, ctx.origins
+    live: list[int] = []
 
     def forward(*arrays: Array) -> tuple[list[Array], dict[str, Array]]:
-        values, ctx.state = list(args), dict(state)
+        values = list(args)
         for position, x in zip(moving, arrays):
             if isinstance(args[position], Variable):
-                ctx.write(args[position], x)
+                inner.write(args[position], x)
             else:
                 values[position] = x
-        before = dict(ctx.state)
-        is_function = f.name in ctx.library
-        results = (
-            ctx.call(f, values)
-            if is_function
-            else ctx.run(Node(ctx.node.name, f.name, attrs=f.attrs), values)
-        )
-        require(
-            len(results) == len(gradients),
-            f"{f.name} has {len(results)} results, but got {len(gradients)} gradients",
-        )
+        before, op = dict(inner.state), Node(ctx.node.name, f.name, attrs=f.attrs)
+        results = inner.call(f, values) if f.name in ctx.library else inner.run(op, values)
+        count = len(results)
+        require(count == len(gradients), f"{f.name} has {count} results, but got {len(gradients)} gradients")
         live.extend(position for position, x in enumerate(results) if _is_float(x))
-        updates = {
-            name: x for name, x in ctx.state.items() if x is not before.get(name) and forms.is_array(x)
-        }
-        return [ctx.array(results[position]) for position in live], updates
+        updates = {name: x for name, x in inner.state.items() if x is not before.get(name)}
+        return [inner.array(results[position]) for position in live], updates
 
-    try:
-        results, pull, updates = jax.vjp(forward, *(ctx.array(points[i]) for i in moving), has_aux=True)
-    finally:
-        ctx.state = state
-    state.update(updates)
+    results, pull, updates = jax.vjp(forward, *(ctx.array(points[i]) for i in moving), has_aux=True)
+    ctx.state.update(updates)
     found = dict(zip(moving, pull([_conform(ctx, gradients[i], x) for i, x in zip(live, results)])))
     return [
         jnp.conj(found[position]) if position in found else forms.zeros(getattr(x, "shape", ()), dtype)

@@ -21,18 +21,18 @@ def connect_gradients(function: Function, graph: GraphData) -> Function:
         ):
             continue
         captures = graph.functions[name].attrs["captures"]
-        found = [source and _find(function, nodes, *source, graph) for source in captures]
-        if all(found):
-            nodes[node.name] = Node(
-                node.name, node.op, (*node.inputs, *found), {SAVED_GRADIENT: name}, node.after
-            )
+        found = [x for source in captures if source and (x := _find(function, nodes, source, graph))]
+        if len(found) == len(captures):
+            inputs = (*node.inputs, *found)
+            nodes[node.name] = Node(node.name, node.op, inputs, {SAVED_GRADIENT: name}, node.after)
     return dataclasses.replace(function, nodes=nodes)
 
 
 def _find(
-    function: Function, nodes: dict[str, Node], home: str, tensor: Tensor, graph: GraphData
+    function: Function, nodes: dict[str, Node], source: tuple[str, Tensor], graph: GraphData
 ) -> Tensor | None:
-    """What `function` calls a tensor of the function `home`. A variable or constant is added to `nodes`."""
+    """What `function` calls a tensor of another function. A variable or constant is added to `nodes`."""
+    home, tensor = source
     if not home:
         if (node := graph.nodes.get(tensor.node)) is None or node.inputs:
             return None

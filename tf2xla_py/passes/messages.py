@@ -22,7 +22,7 @@ def fix_messages(function: Function) -> Function:
     reads += [("", t) for t in function.results]
     while needed := {t.node for reader, t in reads if t.node in made and reader not in made}:
         made -= needed
-    return dataclasses.replace(function, nodes=nodes | {name: _template(nodes[name]) for name in made})
+    return dataclasses.replace(function, nodes={**nodes} | {name: _template(nodes[name]) for name in made})
 
 
 def _template(node: Node) -> Node:

@@ -65,6 +65,7 @@ class Program:
             if whole and source.mesh:
                 args = [meshes.split_batch(x, source.mesh) for x in args]
             context = Context(source, state, options.checks)
+            context.in_region = not whole
             before = dict(context.state)
             arguments = declare_arguments(context, function, args, state, leaves)
             results = context.call(function, args)

@@ -67,6 +67,8 @@ class Context:
 
     on_host = False
     """Whether values can be read as they are computed, so that control flow may branch in Python."""
+    in_region = False
+    """Whether this is only a part of a graph, the rest of which runs on the host."""
 
     def __init__(self, source: Source, state: dict[str, Value], checks: bool = True) -> None:
         self.source = source
@@ -111,7 +113,7 @@ class Context:
         try:
             with jax.named_scope(node.name):
                 outputs = self._run(node, inputs)
-                return refuse_override(node, outputs) if OVERRIDE in node.attrs else outputs
+                return refuse_override(node, inputs, outputs) if OVERRIDE in node.attrs else outputs
         except Error as error:
             if error.node is None:
                 error.node, error.args = node.name, (f"{self._location()}: {error}",)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -62,6 +63,8 @@ def count(
     steady = _steady(cond, first, fixed)
 
     def bound(term: Tensor | None) -> Size | None:
+        if term and term in steady and is_static(first[term]):
+            return _ALWAYS if first[term] else 0
         node = term and _producer(cond, term)
         if node is None or node.op not in _COMPARISONS:
             return None
@@ -78,14 +81,13 @@ def count(
                 return None if isinstance(last, int) and not info.min <= last <= info.max else steps
         return None
 
-    terms = _terms(ctx, cond, cond.results[0])
-    bounds = [bound(term) for term in terms if not (term in steady and is_static(first[term]))]
-    bounds = [steps for steps in bounds if steps is not _ALWAYS]
+    terms = list(_terms(ctx, cond, cond.results[0]))
+    if any(term and first[term].ndim for term in terms):
+        return Trips(counters)
+    bounds = [steps for steps in map(bound, terms) if steps is not _ALWAYS]
     if not (known := [steps for steps in bounds if steps is not None]):
         return Trips(counters)
-    steps = known[0]
-    for other in known[1:]:
-        steps = min_dim(steps, other)
+    steps = functools.reduce(min_dim, known)
     if len(known) == len(bounds) and not any(map(ctx.library.has_effect, cond.nodes.values())):
         return Trips(counters, steps, is_exact=True)
     return Trips(counters, None if at_most(_LONGEST_GUARDED_SCAN + 1, steps) else steps)

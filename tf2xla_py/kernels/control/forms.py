@@ -102,6 +102,7 @@ def same(a: Form, b: Form) -> bool:
     """Whether the two are sure to be equal, holes aside."""
     if a is b:
         return True
+    tree: object
     (left, tree), (right, other_tree) = jax.tree.flatten(a), jax.tree.flatten(b)
     return tree == other_tree and all(map(_same_leaf, left, right))
 

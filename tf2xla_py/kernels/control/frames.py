@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from tf2xla_py import dtypes
-from tf2xla_py.errors import DynamicShapeError, InvalidArgumentError
+from tf2xla_py.errors import DynamicShapeError, InvalidArgumentError, LimitError
 from tf2xla_py.graph import FunctionRef, Node
 from tf2xla_py.kernels.control.forms import Form, fill, is_array, join, same, take_each
 from tf2xla_py.registry import Value, schema_of
@@ -42,6 +42,10 @@ def run(ctx: Context, function: Callable[[list[Value]], Sequence[Value]], frame:
         if created := [name for name in ctx.state if name not in frame and not name.startswith(":")]:
             raise DynamicShapeError(f"whether variable {created[0]!r} gets a value depends on data")
         return enter(ctx, results)
+    except RecursionError:
+        raise LimitError(
+            "control flow is nested too deep for Python's stack; see sys.setrecursionlimit"
+        ) from None
     finally:
         ctx.state = outer
 

@@ -15,7 +15,7 @@ from tf2xla_py.graph import Function, FunctionRef, Tensor
 from tf2xla_py.kernels.control import counting, frames
 from tf2xla_py.kernels.control.branches import to_bool
 from tf2xla_py.kernels.control.counting import Size, Trips
-from tf2xla_py.kernels.control.forms import form_of, hole, holes, is_array, open_form, same, take_each
+from tf2xla_py.kernels.control.forms import Form, form_of, hole, holes, is_array, open_form, same, take_each
 from tf2xla_py.kernels.control.frames import Frame
 from tf2xla_py.kernels.control.scan import repeat
 from tf2xla_py.kernels.lists.store import TensorList, UnsizedError
@@ -109,6 +109,8 @@ class _Loop:
         if is_static(starts) and not starts:
             return values
         trips = counting.count(ctx, self.cond, self.body, first, from_feeds=False)
+        if trips.steps is None and ctx.in_region:  # Its arguments are sizes that the host has worked out.
+            trips = counting.count(ctx, self.cond, self.body, first, from_feeds=True)
         try:
             return self._repeat(ctx, values, starts, trips)
         except UnsizedError as error:
@@ -197,7 +199,7 @@ class _Carry:
         if after[STATUS] is not before[STATUS]:  # The first failure is the one to report.
             after[STATUS] = lax.select(before[STATUS] == OK, after[STATUS], before[STATUS])
         for key, form in frames.join_frames(forms, after).items():
-            old = forms.get(key)
+            old: Form = forms.get(key)
             if key in self._growth and counting.at_most(form.bound, old.bound + self._growth[key]):
                 form = form.with_bound(old.bound)
             if not same(form, old) and not same(form := form_of(form), old):

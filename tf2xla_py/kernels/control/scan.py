@@ -5,6 +5,7 @@ If the array were carried, each step of the gradient would copy all of it.
 """
 
 import collections
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -63,14 +64,15 @@ def repeat(ctx: Context, step: ClosedJaxpr, entry: Sequence[Value], trips: Trips
     def rows_of(streams: Sequence[_Stream]) -> list[Array]:
         return [stream.rows(ctx.array(values[stream.eqn.invars[0]]), steps) for stream in streams]
 
-    carry = [ctx.array(values[var]) for var in carried]
+    carry, rows = [ctx.array(values[var]) for var in carried], list[Array]()
     if steps is None:
-        carry, rows = lax.while_loop(lambda carry: carry[0], lambda carry: advance(carry, [])[0], carry), []
+        carry = lax.while_loop(lambda carry: carry[0], lambda carry: advance(carry, [])[0], carry)
         carry = refuse_gradient(carry, reverse=_no_gradient(ctx.node.name))
     elif trips.is_exact:
         carry, rows = _scan(advance, carry, rows_of(reads), steps)
     else:
-
+        # Without this, the gradient would keep a copy of the weights for each step.
+        @functools.partial(jax.checkpoint, prevent_cse=False)
         def advance_or_wait(carry: list[Array], rows: tuple[list[Array], list[Array]]) -> Any:
             return lax.cond(carry[0], lambda: advance(carry, rows[0]), lambda: (carry, rows[1]))
 
@@ -108,7 +110,7 @@ class _Counters:
         for eqn in eqns:
             if sign := {"add": 1, "sub": -1}.get(eqn.primitive.name):
                 for x, y in [eqn.invars, eqn.invars[::-1]] if sign > 0 else [eqn.invars]:
-                    if (base := self._offset(x)) and isinstance(y, Literal) and not y.aval.shape:
+                    if (base := self._offset(x)) and isinstance(y, Literal) and not np.ndim(y.val):
                         self._offsets[eqn.outvars[0]] = base[0], base[1] + sign * int(y.val)
 
     def _offset(self, atom: Any) -> tuple[Any, int] | None:

@@ -12,6 +12,7 @@ from jax import lax
 from jax.core import max_dim
 
 from tf2xla_py import dtypes
+from tf2xla_py.bounds import limits
 from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError, require
 from tf2xla_py.kernels.control import forms
 from tf2xla_py.kernels.control.counting import Size, at_most, span_of
@@ -174,7 +175,8 @@ def _is_less(a: Index, b: Index) -> Any:
 
 def stack(ctx: Context, items: TensorList, shape: Shape) -> Value:
     length = known_length(ctx, items)
-    if type(length) is int and (items.loose or items.has_gaps() or not length):
+    if type(length) is int and (items.loose or not length):
+        limits.enforce("max_bytes", length * 8, "The size in bytes of a list's index")
         return gather(ctx, items.but(length=length), np.arange(length, dtype=INT32), shape)
     return first_rows(_column(items, shape), length)
 
@@ -195,7 +197,8 @@ def gather(ctx: Context, items: TensorList, indices: Value, shape: Shape) -> Val
         items = TensorList(items.element_dtype, items.element_shape, items.length, items.bound)
     items = items.but(loose=loose)
     shape = merge(shape, *element_shapes(items))
-    if items.capacity and any(map(is_traced, jax.tree.leaves(items))):
+    is_sparse = len(wanted) > len(loose) + SMALL
+    if (items.capacity or is_sparse) and any(map(is_traced, jax.tree.leaves(items))):
         column = as_array(_column(items, shape))
         return first_rows(column, len(wanted)) if _counts_up(indices) else column[indices]
     if not loose and _counts_up(indices) and len(wanted) <= items.capacity and items.columns:
