@@ -1,0 +1,107 @@
+"""All that the page shows, as data for JSON. Nodes, boxes and kernels refer to each other by position."""
+
+import collections
+from typing import Any
+
+import jax
+import numpy as np
+
+from tf2xla_py import dtypes
+from tf2xla_py.graph import FunctionRef, Node
+from tf2xla_py.inspection.report import boxes, costs, fusions, layout, trace
+from tf2xla_py.inspection.report.entries import Entries, Entry, without_calls
+from tf2xla_py.model import Model
+from tf2xla_py.registry import schema_of
+
+_MAX_TEXT = 400
+
+
+def contents(model: Model, feeds: Any) -> dict[str, Any]:
+    hlo = collections.defaultdict(list)
+    for text, name in map(fusions.read_line, model.hlo(feeds).splitlines()):
+        hlo[name].append(text)
+    kernels = fusions.kernels(model.hlo(feeds, "optimized_hlo"))
+
+    entries = Entries(model.runner.main, model.runner.source.library, [*model.inputs], [*model.outputs])
+    counted = costs.costs(trace.trace(model, feeds, entries))
+    paths = list(boxes.tree(entries.main).walk())
+    numbers = {path[-1]: number for number, path in enumerate(paths)}
+    edges = layout.edges_by_scope(paths)
+    homes = {entry: number for box, number in numbers.items() for entry in [box.entry, *box.hidden]}
+    # Nodes in two branches may share a name, which is all that HLO has.
+    names = {entry.name: entry.index for entry in entries.all if not entry.is_end}
+    return {
+        "nodes": [
+            _node(entry, counted[entry.index])
+            | {
+                "box": homes[entry],
+                "hloKey": None if entry.is_end else names[entry.name],
+                "hlo": [] if entry.is_end else hlo[entry.name],
+            }
+            for entry in entries.all
+        ],
+        "boxes": [
+            {
+                "label": box.label,
+                "node": box.entry.index if box.entry else None,
+                "parent": numbers[above[-1]] if above else None,
+                "picture": layout.picture(box, edges.get(box, []), numbers) if box.opens else None,
+            }
+            for *above, box in paths
+        ],
+        "kernels": [
+            {"name": name, "opcode": opcode, "lines": [(text, names.get(node or "")) for text, node in lines]}
+            for name, opcode, lines in kernels
+        ],
+        "memory": _memory(model, feeds),
+        "platform": jax.export.default_export_platform(),
+    }
+
+
+def _node(entry: Entry, cost: costs.Cost) -> dict[str, Any]:
+    return {
+        "name": entry.name,
+        "shortName": without_calls(entry.name),
+        "op": entry.node.op,
+        "isEnd": entry.is_end,
+        "isKnown": entry.is_known,
+        "attributes": _attributes(entry.node) if not entry.is_end else {},
+        "inputs": [(source.index, port) for source, port in entry.inputs],
+        "after": [source.index for source in entry.after],
+        "outputs": {port: text[:_MAX_TEXT] for port, text in entry.outputs.items()},
+        "flops": cost.flops,
+        "bytes": cost.bytes,
+        "runs": cost.runs,
+        "isPartial": cost.is_partial,
+        "hasProduct": cost.has_product,
+    }
+
+
+def _attributes(node: Node) -> dict[str, str]:
+    """With the defaults, and without TensorFlow's notes to itself."""
+    attrs = {**getattr(schema_of(node.op), "defaults", {}), **node.attrs}
+    texts = {key: _text(value) for key, value in sorted(attrs.items()) if not key.startswith("_")}
+    return {key: text if len(text) <= _MAX_TEXT else text[:_MAX_TEXT] + "…" for key, text in texts.items()}
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return trace.summary(value)
+    if isinstance(value, np.dtype):
+        return dtypes.name(value)
+    if isinstance(value, tuple):
+        return f"[{', '.join('?' if item is None else _text(item) for item in value)}]"
+    if isinstance(value, float):
+        return f"{value:.7g}"
+    return value.name if isinstance(value, FunctionRef) else str(value)
+
+
+def _memory(model: Model, feeds: Any) -> dict[str, int]:
+    """The buffers that XLA sets aside for the program that `model(...)` runs."""
+    program, leaves = model.program(feeds)
+    stats: Any = program.executable.lower(leaves).compile().memory_analysis()
+    return {
+        "arguments": stats.argument_size_in_bytes,
+        "results": stats.output_size_in_bytes - stats.alias_size_in_bytes,
+        "temporaries": stats.temp_size_in_bytes,
+    }
