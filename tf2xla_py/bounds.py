@@ -11,7 +11,7 @@ class Limits:
 
     max_nodes: int = 1_000_000
     """Nodes in a graph once its function calls are inlined."""
-    max_depth: int = 50
+    max_depth: int = 32
     """Loops and conditionals inside one another."""
     max_bytes: int = 1 << 30
     """Bytes of one value that a file describes without holding: decompressed, repeated or folded."""

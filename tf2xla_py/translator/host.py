@@ -52,7 +52,7 @@ def _apply(eqn: JaxprEqn, args: list[np.ndarray]) -> list[np.ndarray]:
     symbolic = any(map(is_symbolic, args))
     if symbolic and eqn.params.get("name", name) in _ON_DIMENSIONS:
         rule = _ON_DIMENSIONS[eqn.params.get("name", name)]
-        result = np.frompyfunc(rule, len(args), 1)(*[x.astype(object) for x in args])
+        return [static_ints(np.frompyfunc(rule, len(args), 1)(*[x.astype(object) for x in args]), aval.dtype)]
     elif (body := body_of(eqn)) is not None:
         return evaluate(body, args)
     elif symbolic and not (name in _KEEP_DIMENSIONS and aval.dtype.kind == "i"):
@@ -134,7 +134,7 @@ def _gather(
     return np.moveaxis(result, range(len(batch), result.ndim), numbers.offset_dims)
 
 
-def _top_k(x: np.ndarray, *, k: int, axis: int = -1) -> list[np.ndarray]:
+def _top_k(x: np.ndarray, *, k: int, axis: int = -1, **_: Any) -> list[np.ndarray]:
     ascending = x.shape[axis] - 1 - np.flip(x, axis).argsort(axis, "stable")  # With ties from last to first.
     indices = np.flip(ascending, axis).take(np.arange(k), axis)
     return [np.take_along_axis(x, indices, axis), indices]
@@ -165,7 +165,6 @@ _MOVES: dict[str, Callable[..., Any]] = {
     "dynamic_slice": lambda x, *starts, slice_sizes: x[_window(x.shape, starts, slice_sizes)],
     "dynamic_update_slice": _update_slice,
     "gather": _gather,
-    "optimization_barrier": lambda *xs: xs,
     "pad": _pad,
     "reduce_precision": _elementwise(np.asarray),
     "reshape": lambda x, *, new_sizes, dimensions, **_: x.transpose(dimensions or range(x.ndim)).reshape(
