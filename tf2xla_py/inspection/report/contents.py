@@ -1,6 +1,5 @@
 """All that the page shows, as data for JSON. Nodes, boxes and kernels refer to each other by position."""
 
-import collections
 from typing import Any
 
 import jax
@@ -9,36 +8,34 @@ import numpy as np
 from tf2xla_py import dtypes
 from tf2xla_py.graph import FunctionRef, Node
 from tf2xla_py.inspection.report import boxes, costs, fusions, layout, trace
-from tf2xla_py.inspection.report.entries import Entries, Entry, without_calls
+from tf2xla_py.inspection.report.entries import Entries, Entry
 from tf2xla_py.model import Model
 from tf2xla_py.registry import schema_of
 
-_MAX_TEXT = 400
+_MAX_TEXT = 1000
 
 
 def contents(model: Model, feeds: Any) -> dict[str, Any]:
-    hlo = collections.defaultdict(list)
-    for text, name in map(fusions.read_line, model.hlo(feeds).splitlines()):
-        hlo[name].append(text)
     kernels = fusions.kernels(model.hlo(feeds, "optimized_hlo"))
-
     entries = Entries(model.runner.main, model.runner.source.library, [*model.inputs], [*model.outputs])
-    counted = costs.costs(trace.trace(model, feeds, entries))
+    marked = trace.trace(model, feeds, entries)
+    counted, hlo = costs.costs(marked.jaxpr), trace.hlo_lines(marked)
     paths = list(boxes.tree(entries.main).walk())
     numbers = {path[-1]: number for number, path in enumerate(paths)}
     edges = layout.edges_by_scope(paths)
     homes = {entry: number for box, number in numbers.items() for entry in [box.entry, *box.hidden]}
-    # Nodes in two branches may share a name, which is all that HLO has.
+    # Nodes in two branches may share a name, which is all that optimized HLO has.
     names = {entry.name: entry.index for entry in entries.all if not entry.is_end}
     return {
         "nodes": [
             _node(entry, counted[entry.index])
             | {
+                "shortName": short_name,
                 "box": homes[entry],
                 "hloKey": None if entry.is_end else names[entry.name],
-                "hlo": [] if entry.is_end else hlo[entry.name],
+                "hlo": list(map(_cut, hlo[entry.index])),
             }
-            for entry in entries.all
+            for entry, short_name in zip(entries.all, entries.short_names())
         ],
         "boxes": [
             {
@@ -50,8 +47,12 @@ def contents(model: Model, feeds: Any) -> dict[str, Any]:
             for *above, box in paths
         ],
         "kernels": [
-            {"name": name, "opcode": opcode, "lines": [(text, names.get(node or "")) for text, node in lines]}
-            for name, opcode, lines in kernels
+            {
+                "name": kernel.name,
+                "opcode": kernel.opcode,
+                "lines": [(_cut(x.text), names.get(x.node or "")) for x in parts],
+            }
+            for kernel, parts in kernels
         ],
         "memory": _memory(model, feeds),
         "platform": jax.export.default_export_platform(),
@@ -61,14 +62,13 @@ def contents(model: Model, feeds: Any) -> dict[str, Any]:
 def _node(entry: Entry, cost: costs.Cost) -> dict[str, Any]:
     return {
         "name": entry.name,
-        "shortName": without_calls(entry.name),
         "op": entry.node.op,
         "isEnd": entry.is_end,
         "isKnown": entry.is_known,
         "attributes": _attributes(entry.node) if not entry.is_end else {},
         "inputs": [(source.index, port) for source, port in entry.inputs],
         "after": [source.index for source in entry.after],
-        "outputs": {port: text[:_MAX_TEXT] for port, text in entry.outputs.items()},
+        "outputs": {port: _cut(text) for port, text in entry.outputs.items()},
         "flops": cost.flops,
         "bytes": cost.bytes,
         "runs": cost.runs,
@@ -80,8 +80,11 @@ def _node(entry: Entry, cost: costs.Cost) -> dict[str, Any]:
 def _attributes(node: Node) -> dict[str, str]:
     """With the defaults, and without TensorFlow's notes to itself."""
     attrs = {**getattr(schema_of(node.op), "defaults", {}), **node.attrs}
-    texts = {key: _text(value) for key, value in sorted(attrs.items()) if not key.startswith("_")}
-    return {key: text if len(text) <= _MAX_TEXT else text[:_MAX_TEXT] + "…" for key, text in texts.items()}
+    return {key: _cut(_text(value)) for key, value in sorted(attrs.items()) if not key.startswith("_")}
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _MAX_TEXT else text[:_MAX_TEXT] + "…"
 
 
 def _text(value: Any) -> str:

@@ -41,7 +41,7 @@ def costs(jaxpr: Jaxpr) -> dict[int | None, Cost]:
     seen: set[Visit] = set()
 
     def add(jaxpr: Jaxpr, caller: int | None, runs: int, is_partial: bool) -> None:
-        visits = list(map(visit_of, jaxpr.eqns))
+        visits = [visit_of(str(eqn.source_info.name_stack)) for eqn in jaxpr.eqns]
         for visit in set(filter(None, visits)) - seen:
             seen.add(visit)
             found[visit.entry].runs += runs

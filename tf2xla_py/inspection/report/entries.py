@@ -1,6 +1,7 @@
 """A model's nodes, those in loops and branches too, as the report lists them."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 
 from tf2xla_py.graph import VARIABLE_OPS, Function, FunctionRef, Node, Tensor
@@ -17,7 +18,7 @@ class Entry:
 
     index: int
     name: str
-    """In full, as HLO has it."""
+    """In full, as `Model.hlo` has it."""
     node: Node
     is_end: bool = False
     inputs: list[tuple["Entry", int]] = dataclasses.field(default_factory=list)
@@ -31,12 +32,12 @@ class Entry:
 
     @property
     def is_drawn(self) -> bool:
-        return not self.is_known and self.node.op not in _PLUMBING
+        return bool(self.bodies) or (not self.is_known and self.node.op not in _PLUMBING)
 
     def sources(self) -> Iterator["Entry"]:
         """The drawn entries that feed this one, past any Identity."""
         for source, port in self.inputs:
-            while source.node.op in _PASS_ON:
+            while source.node.op in _PASS_ON and not source.is_drawn:
                 source, port = source.inputs[port]
             if source.is_drawn:
                 yield source
@@ -60,6 +61,14 @@ class Entries:
         self._library = library
         self.main = self._add_function(main, None, [Node(name, "Input") for name in inputs], outputs)
 
+    def short_names(self) -> list[str]:
+        """Each entry's name without calls, and without the scopes that hold all of the drawn nodes."""
+        names = [without_calls(entry.name) for entry in self.all]
+        scopes = [name.split("/")[:-1] for name, e in zip(names, self.all) if e.is_drawn and not e.is_end]
+        shared = itertools.takewhile(lambda level: len(set(level)) == 1, zip(*scopes))
+        prefix = "".join(f"{level[0]}/" for level in shared)
+        return [name.removeprefix(prefix) for name in names]
+
     def _add_function(
         self, function: Function, caller: Entry | None, params: Sequence[Node], results: Sequence[str]
     ) -> list[Entry]:
@@ -75,7 +84,11 @@ class Entries:
             return (fed[tensor], 0) if tensor in fed else (nodes[tensor.node], tensor.port)
 
         fed = {tensor: add(node, is_end=True) for tensor, node in zip(function.params, params)}
-        nodes = {name: add(node, is_end=False) for name, node in function.nodes.items()}
+        nodes = {
+            name: add(node, is_end=False)
+            for name, node in function.nodes.items()
+            if node.op != "NoOp" or Tensor(name) not in fed  # What is left of a node that a feed replaces.
+        }
         for entry in nodes.values():
             entry.inputs = list(map(source, entry.node.inputs))
             entry.after = [nodes[name] for name in entry.node.after if name in nodes]

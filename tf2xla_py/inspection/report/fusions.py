@@ -6,48 +6,42 @@ from typing import NamedTuple
 from tf2xla_py.inspection.hlo import node_of
 
 _COMPUTATION = re.compile(r"(?ms)^(?:ENTRY )?%(\S+) [^\n]*\{\n(.*?)^\}$")
-_INSTRUCTION = re.compile(r"\s*(?:ROOT )?%(\S+) = .*? ([a-z][\w-]*)\(")
-_INLINE = re.compile(r"\b(?:calls|to_apply|select|scatter)=%([\w.-]+)")
+_INSTRUCTION = re.compile(r"(?m)^ +(?:ROOT )?%(\S+) = .*? ([a-z][\w-]*)\(.*")
+_METADATA = re.compile(r', metadata=\{(?:[^}"]|"(?:[^"\\]|\\.)*")*\}')
+_CALLEE = re.compile(r"\b(?:calls|to_apply|select|scatter)=%([\w.-]+)")
 _FREE = frozenset({"bitcast", "constant", "get-tuple-element", "parameter", "tuple"})
 
 
-class Line(NamedTuple):
-    text: str
-    node: str | None
-
-
-class Kernel(NamedTuple):
-    """A fusion with the lines inside it, or an instruction that runs alone."""
-
+class Instruction(NamedTuple):
     name: str
     opcode: str
-    lines: list[Line]
+    text: str
+    node: str | None
+    """None also if the instruction does no work, such as the bitcast of an earlier node's result."""
 
 
-def read_line(line: str) -> Line:
-    return Line(re.sub(r', metadata=\{(?:[^}"]|"[^"]*")*\}', "", line).strip(), node_of(line))
+def without_metadata(line: str) -> str:
+    return _METADATA.sub("", line).strip()
 
 
-def kernels(text: str) -> list[Kernel]:
+def kernels(text: str) -> list[tuple[Instruction, list[Instruction]]]:
+    """Each fusion with the instructions in it, and each instruction that runs alone with itself."""
     computations = {
-        name: list(map(read_line, body.splitlines())) for name, body in _COMPUTATION.findall(text)
+        name: list(map(_read, _INSTRUCTION.finditer(body))) for name, body in _COMPUTATION.findall(text)
     }
-    instructions = [
-        (computation, match[1], match[2], line)
-        for computation, lines in computations.items()
-        for line in lines
-        if (match := _INSTRUCTION.match(line.text))
-    ]
-    inline = {
-        name for *_, opcode, line in instructions if opcode != "call" for name in _INLINE.findall(line.text)
-    }
+    callers = [x for instructions in computations.values() for x in instructions if x.opcode != "call"]
+    inline = {name for x in callers for name in _CALLEE.findall(x.text)}
 
-    def inside(line: Line) -> list[Line]:
-        called = re.search(r" fusion\(.*\bcalls=%([\w.-]+)", line.text)
-        return [x for inner in computations[called[1]] for x in [*inside(inner), inner]] if called else []
+    def parts(outer: Instruction) -> list[Instruction]:
+        if outer.opcode != "fusion":
+            return [outer]
+        inner = [part for x in computations[_CALLEE.findall(outer.text)[0]] for part in parts(x)]
+        return inner if any(x.node for x in inner) else [x._replace(node=outer.node) for x in inner]
 
-    return [
-        Kernel(name, opcode, inside(line) or [line])
-        for computation, name, opcode, line in instructions
-        if computation not in inline and opcode not in _FREE
-    ]
+    launched = [x for name, instructions in computations.items() if name not in inline for x in instructions]
+    return [(x, parts(x)) for x in launched if x.opcode not in _FREE]
+
+
+def _read(match: re.Match[str]) -> Instruction:
+    line, name, opcode = match[0], match[1], match[2]
+    return Instruction(name, opcode, without_metadata(line), None if opcode in _FREE else node_of(line))

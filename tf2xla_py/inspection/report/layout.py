@@ -17,6 +17,11 @@ except ImportError as error:
         f"The report needs pygraphviz ({error}). Install it: pip install 'tf2xla_py[report]'"
     ) from None
 
+_SETTINGS = """
+    graph [nodesep=0.28 ranksep=0.36 nslimit=4 mclimit=0.5]
+    node [shape=box fixedsize=true label=""]
+    edge [arrowhead=none]
+"""
 _INCH = 72
 _MAX_NEIGHBOURS = 12
 """How many boxes from outside a scope are drawn around it."""
@@ -57,7 +62,7 @@ def picture(scope: Box, edges: Sequence[Edge], numbers: dict[Box, int]) -> dict[
     boxes |= dict(itertools.islice(outside.items(), _MAX_NEIGHBOURS))
     drawn = _shortest([pair for pair in names.values() if pair[0] in boxes and pair[1] in boxes], list(boxes))
 
-    lines = ['nodesep=0.28; ranksep=0.36; node [shape=box fixedsize=true label=""]; edge [arrowhead=none]']
+    lines = [_SETTINGS]
     for name, box in boxes.items():
         width, height = _size(box, is_inside=name[0] == "n")
         lines.append(f"{name} [width={width / _INCH:.3f} height={height / _INCH:.3f}]")

@@ -1,5 +1,6 @@
 """Translates a model once more, to see what flows through each node and which operations are its own."""
 
+import collections
 import itertools
 import re
 from collections.abc import Sequence
@@ -7,11 +8,13 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import Jaxpr, JaxprEqn
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.interpreters import partial_eval
 
 from tf2xla_py.graph import Node
+from tf2xla_py.inspection.direct import lowering_for
 from tf2xla_py.inspection.report.entries import Entries, Entry
+from tf2xla_py.inspection.report.fusions import without_metadata
 from tf2xla_py.model import Model
 from tf2xla_py.registry import Value
 from tf2xla_py.runtime.mesh import outside_meshes
@@ -20,18 +23,18 @@ from tf2xla_py.translator import jaxprs
 from tf2xla_py.translator.context import Context
 from tf2xla_py.translator.values import Variable, describe, is_static
 
-# Names will not do as marks: two branches may each have a node "cond/mul".
-_MARK = re.compile(r"\0(\d+) (\d+)\0")
+# Names will not do as marks: two branches may each have a "cond/mul", and two loops a "while/MatMul".
+_MARK = re.compile(r"<entry (\d+) visit (\d+)>")
 _SHOWN_VALUES = 8
 
 
-def trace(model: Model, feeds: Any, entries: Entries) -> Jaxpr:
+def trace(model: Model, feeds: Any, entries: Entries) -> ClosedJaxpr:
     """Fills in the entries' outputs, and returns the direct translation without calls or dead code."""
     program, leaves = model.program(feeds)
     main = model.runner.main
 
     def translate(*tracers: Any) -> tuple[list[Value], State]:
-        args, state = program.in_tree.unflatten(tracers)
+        args, state = jax.tree.unflatten(program.in_tree, tracers)
         context = _Recorder(model, state, entries)
         before = dict(context.state)
         declare_arguments(context, main, args, state, leaves)
@@ -43,7 +46,19 @@ def trace(model: Model, feeds: Any, entries: Entries) -> Jaxpr:
 
     with jax.enable_x64(True), outside_meshes():
         flat = jaxprs.expand(jax.make_jaxpr(translate)(*map(spec_of, leaves)), jaxprs.body_of, again=True)
-        return partial_eval.dce_jaxpr(flat.jaxpr, [True] * len(flat.jaxpr.outvars))[0]
+        whole = jaxprs.assemble([*flat.jaxpr.constvars, *flat.jaxpr.invars], flat.eqns, flat.jaxpr.outvars)
+        return ClosedJaxpr(partial_eval.dce_jaxpr(whole.jaxpr, [True] * len(flat.out_avals))[0], [])
+
+
+def hlo_lines(closed: ClosedJaxpr) -> dict[int, list[str]]:
+    """The instructions that the jaxpr from `trace` lowers to, by the index of the entry."""
+    with lowering_for([]), outside_meshes():
+        lowered = jax.jit(jaxpr_as_fun(closed)).lower(*map(spec_of, closed.in_avals))
+    lines = collections.defaultdict(list)
+    for line in lowered.as_text("hlo", debug_info=True).splitlines():
+        if visit := visit_of(line):
+            lines[visit.entry].append(without_metadata(line))
+    return lines
 
 
 class Visit(NamedTuple):
@@ -53,9 +68,9 @@ class Visit(NamedTuple):
     serial: int
 
 
-def visit_of(eqn: JaxprEqn) -> Visit | None:
-    """Where an equation of `trace` came from. None stands for the loop or the branch around it."""
-    marks = _MARK.findall(str(eqn.source_info.name_stack))
+def visit_of(scope: str) -> Visit | None:
+    """Where an operation in this scope came from. None stands for the loop or the branch around it."""
+    marks = _MARK.findall(scope)
     return Visit(*map(int, marks[-1])) if marks else None
 
 
@@ -80,7 +95,7 @@ class _Recorder(Context):
             return super().run(node, inputs)
         self._caller = entry
         try:
-            with jax.named_scope(f"\0{entry.index} {next(self._serials)}\0"):
+            with jax.named_scope(f"<entry {entry.index} visit {next(self._serials)}>"):
                 outputs = super().run(node, inputs)
         finally:
             self._caller = caller

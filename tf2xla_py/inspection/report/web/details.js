@@ -89,9 +89,9 @@ function describeKernel({ name, opcode, lines }, node, open) {
     "details.kernel",
     { open },
     element("summary", {}, element("span.name", {}, name), element("span.remark", {}, opcode)),
+    others.length > 0 && [note("Fused with"), some(others, (key) => nodeLink(nodes[key]), 6)],
     start > 0 && note(`After ${count(start, "line")}:`),
     code(lines.slice(start), node.hloKey),
-    others.length > 0 && [note("Fused with"), some(others, (key) => nodeLink(nodes[key]), 6)],
   );
 }
 
