@@ -8,22 +8,25 @@ from jax import Array, lax
 
 from tf2xla_py.errors import require
 from tf2xla_py.kernels.cwise import broadcast
-from tf2xla_py.kernels.cwise.calculus import widen
+from tf2xla_py.kernels.cwise.calculus import derivatives, in_float32, widen
 from tf2xla_py.kernels.windows import require_rank, require_shape
 from tf2xla_py.registry import register_op
 from tf2xla_py.translator import check
 
 
 @register_op("Softmax")
+@in_float32
+@derivatives(lambda dx, y, x: y * (dx - _total(y * dx)))
 def softmax(logits: Array) -> Array:
     weights = lax.exp(_shifted(logits))
-    return lax.div(weights, _total(weights)).astype(logits.dtype)
+    return lax.div(weights, _total(weights))
 
 
 @register_op("LogSoftmax")
+@in_float32
 def log_softmax(logits: Array) -> Array:
     shifted = _shifted(logits)
-    return lax.sub(shifted, lax.log(_total(lax.exp(shifted)))).astype(logits.dtype)
+    return lax.sub(shifted, lax.log(_total(lax.exp(shifted))))
 
 
 @register_op("SoftmaxCrossEntropyWithLogits")
@@ -64,7 +67,6 @@ def sparse_softmax_cross_entropy(features: Array, labels: Array) -> tuple[Array,
 def _shifted(logits: Array) -> Array:
     """The logits less the largest of their row, so that no exponential overflows."""
     require(logits.ndim >= 1, "logits must have at least rank 1, got a scalar")
-    logits = widen(logits)
     return lax.sub(
         logits, lax.expand_dims(lax.reduce_max(lax.stop_gradient(logits), [logits.ndim - 1]), [-1])
     )

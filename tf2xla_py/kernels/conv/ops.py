@@ -1,5 +1,6 @@
 """TensorFlow's convolution ops and their gradient ops."""
 
+import functools
 import math
 from typing import Any
 
@@ -21,82 +22,15 @@ def conv_2d(input: Array, filter: Array, **attrs: Any) -> Array:
     return make_forward_conv(input, filter, ConvOpAttrs.create(2, False, **attrs))
 
 
-@register_op("Conv2DBackpropInput")
-def conv_2d_backprop_input(
-    input_sizes: StaticInts, filter: Array, out_backprop: Array, **attrs: Any
-) -> Array:
-    conv = ConvOpAttrs.create(2, False, **attrs)
-    sizes = list(input_sizes)
-    if len(sizes) == 2 and filter.ndim == out_backprop.ndim == 4:  # Only the height and the width.
-        sizes.insert(0, out_backprop.shape[0])
-        sizes.insert(windows.channel_axis(conv.data_format, 4), filter.shape[2])
-    return make_backprop_input_conv(sizes, filter, out_backprop, conv)
-
-
-@register_op("Conv2DBackpropInputV2")
-def conv_2d_backprop_input_like(input: Array, filter: Array, out_backprop: Array, **attrs: Any) -> Array:
-    return make_backprop_input_conv(input.shape, filter, out_backprop, ConvOpAttrs.create(2, False, **attrs))
-
-
-@register_op("Conv2DBackpropFilter")
-def conv_2d_backprop_filter(
-    input: Array, filter_sizes: StaticInts, out_backprop: Array, **attrs: Any
-) -> Array:
-    return make_backprop_filter_conv(input, filter_sizes, out_backprop, ConvOpAttrs.create(2, False, **attrs))
-
-
-@register_op("Conv2DBackpropFilterV2")
-def conv_2d_backprop_filter_like(input: Array, filter: Array, out_backprop: Array, **attrs: Any) -> Array:
-    return conv_2d_backprop_filter(input, filter.shape, out_backprop, **attrs)
-
-
 @register_op("Conv3D", limit=windows.LONG_STRIDES)
 def conv_3d(input: Array, filter: Array, **attrs: Any) -> Array:
     require(filter.size != 0, f"filter must not be empty, got {list(filter.shape)}")
     return make_forward_conv(input, filter, ConvOpAttrs.create(3, False, **attrs))
 
 
-@register_op("Conv3DBackpropInputV2")
-def conv_3d_backprop_input(
-    input_sizes: StaticInts, filter: Array, out_backprop: Array, **attrs: Any
-) -> Array:
-    return make_backprop_input_conv(input_sizes, filter, out_backprop, ConvOpAttrs.create(3, False, **attrs))
-
-
-@register_op("Conv3DBackpropInput")
-def conv_3d_backprop_input_like(input: Array, filter: Array, out_backprop: Array, **attrs: Any) -> Array:
-    return conv_3d_backprop_input(input.shape, filter, out_backprop, **attrs)
-
-
-@register_op("Conv3DBackpropFilterV2")
-def conv_3d_backprop_filter(
-    input: Array, filter_sizes: StaticInts, out_backprop: Array, **attrs: Any
-) -> Array:
-    return make_backprop_filter_conv(input, filter_sizes, out_backprop, ConvOpAttrs.create(3, False, **attrs))
-
-
-@register_op("Conv3DBackpropFilter")
-def conv_3d_backprop_filter_like(input: Array, filter: Array, out_backprop: Array, **attrs: Any) -> Array:
-    return conv_3d_backprop_filter(input, filter.shape, out_backprop, **attrs)
-
-
 @register_op("DepthwiseConv2dNative")
 def depthwise_conv(input: Array, filter: Array, **attrs: Any) -> Array:
     return make_forward_conv(input, filter, ConvOpAttrs.create(2, True, **attrs))
-
-
-@register_op("DepthwiseConv2dNativeBackpropInput")
-def depthwise_backprop_input(
-    input_sizes: StaticInts, filter: Array, out_backprop: Array, **attrs: Any
-) -> Array:
-    return make_backprop_input_conv(input_sizes, filter, out_backprop, ConvOpAttrs.create(2, True, **attrs))
-
-
-@register_op("DepthwiseConv2dNativeBackpropFilter")
-def depthwise_backprop_filter(
-    input: Array, filter_sizes: StaticInts, out_backprop: Array, **attrs: Any
-) -> Array:
-    return make_backprop_filter_conv(input, filter_sizes, out_backprop, ConvOpAttrs.create(2, True, **attrs))
 
 
 @register_op("Conv")
@@ -114,3 +48,38 @@ def conv(input: Array, filter: Array, *, batch_dims: int, groups: int, **attrs: 
         f"groups must divide the {depth} input and {filter.shape[-1]} output channels, got {groups}",
     )
     return output.reshape(*batch, *output.shape[1:])
+
+
+def _register_backprops(
+    name: str, num_spatial_dims: int, depthwise: bool, *, by_sizes: str, by_array: str | None = None
+) -> None:
+    """A convolution's gradient ops. Their names end one way if they take sizes, another if an array."""
+    create = functools.partial(ConvOpAttrs.create, num_spatial_dims, depthwise)
+
+    @register_op(f"{name}BackpropInput{by_sizes}")
+    def backprop_input(input_sizes: StaticInts, filter: Array, out_backprop: Array, **attrs: Any) -> Array:
+        sizes = list(input_sizes)
+        if name == "Conv2D" and len(sizes) == 2 and filter.ndim == out_backprop.ndim == 4:
+            # Only the height and the width are given.
+            sizes.insert(0, out_backprop.shape[0])
+            sizes.insert(windows.channel_axis(attrs["data_format"], 4), filter.shape[2])
+        return make_backprop_input_conv(sizes, filter, out_backprop, create(**attrs))
+
+    @register_op(f"{name}BackpropFilter{by_sizes}")
+    def backprop_filter(input: Array, filter_sizes: StaticInts, out_backprop: Array, **attrs: Any) -> Array:
+        return make_backprop_filter_conv(input, filter_sizes, out_backprop, create(**attrs))
+
+    def backprop_input_like(input: Array, filter: Array, out_backprop: Array, **attrs: Any) -> Array:
+        return make_backprop_input_conv(input.shape, filter, out_backprop, create(**attrs))
+
+    def backprop_filter_like(input: Array, filter: Array, out_backprop: Array, **attrs: Any) -> Array:
+        return backprop_filter(input, filter.shape, out_backprop, **attrs)
+
+    if by_array is not None:
+        register_op(f"{name}BackpropInput{by_array}")(backprop_input_like)
+        register_op(f"{name}BackpropFilter{by_array}")(backprop_filter_like)
+
+
+_register_backprops("Conv2D", 2, False, by_sizes="", by_array="V2")
+_register_backprops("Conv3D", 3, False, by_sizes="V2", by_array="")
+_register_backprops("DepthwiseConv2dNative", 2, True, by_sizes="")
