@@ -29,8 +29,14 @@ $(VENV)/.has-core: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.has-test $(VENV)/.has-lint: $(VENV)/.has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[$*]'
+$(VENV)/.has-lint: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[lint]'
+	touch $@
+
+# With its dependencies, tf-keras would put a second TensorFlow over tensorflow-cpu.
+$(VENV)/.has-test: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[test]'
+	$(BIN)/pip install --quiet --no-deps 'tf-keras>=2.22,<2.23'
 	touch $@
 
 # Without their dependencies: OpenVINO's include telemetry, and tf2jax's a second TensorFlow.

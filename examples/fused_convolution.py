@@ -8,16 +8,14 @@ from tf2xla_py.kernels.conv import ConvOpAttrs, make_forward_conv
 
 
 @tx.register_op("ConvBiasSwish")
-def conv_bias_swish(
-    x: jax.Array, filter: jax.Array, bias: jax.Array, *, strides, padding="SAME"
-) -> jax.Array:
-    attrs = ConvOpAttrs.create(num_spatial_dims=2, depthwise=False, strides=strides, padding=padding)
-    return jax.nn.swish(make_forward_conv(x, filter, attrs) + bias)
+def conv_bias_swish(x: jax.Array, filter: jax.Array, bias: jax.Array, **attrs) -> jax.Array:
+    conv = ConvOpAttrs.create(num_spatial_dims=2, depthwise=False, **attrs)
+    return jax.nn.swish(make_forward_conv(x, filter, conv) + bias)
 
 
 g = tx.Graph()
 x = g.placeholder("x", (1, 4, 4, 2), "float32")
-y = g.op("ConvBiasSwish", x, np.ones((3, 3, 2, 1), np.float32), [-8.0], strides=[1, 2, 2, 1])
+y = g.op("ConvBiasSwish", x, np.ones((3, 3, 2, 1), np.float32), [-8.0], strides=[1, 2, 2, 1], padding="SAME")
 model = tx.translate(g, outputs={"y": y})
 print(model(np.ones((1, 4, 4, 2)))["y"][0, :, :, 0])
 print(model.hlo().count(" convolution("), "convolution")

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tf2xla_py import dtypes, formats
+from tf2xla_py import collector, dtypes, formats
 from tf2xla_py.errors import InvalidArgumentError, require, suggestion
 from tf2xla_py.graph import VARIABLE_OPS, GraphData, TensorSpec, variable_name
 from tf2xla_py.inspection import export, hlo
@@ -123,11 +123,7 @@ class Model:
     @variables.setter
     def variables(self, values: Mapping[str, Any]) -> None:
         with self._lock:
-            self._variables = (
-                self._conform(values, self._checked)
-                if values is self._variables
-                else self._conform(values, self._state())
-            )
+            self._variables = self._conform(values, self._state())
             self._checked = dict(self._variables)
 
     def _state(self) -> Arrays:
@@ -156,6 +152,8 @@ class Model:
             state = {**self._state(), RNG: self._key}
             traced = any(map(is_traced, feeds))
             results, updates = self.runner(feeds, state, self.options, pure=traced)
+            if np.ndarray in map(type, feeds) and not traced:
+                jax.block_until_ready((results, updates))  # XLA may be reading the caller's own memory.
             if updates:
                 require(not traced, "The model has state, so under a JAX transformation call model.apply")
                 self._key = updates.pop(RNG, self._key)
@@ -195,6 +193,7 @@ class Model:
             state = {**self._state(), RNG: self._key}
         return self.runner.program(feeding.in_order(self.inputs, named, abstract=True), state, self.options)
 
+    @collector.paused()
     def hlo(
         self, feeds: Any = None, stage: str = "hlo", platform: str | None = None, node: str | None = None
     ) -> str:
@@ -204,6 +203,7 @@ class Model:
         """
         return hlo.text(self._direct(feeds), stage, platform, node)
 
+    @collector.paused()
     def export(self, feeds: Any = None, platforms: Sequence[str] | str | None = None) -> export.Export:
         """The model as a `jax.export.Exported` that holds its weights. The feeds' sizes may be symbolic."""
         return export.export(self._direct(feeds), platforms)
@@ -214,6 +214,7 @@ class Model:
         return Direct(self.runner, program, leaves, [*self.inputs], [*self._declared_outputs], [*self._specs])
 
 
+@collector.paused()
 def load(
     path: str | os.PathLike[str],
     *,
@@ -225,6 +226,7 @@ def load(
     return Model(formats.read(path, tags, checkpoint), **options)
 
 
+@collector.paused()
 def translate(graph: Any, inputs: Ends = None, outputs: Ends = None, **options: Any) -> Model:
     """Takes a `Graph`, a GraphDef as bytes or as a message, or a concrete `tf.function`."""
     data = graph if isinstance(graph, GraphData) else formats.convert(graph)

@@ -1,49 +1,59 @@
 """Rewrites docs/ops.md from the registry."""
 
+import itertools
 import pathlib
 
 import tf2xla_py as tx
 from tf2xla_py.registry import KERNELS
 
 TARGET = pathlib.Path(__file__).parents[1] / "docs" / "ops.md"
-DYNAMIC = "Sized by data."
-LEFT_OUT = {
-    "XlaSend": "A host transfer: it needs TensorFlow's runtime at the other end.",
-    "XlaRecv": "The same.",
-}
+LEFT_OUT = dict.fromkeys(["XlaSend", "XlaRecv"], "A host transfer, which needs TensorFlow at the other end.")
+
+PAGE = """# Ops
+
+These {count} ops translate. Each takes the attributes and numeric types that TensorFlow does, except as noted
+here and under [differences](differences.md). `tools/write_ops_page.py` writes this page from the registry.
+
+{everything}
+
+## Sized by data
+
+A graph that needs one of these is [walked on the host](running.md#shapes-that-depend-on-values).
+
+{dynamic}
+
+## Limits
+
+| Ops | Limit |
+| --- | --- |
+{limits}
+
+## Ops of TensorFlow's XLA bridge that are left out
+
+| Ops | Reason |
+| --- | --- |
+{left_out}
+"""
 
 
-def family(op):
-    return KERNELS[op].function.__module__.split(".")[2]
+def listing(ops):
+    return ", ".join(f"`{op}`" for op in ops)
+
+
+def rows(notes):
+    texts = dict.fromkeys(filter(None, notes.values()))
+    return "\n".join(f"| {listing(op for op in notes if notes[op] == text)} | {text} |" for text in texts)
 
 
 def page():
     ops = tx.supported_ops()
-    lines = [
-        "# Ops",
-        "",
-        f"These {len(ops)} ops translate. `tools/write_ops_page.py` writes this page from the registry.",
-        "Each takes the attributes and numeric types that TensorFlow does, except as noted here and under",
-        "[differences](differences.md). None computes on strings.",
-    ]
-    for name in sorted(set(map(family, ops))):
-        members = [op for op in ops if family(op) == name]
-        lines += ["", f"## {name}", "", ", ".join(f"`{op}`" for op in members)]
-        notes = {}
-        for op in members:
-            if note := f"{DYNAMIC * KERNELS[op].dynamic} {KERNELS[op].limit}".strip():
-                notes.setdefault(note, []).append(f"`{op}`")
-        if notes:
-            lines += ["", "| Ops | Note |", "| --- | --- |"]
-            lines += [f"| {', '.join(names)} | {note} |" for note, names in notes.items()]
-    lines += [
-        "",
-        "## Ops of TensorFlow's XLA bridge that are left out",
-        "",
-        "| Op | Reason |",
-        "| --- | --- |",
-    ]
-    return "\n".join([*lines, *(f"| `{op}` | {reason} |" for op, reason in LEFT_OUT.items()), ""])
+    return PAGE.format(
+        count=len(ops),
+        everything="\n".join(f"- {listing(group)}" for _, group in itertools.groupby(ops, lambda op: op[0])),
+        dynamic=listing(op for op in ops if KERNELS[op].dynamic),
+        limits=rows({op: KERNELS[op].limit for op in ops}),
+        left_out=rows(LEFT_OUT),
+    )
 
 
 if __name__ == "__main__":

@@ -98,6 +98,21 @@ def test_nodes_in_a_loop_are_named_after_the_loop(stage):
     }
 
 
+@pytest.mark.parametrize("stage", TEXT_STAGES)
+def test_loops_whose_nodes_share_a_name_are_told_apart(stage):
+    g = tx.Graph()
+    x = g.placeholder("x", (64,), "float32")
+    for op in ("Sin", "Cos"):
+        cond, body = tx.Graph(), tx.Graph()
+        i, j = (f.placeholder("i", (), "int32") for f in (cond, body))
+        _, y = (f.placeholder("x", (64,), "float32") for f in (cond, body))
+        goes_on = g.function(f"cond_{op}", cond, [cond.op("Less", i, 9)])
+        step = g.function(f"body_{op}", body, [body.op("AddV2", j, 1), body.op(op, y, name="wave")])
+        _, x = g.op("While", [0, x], cond=goes_on, body=step, name=op)
+    text = tx.translate(g, outputs={"y": x}).hlo(stage=stage)
+    assert {node_of(line) for line in text.splitlines() if re.search(r"[ .]cosine[ (]", line)} == {"Cos/wave"}
+
+
 def test_a_primitive_is_not_taken_for_part_of_a_name():
     g = tx.Graph()
     x = g.op("Tanh", g.placeholder("x", (3,), "float32"), name="a")

@@ -11,7 +11,7 @@ from jax.interpreters import partial_eval
 
 from tf2xla_py.errors import DynamicShapeError, UnsupportedOpError, require
 from tf2xla_py.inspection import PLATFORMS
-from tf2xla_py.inspection.scopes import Scopes
+from tf2xla_py.inspection.scopes import Scopes, anchored
 from tf2xla_py.runtime.program import Program
 from tf2xla_py.runtime.runner import Runner
 from tf2xla_py.runtime.seeds import NO_KEY
@@ -55,7 +55,7 @@ class Direct:
     def _live(self) -> tuple[Any, list[Var]]:
         """The jaxpr that is left, and the parts that its arguments stand for."""
         # What a jitted helper computes would carry no node name, as several nodes may call it.
-        flat = jaxprs.expand(self.program.jaxpr, _helper_body, again=True).jaxpr
+        flat = anchored(jaxprs.expand(self.program.jaxpr, _helper_body, again=True)).jaxpr
         moved = dict(zip(map(id, self.program.jaxpr.jaxpr.outvars), flat.outvars))
         whole = jaxprs.assemble(list(self.values), flat.eqns, [moved[id(atom)] for _, atom in self.results])
         live, used = partial_eval.dce_jaxpr(whole.jaxpr, [True] * len(self.results))

@@ -8,10 +8,15 @@ Here, as in an inlined call, that node is named "loop/dense/MatMul".
 import functools
 import re
 from collections.abc import Iterator
+from typing import Any
+
+from jax.extend.core import ClosedJaxpr
 
 from tf2xla_py.graph import Function, Node
 from tf2xla_py.passes.library import Library
+from tf2xla_py.translator import jaxprs
 
+_ROOT = "jit(model)/"
 _JAX_SCOPE = re.compile(r"(?:while/(?:body_pred|body|cond)|cond/branch_\d+_fun|closed_call|\w+\([^/]*\))/")
 
 Found = tuple[str, Node]
@@ -34,13 +39,9 @@ class Scopes:
 
     def find(self, scope: str) -> Found | None:
         """The innermost node in an operation's scope, and that node's full name."""
-        if outermost := _JAX_SCOPE.match(scope) if scope.startswith("jit(") else None:
-            return self._find(self._main, scope[outermost.end() :])
-        # JAX 0.10 lowers the body of a scan on its own, without the scopes around it.
-        for prefix, function in self._bodies:
-            if found := self._find(function, scope):
-                return prefix + found[0], found[1]
-        return None
+        scope = scope[max(scope.rfind(_ROOT), 0) :]
+        outermost = _JAX_SCOPE.match(scope) if scope.startswith("jit(") else None
+        return self._find(self._main, scope[outermost.end() :]) if outermost else None
 
     def _find(self, function: Function, scope: str) -> Found | None:
         nodes = function.nodes
@@ -56,9 +57,19 @@ class Scopes:
                     return f"{name}/{inner[0]}", inner[1]
         return name, nodes[name]
 
-    @functools.cached_property
-    def _bodies(self) -> list[tuple[str, Function]]:
-        return [(f"{name}/", body) for name, node in self.nodes() for body in self._library.callees(node)]
+
+def anchored(closed: ClosedJaxpr, outer: Any = None) -> ClosedJaxpr:
+    """Gives the equations in loops and branches their whole scope, as JAX may lower a body on its own."""
+    eqns = []
+    for eqn in closed.jaxpr.eqns:
+        names = eqn.source_info.name_stack
+        if outer is not None:
+            eqn = eqn.replace(source_info=eqn.source_info.replace(name_stack=outer + names))
+        if eqn.params:
+            whole = (outer or type(names)().extend(_ROOT.rstrip("/"))) + names
+            eqn = jaxprs.map_bodies(eqn, functools.partial(anchored, outer=whole.extend("closed_call")))
+        eqns.append(eqn)
+    return ClosedJaxpr(closed.jaxpr.replace(eqns=eqns), closed.consts)
 
 
 def _past_jax_scopes(scope: str) -> Iterator[str]:

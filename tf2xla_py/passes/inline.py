@@ -45,7 +45,9 @@ def check_size(function: Function, graph: GraphData) -> None:
 
     sizes: dict[str, int] = {}
     depths: dict[str, int] = {}
-    for user in map(lookup, postorder([function.name], needs, "XLA cannot compile recursive functions", label)):
+    for user in map(
+        lookup, postorder([function.name], needs, "XLA cannot compile recursive functions", label)
+    ):
         used = [(node, name) for node in user.nodes.values() for name in uses(node)]
         sizes[user.name] = len(user.nodes) + sum(sizes[name] for _, name in used)
         depths[user.name] = max((depths[name] + (not callee(node, graph)) for node, name in used), default=0)

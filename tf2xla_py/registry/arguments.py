@@ -11,7 +11,7 @@ import numpy as np
 from tf2xla_py import dtypes
 from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError, require, suggestion
 from tf2xla_py.registry.kernel import KERNELS, schema_of
-from tf2xla_py.registry.schema import Arg, Schema, tensorflow_ops
+from tf2xla_py.registry.schema import Arg, Attr, Schema, tensorflow_ops
 
 _PYTHON_TYPES = {
     "b": ["bool"],
@@ -73,6 +73,8 @@ def _read(
         require(name not in given, f"input {name!r} is given twice")
         if name in names:
             given[name] = value
+        elif name not in schema.attrs and schema.is_open:
+            attrs[name] = Attr(name, "any").parse(value)
         elif name not in schema.attrs:
             raise InvalidArgumentError(
                 f"has no attribute {name!r}{suggestion(name, [*names, *schema.attrs])}"

@@ -96,7 +96,7 @@ def _keywords(kernel: Kernel, attrs: Mapping[str, Any]) -> dict[str, Any]:
             keywords[name] = value
         elif name in implied or name in HINTS or name in kernel.ignores:
             continue
-        elif name not in schema.attrs:
+        elif name not in schema.attrs and not schema.is_open:
             if not (kernel.is_custom and isinstance(value, np.dtype)):
                 raise UnsupportedOpError(f"attribute {name!r} is not one that this version knows")
         elif kernel.takes_any_attr:

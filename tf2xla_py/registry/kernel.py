@@ -72,7 +72,8 @@ class Kernel:
             attrs["N"] = Attr("N", "int")
         returns = self.signature.return_annotation
         count = len(typing.get_args(returns)) if typing.get_origin(returns) is tuple else returns is not None
-        return Schema(tuple(inputs), tuple(Arg(f"output_{i}") for i in range(count)), attrs, not count)
+        outputs = tuple(Arg(f"output_{i}") for i in range(count))
+        return Schema(tuple(inputs), outputs, attrs, stateful=not count, is_open=self.takes_any_attr)
 
 
 KERNELS: dict[str, Kernel] = {}

@@ -89,6 +89,8 @@ class Schema:
     stateful: bool = False
     keywords: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """The inputs and attributes that `tf.raw_ops` has renamed, by their new names."""
+    is_open: bool = False
+    """Whether it takes attributes that it does not name, as a custom kernel with `**attrs` does."""
 
     @functools.cached_property
     def defaults(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from tf2xla_py import dtypes
+from tf2xla_py import collector, dtypes
 from tf2xla_py.errors import DynamicShapeError, UnsupportedOpError
 from tf2xla_py.graph import Function
 from tf2xla_py.registry import Opaque, Value
@@ -80,7 +80,7 @@ class Program:
             return results, updates
 
         self._batch_sizes = [x.shape[0] for x in jax.tree.leaves(args) if x.shape]
-        with jax.enable_x64(True), meshes.outside_meshes():
+        with jax.enable_x64(True), meshes.outside_meshes(), collector.paused():
             self.jaxpr, shapes = jax.make_jaxpr(translate, return_shape=True)(*map(spec_of, leaves))
         self.results, self.updates = shapes
         self.out_tree = jax.tree.structure(shapes)

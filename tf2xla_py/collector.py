@@ -1,0 +1,17 @@
+"""Keeps Python's garbage collector from scanning a large graph over and over."""
+
+import contextlib
+import gc
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    """Loading and tracing make many objects and few cycles; collections would take a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
