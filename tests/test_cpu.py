@@ -53,13 +53,18 @@ FORMS = {
     "depthwise": ((2, 9, 8, 6), (3, 3, 1, 6), {"groups": 6}),
     "depthwise, strided": ((2, 9, 8, 6), (5, 3, 1, 6), {"groups": 6, "strides": (2, 2)}),
     "depthwise, multiplier": ((2, 9, 8, 3), (3, 2, 1, 6), {"groups": 3, "rhs_dilation": (2, 1)}),
-    "depthwise, large": ((1, 15, 15, 4), (13, 13, 1, 4), {"groups": 4}),
+    "depthwise, large": ((1, 15, 15, 4), (13, 13, 1, 4), {"groups": 4, "strides": (2, 1)}),
+    "depthwise, large image": ((2, 131, 130, 64), (5, 3, 1, 64), {"groups": 64, "strides": (2, 3)}),
+    "many groups": ((3, 6, 6, 72), (3, 2, 8, 18), {"groups": 9}),
+    "many groups, 1-D": ((3, 9, 72), (3, 8, 18), {"groups": 9, "strides": (2,)}),
+    "patches in chunks": ((6, 48, 48, 32), (3, 3, 32, 8), {"rhs_dilation": (2, 1)}),
+    "3-D, fewer outputs": ((2, 5, 6, 7, 4), (3, 2, 3, 4, 2), {"rhs_dilation": (2, 1, 1)}),
     "narrow groups": ((2, 6, 6, 8), (3, 3, 2, 12), {"groups": 4}),
     "wide groups": ((2, 6, 6, 16), (3, 3, 8, 12), {"groups": 2, "strides": (2, 1)}),
     "pointwise": ((2, 6, 5, 7), (1, 1, 7, 9), {}),
     "pointwise, strided groups": ((2, 6, 5, 16), (1, 1, 8, 10), {"groups": 2, "strides": (2, 3)}),
     "winograd": ((8, 13, 14, 128), (3, 3, 128, 128), {}),
-    "winograd, valid": ((8, 16, 15, 128), (3, 3, 128, 128), {"padding": "VALID"}),
+    "winograd, valid": ((8, 27, 24, 128), (3, 3, 128, 128), {"padding": "VALID"}),
     "stem": ((2, 17, 18, 3), (7, 7, 3, 16), {"strides": (2, 2)}),
     "transposed": ((2, 5, 4, 3), (4, 3, 3, 5), {"lhs_dilation": (2, 3), "padding": ((2, 1), (-1, 4))}),
     "1-D": ((2, 20, 4), (5, 4, 6), {"strides": (3,)}),
@@ -81,16 +86,48 @@ def test_other_precisions(form, dtype):
     check(floats(*x, dtype=dtype), floats(*w, dtype=dtype, seed=1), **geometry)
 
 
-@pytest.mark.parametrize("form", ["depthwise, strided", "stem", "transposed", "3-D", "winograd"])
+@pytest.mark.parametrize("form", ["depthwise, strided", "stem", "transposed", "3-D", "3-D, fewer outputs"])
 def test_infinities_and_nan_reach_only_the_outputs_that_read_them(form):
     x, w, geometry = FORMS[form]
     x, w = floats(*x), floats(*w, seed=1)
     x.flat[[len(x.flat) // 3, len(x.flat) * 4 // 5]] = np.inf, np.nan
     function = functools.partial(convolution, **geometry)
-    actual, expected = tuned(function, x, w)[0], function(x, w)
-    if form == "winograd":  # It may give NaN for an infinity.
-        actual, expected = (jnp.where(jnp.isinf(y), np.nan, y) for y in (actual, expected))
+    assert_same(tuned(function, x, w)[0], function(x, w))
+
+
+def test_winograd_spreads_an_infinity_over_no_more_than_the_tiles_that_read_it():
+    x, w = floats(1, 24, 24, 128), floats(3, 3, 128, 128)
+    x[0, 9, 11, 5] = np.inf
+    actual, expected = np.array(tuned(convolution, x, w)[0]), np.array(convolution(x, w))
+    assert not np.isfinite(actual[~np.isfinite(expected)]).any()
+    actual[0, 8:12, 8:16] = expected[0, 8:12, 8:16] = 0
     assert_same(actual, expected)
+
+
+@pytest.mark.parametrize(
+    ("start", "combine"), [(-np.inf, lax.max), (np.inf, lax.min), (0.0, lax.add), (1.0, lambda a, b: a * b)]
+)
+def test_pooling(start, combine):
+    def function(x):
+        padding = [(0, 0), (1, 2), (0, 1), (0, 0)]
+        return lax.reduce_window(x, start, combine, (1, 3, 2, 1), (1, 2, 1, 1), padding, None, (1, 1, 2, 1))
+
+    x = floats(2, 7, 6, 3)
+    assert "reduce_window" not in str(cpu.tune(jax.make_jaxpr(function)(x)))
+    assert_same(tuned(function, x)[0], function(x))
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_an_rnns_product_with_its_input_leaves_the_loop(reverse):
+    def rnn(x, w):
+        return lax.scan(lambda h, row: (jnp.tanh(row @ w + h @ w), h), x[0], x, reverse=reverse)[1]
+
+    x, w = floats(5, 2, 4), floats(4, 4)
+    (scan,) = (eqn for eqn in cpu.tune(jax.make_jaxpr(rnn)(x, w)).jaxpr.eqns if eqn.primitive is lax.scan_p)
+    assert str(scan).count("dot_general") == 1
+    function = functools.partial(with_gradients, rnn)
+    for actual, expected in zip(tuned(function, x, w), function(x, w), strict=True):
+        assert_same(actual, expected)
 
 
 def pairs(items):

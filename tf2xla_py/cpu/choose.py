@@ -1,49 +1,75 @@
-"""The rule that picks a convolution's form by its shape and type. docs/performance.md has the timings."""
+"""The rule that picks a convolution's form by its shape and type. docs/performance.md explains the forms."""
 
+import functools
 import math
 
-import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from tf2xla_py.cpu import depthwise, im2col, reshape, winograd
-from tf2xla_py.cpu.window import Window, direct
+from tf2xla_py.cpu.window import Window, direct, direct_filter_gradient
 
 MAX_TERMS = 128
 """The most shifted slices in one sum, which bounds the size of the HLO and the time to compile it."""
+MAX_SCRATCH = 1 << 22
+"""The most elements of patches or tiles at a time. More would leave the cache."""
 
 
 def convolve(x: Array, w: Array, window: Window, groups: int) -> Array:
     """`x` is [batch, *space, channels], and `w` is [*taps, channels of a group, outputs]."""
-    taps, (inputs, outputs) = math.prod(window.size), w.shape[-2:]
-    is_dense = {*window.strides, *window.rhs_dilation} == {1}
-    if is_dense and 1 < math.prod(window.lhs_dilation) <= 16:
+    if _is_dense(window) and 1 < math.prod(window.lhs_dilation) <= 16:
         return reshape.by_phase(convolve, x, w, window, groups)
-    if groups > 1 and inputs <= 4 and taps * inputs <= MAX_TERMS:
+    if _is_depthwise(x, window, groups):
         return depthwise.convolve(x, w, window, groups)
-    if taps == 1:
+    if _is_depthwise(x, window.axes(slice(1, None)), groups):
+        return reshape.row_by_row(depthwise.convolve, x, w, window, groups)
+    if 1 < groups <= 8:
+        parts = zip(jnp.split(x, groups, -1), jnp.split(w, groups, -1))
+        return jnp.concatenate([convolve(*part, window, 1) for part in parts], -1)
+    if math.prod(window.size) == 1:
         return im2col.convolve(x, w, window, groups)
-    if groups == 1 and x.ndim == 5 and window.size[0] <= 7:
+    if _is_shallow_3d(window, groups):
         return reshape.as_2d(convolve, x, w, window)
-    if (
-        groups == 1
-        and is_dense
-        and window.size == (3, 3)
-        and x.dtype == np.float32
-        and min(inputs, outputs) >= 128
-    ):
-        return winograd.convolve(x, w, window)
+    if tile := _winograd_tile(x, w.shape[-1], window, groups, least_channels=128):
+        return winograd.convolve(x, w, window, tile)
     return direct(x, w, window, groups)
 
 
 def filter_gradient(x: Array, dy: Array, window: Window, groups: int) -> Array:
     """The gradient by `w` of `convolve`, given the gradient `dy` by its result."""
-    taps, inputs = math.prod(window.size), x.shape[-1] // groups
-    if groups > 1 and inputs <= 4 and taps * inputs <= MAX_TERMS:
+    taps, scratch = math.prod(window.size), math.prod(dy.shape[1:-1]) * x.shape[-1]
+    if _is_depthwise(x, window, groups):
         return depthwise.filter_gradient(x, dy, window, groups)
     if taps == 1:
         return im2col.filter_gradient(x, dy, window, groups)
-    if groups == 1 and x.ndim == 5 and window.size[0] <= 7:
+    if _is_shallow_3d(window, groups):
         return reshape.filter_gradient_as_2d(filter_gradient, x, dy, window)
-    w = jax.ShapeDtypeStruct((*window.size, inputs, dy.shape[-1]), x.dtype)
-    return jax.linear_transpose(lambda w: direct(x, w, window, groups), w)(dy)[0]
+    if tile := _winograd_tile(x, dy.shape[-1], window, groups, least_channels=64):
+        by_tiles = functools.partial(winograd.filter_gradient, window=window, m=tile)
+        return reshape.in_chunks(by_tiles, x, dy, most=MAX_SCRATCH // (10 * scratch))
+    if x.ndim == 4 and taps <= MAX_TERMS and taps * scratch <= MAX_SCRATCH:
+        by_patches = functools.partial(im2col.filter_gradient, window=window, groups=groups)
+        return reshape.in_chunks(by_patches, x, dy, most=MAX_SCRATCH // (2 * taps * scratch))
+    return direct_filter_gradient(x, dy, window, groups)
+
+
+def _is_dense(window: Window) -> bool:
+    return {*window.strides, *window.rhs_dilation} == {1}
+
+
+def _is_depthwise(x: Array, window: Window, groups: int) -> bool:
+    members = x.shape[-1] // groups
+    return groups > 1 and members <= 4 and math.prod(window.size) * members <= MAX_TERMS
+
+
+def _is_shallow_3d(window: Window, groups: int) -> bool:
+    return groups == 1 and len(window.size) == 3 and window.size[0] <= 7
+
+
+def _winograd_tile(x: Array, outputs: int, window: Window, groups: int, least_channels: int) -> int | None:
+    """Its transforms pay only if many channels share the input's, and many tiles share the filter's."""
+    size = window.output_size(x.shape[1:])
+    fits = window.size == (3, 3) and groups == 1 and _is_dense(window) and x.dtype == np.float32
+    pays = min(x.shape[-1], outputs) >= least_channels and min(size) >= 6 and len(x) * math.prod(size) >= 128
+    return None if not (fits and pays) else 4 if min(size) >= 20 else 2

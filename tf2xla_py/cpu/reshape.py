@@ -1,12 +1,16 @@
 """Turns the convolutions that XLA is slow at into ones that it is quick at."""
 
+import functools
 import itertools
+import math
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from tf2xla_py.cpu.window import Window, shifted
+from tf2xla_py.cpu.window import Window, at_tap, padded, shifted
 
 Convolve = Callable[[Array, Array, Window, int], Array]
 
@@ -42,6 +46,20 @@ def _interleave(parts: list[Array], axis: int) -> Array:
     return jnp.stack(parts, axis + 1).reshape(*shape[:axis], -1, *shape[axis + 1 :])
 
 
+def row_by_row(convolve: Convolve, x: Array, w: Array, window: Window, groups: int) -> Array:
+    """A loop over the rows of a filter that has too many taps to unroll."""
+    x, size, rank = padded(x, window), window.output_size(x.shape[1:]), len(window.size)
+    row = window._replace(size=(1, *window.size[1:]), padding=((0, 0),) * rank, lhs_dilation=(1,) * rank)
+    reach = (size[0] - 1) * window.strides[0] + 1
+
+    def add_row(total: Array, taps_at: tuple[Array, Array]) -> tuple[Array, None]:
+        taps, start = taps_at
+        return total + convolve(lax.dynamic_slice_in_dim(x, start, reach, 1), taps, row, groups), None
+
+    starts = lax.iota(np.int32, len(w)) * window.rhs_dilation[0]
+    return lax.scan(add_row, jnp.zeros((len(x), *size, w.shape[-1]), x.dtype), (w[:, None], starts))[0]
+
+
 def without_depth(x: Array, window: Window) -> Array:
     """The input of the 2-D convolution that equals a 3-D one: depth joins the batch, its taps the channels."""
     joined = lax.concatenate(shifted(x, window.axes(slice(1))), x.ndim - 1)
@@ -49,11 +67,31 @@ def without_depth(x: Array, window: Window) -> Array:
 
 
 def as_2d(convolve: Convolve, x: Array, w: Array, window: Window) -> Array:
-    flat = jnp.moveaxis(w, 0, 2).reshape(*w.shape[1:3], -1, w.shape[-1])
-    y = convolve(without_depth(x, window), flat, window.axes(slice(1, None)), 1)
+    """The depth taps join the outputs' channels if that copies less than joining the inputs' would."""
+    depth, plane = window.axes(slice(1)), window.axes(slice(1, None))
+    if w.shape[-1] <= w.shape[-2] and depth.strides == (1,):
+        y = convolve(lax.collapse(x, 0, 2), lax.collapse(jnp.moveaxis(w, 0, 3), 3), plane, 1)
+        return sum_of_taps(y.reshape(*x.shape[:2], *y.shape[1:]), depth)
+    y = convolve(without_depth(x, window), lax.collapse(jnp.moveaxis(w, 0, 2), 2, 4), plane, 1)
     return y.reshape(len(x), -1, *y.shape[1:])
+
+
+def sum_of_taps(y: Array, window: Window) -> Array:
+    """Adds up a result whose channels hold each tap's share in turn, at the place that the tap read."""
+    parts = lax.split(y, [y.shape[-1] // math.prod(window.size)] * math.prod(window.size), y.ndim - 1)
+    return functools.reduce(lax.add, (at_tap(part, window, tap) for part, tap in zip(parts, window.taps())))
 
 
 def filter_gradient_as_2d(gradient: Convolve, x: Array, dy: Array, window: Window) -> Array:
     flat = gradient(without_depth(x, window), dy.reshape(-1, *dy.shape[2:]), window.axes(slice(1, None)), 1)
     return jnp.moveaxis(flat.reshape(*flat.shape[:2], window.size[0], -1, flat.shape[-1]), 2, 0)
+
+
+def in_chunks(gradient: Callable[[Array, Array], Array], x: Array, dy: Array, most: int) -> Array:
+    """Sums a filter gradient over parts of the batch, of at most `most` images or else of one."""
+    size = max((n for n in range(1, min(most, len(x)) + 1) if len(x) % n == 0), default=1)
+    if size == len(x):
+        return gradient(x, dy)
+    chunks = [array.reshape(-1, size, *array.shape[1:]) for array in (x, dy)]
+    zeros = jnp.zeros_like(jax.eval_shape(gradient, x, dy))
+    return lax.scan(lambda total, chunk: (total + gradient(*chunk), None), zeros, chunks)[0]

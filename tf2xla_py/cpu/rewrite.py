@@ -1,108 +1,42 @@
 """Replaces the slow equations of a jaxpr. It runs after JAX's transformations, so gradients gain too."""
 
-import functools
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-from tf2xla_py.cpu import choose
-from tf2xla_py.cpu.window import Window
+from tf2xla_py.cpu import convolution, loops, pooling
 from tf2xla_py.translator import jaxprs
+
+Replacement = Callable[[JaxprEqn], Callable[..., Any] | None]
+"""Gives a function that computes what the equation does, or None to keep the equation."""
 
 
 def tune(closed: ClosedJaxpr) -> ClosedJaxpr:
     """The same computation, in forms that XLA runs faster on a CPU."""
-    flat = jaxprs.expand(closed, jaxprs.body_of, again=True)
-    return jaxprs.expand(jaxprs.expand(_fold_pads(flat), _replacement), jaxprs.body_of, again=True)
-
-
-def _fold_pads(closed: ClosedJaxpr) -> ClosedJaxpr:
-    """Makes the zeros that pad a convolution's input the convolution's own padding."""
-    pads: dict[Any, JaxprEqn] = {}
-    eqns = []
-    for eqn in closed.jaxpr.eqns:
-        if eqn.primitive is lax.pad_p and isinstance(eqn.invars[1], Literal) and eqn.invars[1].val == 0:
-            pads[eqn.outvars[0]] = eqn
-        elif eqn.primitive is lax.conv_general_dilated_p and not isinstance(eqn.invars[0], Literal):
-            eqn = _absorb(eqn, pads[eqn.invars[0]]) if eqn.invars[0] in pads else eqn
-        eqns.append(jaxprs.map_bodies(eqn, _fold_pads))
-    return ClosedJaxpr(closed.jaxpr.replace(eqns=eqns), closed.consts)
-
-
-def _absorb(conv: JaxprEqn, pad: JaxprEqn) -> JaxprEqn:
-    batch, channels, *space = (
-        pad.params["padding_config"][axis] for axis in conv.params["dimension_numbers"][0]
-    )
-    amounts = [amount for config in space for amount in config]
-    is_plain = all(isinstance(amount, int) and amount >= 0 for amount in amounts) and not any(amounts[2::3])
-    if not is_plain or any((*batch, *channels)) or set(conv.params["lhs_dilation"]) != {1}:
-        return conv
-    padding = tuple((a + low, b + high) for (a, b), (low, high, _) in zip(conv.params["padding"], space))
-    return conv.replace(invars=[pad.invars[0], conv.invars[1]], params=conv.params | {"padding": padding})
-
-
-def _replacement(eqn: JaxprEqn) -> ClosedJaxpr | None:
-    if eqn.primitive is not lax.conv_general_dilated_p:
-        return None
-    avals: list[Any] = [atom.aval for atom in (*eqn.invars, *eqn.outvars)]
-    is_plain = all(
-        jnp.issubdtype(aval.dtype, jnp.floating) and isinstance(aval.size, int) and aval.size
-        for aval in avals
-    )
-    if not is_plain or avals[0].ndim < 3 or any(aval.sharding.mesh.manual_axes for aval in avals):
-        return None
-    return _traced(*avals, tuple(eqn.params.items()))
-
-
-@functools.lru_cache(512)
-def _traced(lhs: Any, rhs: Any, result: Any, params: tuple[tuple[str, Any], ...]) -> ClosedJaxpr:
-    def convolution(lhs: Array, rhs: Array) -> Array:
-        wide = jnp.promote_types(result.dtype, np.float32)
-        return _convolution(lhs.astype(wide), rhs.astype(wide), result.shape, **dict(params)).astype(
-            result.dtype
-        )
-
+    closed = convolution.fold_pads(jaxprs.expand(closed, jaxprs.body_of, again=True))
     with jax.enable_x64(True):
-        return jaxprs.trace(convolution, [lhs, rhs])
+        closed = jaxprs.expand(closed, _rule(loops.replacement))
+        closed = jaxprs.expand(
+            closed, _rule(lambda eqn: convolution.replacement(eqn) or pooling.replacement(eqn))
+        )
+    return closed
 
 
-def _convolution(
-    lhs: Array,
-    rhs: Array,
-    shape: tuple[int, ...],
-    *,
-    dimension_numbers: lax.ConvDimensionNumbers,
-    window_strides: tuple[int, ...],
-    padding: tuple[tuple[int, int], ...],
-    lhs_dilation: tuple[int, ...],
-    rhs_dilation: tuple[int, ...],
-    feature_group_count: int,
-    batch_group_count: int,
-    **_: Any,
-) -> Array:
-    """Moves the channels last, and tells a filter gradient, which sums over the batch, from the rest."""
-    (n, c, *space), (o, i, *taps), (out_n, out_c, *out_space) = dimension_numbers
-    w = rhs.transpose(*taps, i, o)
-    if batch_group_count > 1 or (c == 0 and i == 0 and feature_group_count == 1):
-        x, dy = lhs.transpose(c, *space, n), rhs.transpose(i, *taps, o)
-        size = tuple(shape[axis] for axis in out_space)
-        # Strides and dilation trade places. The input is cut to what the taps reach, so that sizes agree.
-        reach = [
-            (k - 1) * step + (m - 1) * stride + 1
-            for k, step, m, stride in zip(size, window_strides, dy.shape[1:], rhs_dilation)
-        ]
-        padding = tuple(
-            (low, end - low - (m - 1) * spread - 1)
-            for (low, _), end, m, spread in zip(padding, reach, x.shape[1:], lhs_dilation)
-        )
-        dw = choose.filter_gradient(
-            x, dy, Window(size, rhs_dilation, padding, lhs_dilation, window_strides), batch_group_count
-        )
-        return dw.transpose(np.argsort([*out_space, out_n, out_c]))
-    window = Window(w.shape[:-2], window_strides, padding, lhs_dilation, rhs_dilation)
-    y = choose.convolve(lhs.transpose(n, *space, c), w, window, feature_group_count)
-    return y.transpose(np.argsort([out_n, *out_space, out_c]))
+def _rule(replacement: Replacement) -> jaxprs.Rule:
+    traced: dict[Hashable, ClosedJaxpr] = {}  # A network repeats its layers.
+
+    def rule(eqn: JaxprEqn) -> ClosedJaxpr | None:
+        if (function := replacement(eqn)) is None:
+            return None
+        avals: list[Any] = [atom.aval for atom in (*eqn.invars, *eqn.outvars)]
+        # Empty and symbolic sizes, and the inside of a shard_map, are left as they are.
+        if not all(isinstance(x.size, int) and x.size and not x.sharding.mesh.manual_axes for x in avals):
+            return None
+        if (key := (eqn.primitive, *avals, *eqn.params.values())) not in traced:
+            jaxpr = jaxprs.trace(function, avals[: len(eqn.invars)])
+            traced[key] = jaxprs.expand(jaxpr, jaxprs.body_of, again=True)
+        return traced[key]
+
+    return rule

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
@@ -41,20 +42,45 @@ def padded(x: Array, window: Window) -> Array:
 
 def shifted(x: Array, window: Window) -> list[Array]:
     """For each tap, the elements of `x` that it meets, in the shape of the output."""
-    size, rest = window.output_size(x.shape[1:]), x.shape[1 + len(window.size) :]
     # Without the barrier, XLA may compute whatever made `x` again for each tap.
     source = lax.optimization_barrier(padded(x, window))
-    slices = []
+    return [_slice(source, window, tap) for tap in window.taps()]
+
+
+def at_tap(x: Array, window: Window, tap: Ints) -> Array:
+    """One of `shifted`, padded on its own, which XLA fuses. It is for an `x` that only this tap reads."""
+    return _slice(padded(x, window), window, tap)
+
+
+def _slice(source: Array, window: Window, tap: Ints) -> Array:
+    start, stop, strides = [0] * source.ndim, list(source.shape), [1] * source.ndim
+    for axis, (index, k, stride, dilation) in enumerate(
+        zip(tap, window.size, window.strides, window.rhs_dilation), 1
+    ):
+        start[axis], strides[axis] = index * dilation, stride
+        stop[axis] -= (k - 1 - index) * dilation
+    return lax.slice(source, start, stop, strides)
+
+
+def strided_taps(x: Array, window: Window) -> list[Array]:
+    """As `shifted`, with no padded copy of `x`. Strides make that copy the larger part of the work."""
+    size, slices = window.output_size(x.shape[1:]), []
     for tap in window.taps():
-        start = [index * dilation for index, dilation in zip(tap, window.rhs_dilation)]
-        stop = [first + (n - 1) * stride + 1 for first, n, stride in zip(start, size, window.strides)]
-        ones = [1] * len(rest)
+        start, stop, margins = [0] * x.ndim, list(x.shape), [(0, 0, 0)] * x.ndim
+        for axis, (index, n, _, stride, (low, _), _, dilation) in enumerate(zip(tap, size, *window), 1):
+            inside = [at for at in range(index * dilation - low, x.shape[axis], stride)[:n] if at >= 0]
+            before = min(max(-((index * dilation - low) // stride), 0), n)
+            start[axis], stop[axis] = (inside[0], inside[-1] + 1) if inside else (0, 0)
+            margins[axis] = (before, n - before - len(inside), 0)
         slices.append(
-            lax.slice(
-                source, [0, *start, *[0] * len(rest)], [len(x), *stop, *rest], [1, *window.strides, *ones]
-            )
+            lax.pad(lax.slice(x, start, stop, [1, *window.strides, 1]), np.zeros((), x.dtype), margins)
         )
     return slices
+
+
+def materialized(x: Array) -> Array:
+    """`x` in memory, in row-major order. XLA would fuse a transpose into its users, and read by strides."""
+    return lax.optimization_barrier(x.reshape(-1)).reshape(x.shape)
 
 
 def direct(x: Array, w: Array, window: Window, groups: int = 1) -> Array:
@@ -63,3 +89,11 @@ def direct(x: Array, w: Array, window: Window, groups: int = 1) -> Array:
     data = (0, last, *range(1, last))
     numbers = lax.ConvDimensionNumbers(data, (last, last - 1, *range(last - 1)), data)
     return lax.conv_general_dilated(x, w, *window[1:], numbers, groups)
+
+
+def direct_filter_gradient(x: Array, dy: Array, window: Window, groups: int) -> Array:
+    """`dy` slides over `x`. The channels are moved by hand: inside a loop XLA does not, and is 100× slower."""
+    images = jnp.moveaxis(x.reshape(*x.shape[:-1], groups, -1), (0, -1), (-1, 0))
+    sliding = Window(dy.shape[1:-1], window.rhs_dilation, window.padding, window.lhs_dilation, window.strides)
+    dw = direct(lax.collapse(images, x.ndim - 1), jnp.moveaxis(dy, 0, -2), sliding, groups)
+    return jnp.moveaxis(dw[(slice(None), *map(slice, window.size))], 0, -2)

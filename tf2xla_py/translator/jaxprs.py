@@ -20,9 +20,12 @@ def body_of(eqn: JaxprEqn) -> ClosedJaxpr | None:
 def expand(closed: ClosedJaxpr, rule: Rule, again: bool = False) -> ClosedJaxpr:
     """Applies the rule everywhere, in loops and branches too, and `again` to what it gives."""
     eqns: list[JaxprEqn] = []
+    constants: dict[Var, Any] = {}
 
-    def add(jaxpr: Jaxpr, args: Sequence[Any], caller: JaxprEqn | None) -> list[Any]:
+    def add(added: ClosedJaxpr, args: Sequence[Any], caller: JaxprEqn | None) -> list[Any]:
+        jaxpr = added.jaxpr
         env = dict(zip(jaxpr.invars, args))
+        constants.update(zip(jaxpr.constvars, added.consts))
 
         def read(atoms: Sequence[Any]) -> list[Any]:
             return [atom if isinstance(atom, Literal) else env.get(atom, atom) for atom in atoms]
@@ -38,15 +41,16 @@ def expand(closed: ClosedJaxpr, rule: Rule, again: bool = False) -> ClosedJaxpr:
             ):
                 eqn = eqn.replace(invars=read(eqn.invars), **changes)
             body = rule(eqn) if again or not caller else None
-            if body is not None and not body.consts:
-                env.update(zip(outvars, add(body.jaxpr, eqn.invars, eqn)))
+            if body is not None:
+                env.update(zip(outvars, add(body, eqn.invars, eqn)))
             else:
                 eqns.append(map_bodies(eqn, lambda inner: expand(inner, rule, again)))
                 env.update(zip(outvars, eqn.outvars))
         return read(jaxpr.outvars)
 
-    outvars = add(closed.jaxpr, closed.jaxpr.invars, None)
-    return ClosedJaxpr(closed.jaxpr.replace(eqns=eqns, outvars=outvars), closed.consts)
+    outvars = add(closed, closed.jaxpr.invars, None)
+    expanded = closed.jaxpr.replace(constvars=list(constants), eqns=eqns, outvars=outvars)
+    return ClosedJaxpr(expanded, list(constants.values()))
 
 
 def map_bodies(eqn: JaxprEqn, edit: Callable[[ClosedJaxpr], ClosedJaxpr]) -> JaxprEqn:
@@ -55,7 +59,8 @@ def map_bodies(eqn: JaxprEqn, edit: Callable[[ClosedJaxpr], ClosedJaxpr]) -> Jax
     def visit(value: Any) -> Any:
         if isinstance(value, ClosedJaxpr):
             return edit(value)
-        return edit(ClosedJaxpr(value, [])).jaxpr if not value.constvars else value
+        edited = None if value.constvars else edit(ClosedJaxpr(value, []))
+        return edited.jaxpr if edited and not edited.consts else value
 
     changed = {
         name: tuple(map(visit, value)) if name == "branches" else visit(value)

@@ -1,0 +1,61 @@
+"""A small window's reduction as elementwise steps over shifted slices, which XLA vectorizes."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array, lax
+from jax.extend.core import JaxprEqn
+
+MAX_TAPS = 27
+_REDUCERS = {
+    "reduce_window_max": (lax.max, -np.inf),
+    "reduce_window_min": (lax.min, np.inf),
+    "reduce_window_sum": (lax.add, 0),
+}
+
+
+def replacement(eqn: JaxprEqn) -> Callable[..., Sequence[Array]] | None:
+    params, name = eqn.params, eqn.primitive.name
+    if name != "reduce_window" and name not in _REDUCERS:
+        return None
+    if math.prod(params["window_dimensions"]) > MAX_TAPS or params.get("consts"):
+        return None
+    if name in _REDUCERS:
+        combine, start = _REDUCERS[name]
+        return lambda x: _reduce([x], [np.array(start, x.dtype)], lambda a, b: [combine(a, b)], **params)
+
+    def on_arrays(*arrays: Array) -> list[Array]:
+        function: Any = lambda *scalars: jax.core.eval_jaxpr(params["jaxpr"], [], *scalars)  # noqa: E731
+        for _ in arrays[0].shape:
+            function = jax.vmap(function)
+        return function(*arrays)
+
+    count = len(eqn.outvars)
+    return lambda *args: _reduce(args[:count], args[count:], on_arrays, **params)
+
+
+def _reduce(
+    operands: Sequence[Array],
+    starts: Sequence[Any],
+    combine: Callable[..., list[Array]],
+    *,
+    window_dimensions: Sequence[int],
+    window_strides: Sequence[int],
+    padding: Sequence[tuple[int, int]],
+    base_dilation: Sequence[int],
+    window_dilation: Sequence[int],
+    **_: Any,
+) -> list[Array]:
+    config = [(low, high, spread - 1) for (low, high), spread in zip(padding, base_dilation)]
+    padded = [lax.pad(x, start, config) for x, start in zip(operands, starts)]
+    spans = [n - (k - 1) * step for n, k, step in zip(padded[0].shape, window_dimensions, window_dilation)]
+    shape = [-(-span // stride) for span, stride in zip(spans, window_strides)]
+    results = [lax.full(shape, start) for start in starts]
+    for tap in itertools.product(*map(range, window_dimensions)):
+        first = np.multiply(tap, window_dilation)
+        results = combine(*results, *(lax.slice(x, first, first + spans, window_strides) for x in padded))
+    return results
