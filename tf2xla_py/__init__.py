@@ -3,6 +3,8 @@
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
+from tf2xla_py import collector
+
 if TYPE_CHECKING:
     from tf2xla_py.api import *  # noqa: F403
 else:
@@ -10,7 +12,8 @@ else:
     def __getattr__(name: str) -> Any:
         # Python asks here first for a submodule that it has yet to import.
         if not importlib.util.find_spec(f"{__name__}.{name}"):
-            api = importlib.import_module(f"{__name__}.api")
+            with collector.paused():
+                api = importlib.import_module(f"{__name__}.api")
             if name == "__all__" or name in api.__all__:
                 return getattr(api, name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,5 +1,6 @@
 """Settings for a whole process, which the command may make and the library may not."""
 
+import atexit
 import contextlib
 import gc
 import io
@@ -15,6 +16,7 @@ def set_up(keeps_programs: bool) -> None:
     """Must come before JAX is imported. A variable that the user has set stays as it is."""
     # Importing and tracing make many objects and little garbage.
     gc.set_threshold(200_000)
+    atexit.register(gc.freeze)  # Spares the last collection.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

@@ -48,7 +48,7 @@ def patches(x: Array, window: Window, groups: int) -> Array:
 def convolve(x: Array, w: Array, window: Window, groups: int = 1) -> Array:
     columns = patches(x, window, groups)
     if groups == 1:
-        y = columns[:, 0] @ w.reshape(-1, w.shape[-1])
+        y = lax.dot(lax.squeeze(columns, [1]), w.reshape(-1, w.shape[-1]))
     else:
         y = jnp.einsum("pgk,kgo->pgo", columns, w.reshape(columns.shape[2], groups, -1))
     return y.reshape(len(x), *window.output_size(x.shape[1:]), w.shape[-1])
@@ -57,7 +57,9 @@ def convolve(x: Array, w: Array, window: Window, groups: int = 1) -> Array:
 def filter_gradient(x: Array, dy: Array, window: Window, groups: int = 1) -> Array:
     columns = patches(x, window, groups)
     if groups == 1:
-        dw = lax.dot_general(columns[:, 0], dy.reshape(-1, dy.shape[-1]), (((0,), (0,)), ((), ())))
+        dw = lax.dot_general(
+            lax.squeeze(columns, [1]), dy.reshape(-1, dy.shape[-1]), (((0,), (0,)), ((), ()))
+        )
     else:
         dw = jnp.einsum("pgk,pgo->kgo", columns, dy.reshape(len(columns), groups, -1))
     return dw.reshape(*window.size, -1, dy.shape[-1])

@@ -1,5 +1,6 @@
 """A small window's reduction as elementwise steps over shifted slices, which XLA vectorizes."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -28,14 +29,11 @@ def replacement(eqn: JaxprEqn) -> Callable[..., Sequence[Array]] | None:
         combine, start = _REDUCERS[name]
         return lambda x: _reduce([x], [np.array(start, x.dtype)], lambda a, b: [combine(a, b)], **params)
 
-    def on_arrays(*arrays: Array) -> list[Array]:
-        function: Any = lambda *scalars: jax.core.eval_jaxpr(params["jaxpr"], [], *scalars)  # noqa: E731
-        for _ in arrays[0].shape:
-            function = jax.vmap(function)
-        return function(*arrays)
-
+    on_arrays: Callable[..., list[Array]] = functools.partial(jax.core.eval_jaxpr, params["jaxpr"], [])
+    for _ in params["window_dimensions"]:
+        on_arrays = jax.vmap(on_arrays)
     count = len(eqn.outvars)
-    return lambda *args: _reduce(args[:count], args[count:], on_arrays, **params)
+    return lambda *args: _reduce(args[:count], args[count:], jax.jit(on_arrays), **params)
 
 
 def _reduce(

@@ -11,7 +11,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal
 from jax.sharding import Mesh
 
-from tf2xla_py import cpu
+from tf2xla_py import collector, cpu
 from tf2xla_py.runtime import hoist
 from tf2xla_py.runtime.mesh import Replicas
 from tf2xla_py.translator import host, jaxprs
@@ -82,7 +82,8 @@ class Executable:
 
     @functools.cached_property
     def _split(self) -> "_Split":
-        return _Split(self._jaxpr, self._fixed, self._tune)
+        with collector.paused():
+            return _Split(self._jaxpr, self._fixed, self._tune)
 
 
 class _Split:
