@@ -117,10 +117,8 @@ def main() -> None:
         for nodes in (5_000, 50_000):
             alone(write_chain, path := f"{folder}/chain.pb", nodes)
             (load, trace), theirs = alone(lower, path), alone(lower_with_tf2jax, path)
-            share = (load + trace) / theirs
-            print(
-                f"{nodes:,} nodes: load {load:.2f} s, lower {trace:.2f} s; {share:.2f} of tf2jax's {theirs:.1f} s"
-            )
+            share = f"{(load + trace) / theirs:.2f} of tf2jax's {theirs:.1f} s"
+            print(f"{nodes:,} nodes: load {load:.2f} s, lower {trace:.2f} s; {share}")
         alone(write_weights, f"{folder}/frozen", 1, True)
         print(f"A 300 MB constant: peak {alone(peak_of_running, f'{folder}/frozen.pb'):.0f} MB")
         alone(write_weights, f"{folder}/large", 10, False)

@@ -1,4 +1,4 @@
-"""Writes examples/rnn with TensorFlow: a TF1 GRU, whose loop is Switch and Merge nodes, and one answer of it."""
+"""Writes examples/rnn with TensorFlow: a GRU in a TF1 loop, and its answer to one sample."""
 
 import pathlib
 

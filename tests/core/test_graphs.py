@@ -1,6 +1,8 @@
 """Building graphs, choosing their ends, and what is said of broken ones."""
 
+import ast
 import dataclasses
+import re
 
 import numpy as np
 import pytest
@@ -96,13 +98,17 @@ def test_a_saved_model_can_be_cut_inside_its_functions(tmp_path):
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string)])
     def serve(words):
         tf.debugging.assert_positive(tf.strings.length(words))
-        return {"y": tf.gather(module.rows, module.table.lookup(words))}
+        rows = tf.gather(module.rows, module.table.lookup(words))
+        return {"y": tf.reshape(rows, [tf.size(words), 2]), "text": tf.as_string(rows)}
 
     tf.saved_model.save(module, tmp_path, serve)
     with pytest.raises(tx.UnsupportedOpError, match="LookupTableFindV2") as caught:
         tx.load(tmp_path)
-    (cut,) = str(caught.value).split("inputs=[")[1].split("]")[0].replace("'", "").split(", ")
-    assert tx.load(tmp_path, inputs=[cut])([1])["y"].tolist() == [[3, 4]]
+    advice = re.search(r"inputs=(\[.*?\]), outputs=(\[.*?\])", str(caught.value))
+    inputs, outputs = map(ast.literal_eval, advice.groups())
+    model = tx.load(tmp_path, inputs=inputs, outputs=outputs)
+    (y,) = model({name: 1 if "Size" in name else [1] for name in inputs}).values()
+    assert y.tolist() == [[3, 4]]
 
 
 @pytest.mark.parametrize("effect", ["WriteFile", "PyFunc"])

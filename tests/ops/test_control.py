@@ -131,7 +131,17 @@ def xla_forms(flag, x):
     return chosen, xla.while_loop([x], cond, body)
 
 
+def stateful_loop_around_a_case(v, x):
+    def step(i, y):
+        return i + 1, tf.switch_case(i, [lambda: y * y, lambda: y * tf.stop_gradient(add_to(v, tf.ones(3)))])
+
+    return tf.while_loop(lambda i, _: i < 3, step, (0, x))[1]
+
+
 CASES = [
+    graph(
+        "stateful loop around a case", stateful_loop_around_a_case, variable(floats(3)), floats(3)
+    ).with_gradient(),
     graph("If", lambda p, x: tf.cond(p, lambda: tf.sin(x), lambda: x * x), NO, floats(3)).with_gradient(),
     graph("predicates", truthiness, ints(2), np.float32(0), floats(0), ints([0]), const(ints(0)), "", "a"),
     graph("Case", lambda x, *i: [switch(j, x) for j in i], floats(2), *map(ints, [1, -1, 7])).with_gradient(),

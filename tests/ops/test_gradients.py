@@ -7,7 +7,7 @@ import tensorflow as tf
 from tensorflow.python.framework import function
 
 import tf2xla_py as tx
-from oracle import assert_same, compare, floats, graph, ints, op, raw, variable
+from oracle import assert_same, compare, covers, floats, graph, ints, op, raw, variable
 
 
 def with_own_gradient(x, y):
@@ -78,6 +78,7 @@ def test_a_function_with_a_gradient_function():
     assert_same(gradients["feed_1:0"], X + 1)
 
 
+@covers("PreventGradient")
 def test_prevent_gradient_refuses_only_what_passes_through_it():
     model = translate(lambda x: {"a": tf.raw_ops.PreventGradient(input=x, message="use b"), "b": x * 2})
     assert_same(jax.grad(total(model, "b"))(X), np.full(3, 2, np.float32))

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.util.quantization.uniform_quant_ops_attr_pb2 import (
@@ -180,3 +181,11 @@ test_against_tensorflow = compare(CASES)
 def test_the_retired_round_trip_is_its_successor():
     actual = tx.ops.QuantizeAndDequantize(x, input_min=-1.0, input_max=1.5, range_given=True, num_bits=4)
     assert_same(actual, tf.quantization.quantize_and_dequantize_v2(x, -1, 1.5, range_given=True, num_bits=4))
+
+
+@covers("QuantizeAndDequantizeV4Grad")
+def test_the_gradient_op_is_its_own_derivative():
+    """It is linear in `gradients`. TensorFlow's rule for it fails, with a TypeError."""
+    inputs = {"input": x, "input_min": lows, "input_max": highs, "axis": 2}
+    actual = jax.grad(lambda g: tx.ops.QuantizeAndDequantizeV4Grad(gradients=g, **inputs)[0].sum())(x)
+    assert_same(actual, tf.raw_ops.QuantizeAndDequantizeV4Grad(gradients=np.ones_like(x), **inputs)[0])

@@ -67,6 +67,7 @@ CASES = [
         r"end with .* \[5\]"
     ),
     op("StatelessRandomGammaV2", [200, 5], seed, alpha),
+    op("StatelessRandomGammaV2", [3, 4], seed, alpha[1:]).with_gradient(),
     op("StatelessRandomGammaV3", [3, 4], key, counter, PHILOX, alpha[1:]).with_gradient(),
     op("StatelessRandomPoisson", [100, 5], seed, np.float32([0, 0.5, 9, 10, 200]), dtype=np.int32),
     op("StatelessShuffle", floats(50, 2), key, counter, PHILOX),

@@ -5,7 +5,7 @@ import tensorflow as tf
 from tensorflow.python.ops import rnn_grad  # noqa: F401  (registers the gradient of BlockLSTM)
 
 import tf2xla_py as tx
-from oracle import assert_same, compare, floats, graph, op, raw
+from oracle import assert_same, compare, covers, floats, graph, op, raw
 
 
 def many(count, *shape):
@@ -44,6 +44,7 @@ CASES = [
 test_against_tensorflow = compare(CASES)
 
 
+@covers("BlockLSTMV2")
 def test_the_derivative_of_block_lstm_v2_is_its_own_gradient_op():
     names = "cs_prev", "h_prev", "w", "wci", "wcf", "wco", "b"
     inputs = {"seq_len_max": np.int64(4), **dict(zip(names, lstm)), "use_peephole": True}

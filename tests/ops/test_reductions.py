@@ -59,7 +59,7 @@ SORTING = [
     op("TopKV2", x, ints(5)).refused(r"k must be in \[0, 4\], got 5"),
     graph("folded TopKV2", lambda: raw("TopKV2", ties, 3)),
     op("ApproxTopK", x, k=2, aggregate_to_topk=False),
-    op("ApproxTopK", x, k=2, is_max_k=False, reduction_dimension=1).on_bridge(),
+    op("ApproxTopK", x, k=2, is_max_k=False, reduction_dimension=1).on_bridge().with_gradient(),
     op("NthElement", ties, ints(2)).with_gradient(),
     op("NthElement", bytes_, 0, reverse=True),
     op("NthElement", ties, ints(4)).refused(r"n must be in \[0, 4\)"),

@@ -75,12 +75,12 @@ def _export(request: Request, args: argparse.Namespace) -> None:
 
 
 def _report(request: Request, args: argparse.Namespace) -> None:
-    from tf2xla_py.inspection import report
+    from tf2xla_py.inspection.report import page
 
     feeds = request.shapes()
     with progress("compiling and drawing"):
-        page = report.page(request.model, feeds, args.model)
-    _emit(page, args)
+        html = page(request.model, feeds, args.model)
+    _emit(html, args)
     print(f"Wrote {printable(str(args.out))}.")
 
 

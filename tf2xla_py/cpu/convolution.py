@@ -19,7 +19,7 @@ def replacement(eqn: JaxprEqn) -> Callable[[Array, Array], Array] | None:
     if result is None or result.ndim < 3 or not jnp.issubdtype(result.dtype, jnp.floating):
         return None
     wide = jnp.promote_types(result.dtype, np.float32)
-    convolve = functools.partial(_convolution, shape=result.shape, **eqn.params)
+    convolve: Callable[..., Array] = functools.partial(_convolution, shape=result.shape, **eqn.params)
     return lambda lhs, rhs: convolve(lhs.astype(wide), rhs.astype(wide)).astype(result.dtype)
 
 

@@ -54,6 +54,7 @@ def _reduce(
     shape = [-(-span // stride) for span, stride in zip(spans, window_strides)]
     results = [lax.full(shape, start) for start in starts]
     for tap in itertools.product(*map(range, window_dimensions)):
-        first = np.multiply(tap, window_dilation)
-        results = combine(*results, *(lax.slice(x, first, first + spans, window_strides) for x in padded))
+        first = [index * step for index, step in zip(tap, window_dilation)]
+        last = [start + span for start, span in zip(first, spans)]
+        results = combine(*results, *(lax.slice(x, first, last, window_strides) for x in padded))
     return results

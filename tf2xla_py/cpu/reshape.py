@@ -61,7 +61,7 @@ def row_by_row(convolve: Convolve, x: Array, w: Array, window: Window, groups: i
 
 
 def without_depth(x: Array, window: Window) -> Array:
-    """The input of the 2-D convolution that equals a 3-D one: depth joins the batch, its taps the channels."""
+    """A 3-D convolution's input for the equal 2-D one: depth joins the batch, its taps the channels."""
     joined = lax.concatenate(shifted(x, window.axes(slice(1))), x.ndim - 1)
     return joined.reshape(-1, *joined.shape[2:])
 

@@ -92,7 +92,7 @@ def direct(x: Array, w: Array, window: Window, groups: int = 1) -> Array:
 
 
 def direct_filter_gradient(x: Array, dy: Array, window: Window, groups: int) -> Array:
-    """`dy` slides over `x`. The channels are moved by hand: inside a loop XLA does not, and is 100× slower."""
+    """`dy` slides over `x`. We move the channels, as in a loop XLA does not, and is 100× slower."""
     images = jnp.moveaxis(x.reshape(*x.shape[:-1], groups, -1), (0, -1), (-1, 0))
     sliding = Window(dy.shape[1:-1], window.rhs_dilation, window.padding, window.lhs_dilation, window.strides)
     dw = direct(lax.collapse(images, x.ndim - 1), jnp.moveaxis(dy, 0, -2), sliding, groups)

@@ -11,7 +11,7 @@ from jax import Array, lax
 from tf2xla_py.cpu.window import Window, materialized, padded
 
 # By m, where the polynomials are evaluated, besides infinity. Whole numbers would round ten times worse.
-_POINTS = {2: [0, 1, -1], 4: [0, 0.625, -0.625, 1.5, -1.5]}
+_POINTS: dict[int, list[float]] = {2: [0, 1, -1], 4: [0, 0.625, -0.625, 1.5, -1.5]}
 
 
 def _transforms(m: int) -> list[np.ndarray]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr, InconclusiveDimensionOperation, JaxprEqn, Literal, Var
+from jax.extend.core import ClosedJaxpr, InconclusiveDimensionOperation, JaxprEqn, Literal, Var, subjaxprs
 from jax.interpreters import partial_eval
 
 from tf2xla_py.errors import DynamicShapeError, UnsupportedOpError, require
@@ -55,7 +55,9 @@ class Direct:
     def _live(self) -> tuple[Any, list[Var]]:
         """The jaxpr that is left, and the parts that its arguments stand for."""
         # What a jitted helper computes would carry no node name, as several nodes may call it.
-        flat = anchored(jaxprs.expand(self.program.jaxpr, _helper_body, again=True)).jaxpr
+        flat = self.program.jaxpr.jaxpr
+        if any(subjaxprs(flat)):
+            flat = anchored(jaxprs.expand(self.program.jaxpr, _helper_body, again=True)).jaxpr
         moved = dict(zip(map(id, self.program.jaxpr.jaxpr.outvars), flat.outvars))
         whole = jaxprs.assemble(list(self.values), flat.eqns, [moved[id(atom)] for _, atom in self.results])
         live, used = partial_eval.dce_jaxpr(whole.jaxpr, [True] * len(self.results))

@@ -115,7 +115,7 @@ def _named(ends: Ends, keys: Mapping[str, Tensor]) -> dict[str, Tensor]:
         ends = [ends]
     if not isinstance(ends, Mapping):
         ends = {end if isinstance(end, str) else _short_name(end): end for end in ends or ()}
-    return {name: keys[end] if end in keys else Tensor.parse(end) for name, end in ends.items()}
+    return {name: keys.get(str(end)) or Tensor.parse(end) for name, end in ends.items()}
 
 
 def _split_effects(

@@ -63,7 +63,7 @@ def inline(function: Function, graph: GraphData) -> Function:
     has_frames = any(
         node.op in ("Switch", "RefSwitch", "Enter", "RefEnter") for node in function.nodes.values()
     )
-    pending = list(reversed(function.nodes.values()))
+    pending = list(function.nodes.values())[::-1]
     while pending:
         node = pending.pop()
         if (name := callee(node, graph)) is None:

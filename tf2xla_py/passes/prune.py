@@ -1,7 +1,7 @@
 """Keeps the nodes that a function's results and effects need, in an order in which they can run."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from tf2xla_py.errors import ModelFileError
 from tf2xla_py.graph import Function, Node
@@ -10,7 +10,11 @@ from tf2xla_py.passes.order import postorder
 
 def reachable(function: Function) -> Function:
     """Drops the nodes that no edge leads from. It keeps the file's order, and allows TF1's cycles."""
-    kept = set(postorder(_roots(function), lambda name: _needs(function, name)))
+    kept, pending = set(), _roots(function)
+    while pending:
+        if (name := pending.pop()) not in kept:
+            kept.add(name)
+            pending += _needs(function, name)
     return dataclasses.replace(function, nodes={k: node for k, node in function.nodes.items() if k in kept})
 
 
@@ -46,10 +50,14 @@ def _roots(function: Function) -> list[str]:
     return [*roots, *function.effects]
 
 
-def _needs(function: Function, name: str) -> Iterator[str]:
-    node = function.nodes[name]
-    for other in [*(tensor.node for tensor in node.inputs if tensor not in function.params), *node.after]:
-        if other in function.nodes:
-            yield other
-        elif not any(tensor.node == other for tensor in function.params):
+def _needs(function: Function, name: str) -> list[str]:
+    nodes, params = function.nodes, function.params
+    node = nodes[name]
+    others = [tensor.node for tensor in node.inputs if tensor not in params]
+    for other in node.after:
+        if other in nodes or not any(tensor.node == other for tensor in params):
+            others.append(other)
+    for other in others:
+        if other not in nodes:
             raise ModelFileError(f"Node {name!r} ({node.op}) has the input {other!r}, which no node produces")
+    return others

@@ -47,9 +47,11 @@ def unsupported(main: Function, library: Library) -> UnsupportedOpError:
     lines = ["The outputs need ops that have no kernel:"]
     for what, nodes in sorted(found.items()):
         lines.append(f"  {what}: node {nodes[0]!r}" + (f" and {len(nodes) - 1} more" if nodes[1:] else ""))
-    feeds, fetches = _cuts(main, library)
+    feeds, results, fetches = _cuts(main, library)
     if feeds:
         lines.append(f"To start after them, feed these numeric tensors: inputs={list(map(str, feeds))}")
+        if len(results) < len(main.results):
+            lines[-1] += f", outputs={list(map(str, results))}"
     if fetches:
         lines.append(f"To stop before them, ask for these: outputs={list(map(str, fetches))}")
     lines.append("Or write a kernel, and register it with @tf2xla_py.register_op(name).")
@@ -66,17 +68,14 @@ def obstacles(main: Function, library: Library) -> dict[str, list[str]]:
     return found
 
 
-def _cuts(main: Function, library: Library) -> tuple[list[Tensor], list[Tensor]]:
-    """The inputs that leave out the obstacles before the model proper, and the outputs for those after it."""
+def _cuts(main: Function, library: Library) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
+    """The inputs that skip the obstacles, the results that these give, and the outputs that stop short."""
     nodes = main.nodes
     blocked = {
         name
         for name, node in nodes.items()
         if obstacle(node) or any(obstacles(function, library) for function in library.callees(node))
     }
-    for name, node in nodes.items():
-        if any(tensor.node in blocked and tensor.node in library.hidden for tensor in node.inputs):
-            blocked.add(name)
 
     def is_numeric(tensor: Tensor) -> bool:
         types = (
@@ -85,6 +84,16 @@ def _cuts(main: Function, library: Library) -> tuple[list[Tensor], list[Tensor]]
             else nodes[tensor.node].output_types()[tensor.port :]
         )
         return not types or dtypes.is_numeric(types[0]) or types[0] == dtypes.UNKNOWN
+
+    def is_out_of_reach(tensor: Tensor) -> bool:
+        """Whether it would have to be fed, and cannot be."""
+        if tensor in main.params:
+            return not is_numeric(tensor)
+        return tensor.node in blocked and (tensor.node in library.hidden or not is_numeric(tensor))
+
+    for name, node in nodes.items():
+        if any(map(is_out_of_reach, node.inputs)):
+            blocked.add(name)
 
     def downstream(sources: Iterable[str]) -> set[str]:
         reached = set(sources)
@@ -106,7 +115,7 @@ def _cuts(main: Function, library: Library) -> tuple[list[Tensor], list[Tensor]]
 
     clean = [t for t in main.results if t in main.params or (t.node not in blocked and is_numeric(t))]
     postorder([tensor.node for tensor in clean if tensor not in main.params], reads)
-    can_feed = any(tensor.node in blocked for tensor in feeds) and all(map(is_numeric, feeds))
+    can_feed = any(tensor.node in blocked for tensor in feeds)
     last_good = [tensor for name in nodes if name in blocked for tensor in nodes[name].inputs]
     # The inputs of a TF1 loop or conditional stand in for the nodes at its edge.
     edge = postorder(
@@ -118,4 +127,4 @@ def _cuts(main: Function, library: Library) -> tuple[list[Tensor], list[Tensor]]
         for tensor in dict.fromkeys([*main.results, *last_good])
         if tensor.node in from_inputs and tensor.node not in tainted and tensor not in main.params
     ]
-    return list(feeds) if can_feed else [], list(filter(is_numeric, fetches))
+    return list(feeds) if can_feed else [], clean, list(filter(is_numeric, fetches))

@@ -31,7 +31,7 @@ class Arguments:
     schema: Schema
 
     def package(self, outputs: Sequence[Any]) -> Any:
-        """Shapes a node's flat outputs as `tf.raw_ops` would: one, a list, a named tuple of these, or None."""
+        """Shapes a node's flat outputs as `tf.raw_ops` does: one, a list, a named tuple of these, or None."""
         rest = iter(outputs)
         grouped = [
             [next(rest) for _ in types] if arg.is_list else next(rest)

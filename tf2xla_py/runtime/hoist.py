@@ -23,7 +23,7 @@ def split(
         operands = _variables(eqn.invars)
         if not eqn.effects and all(var in mass for var in operands) and host.can_evaluate_equation(eqn):
             total = min(sum(mass[var] for var in operands), _MAX_ELEMENTS)
-            sizes = [var.aval.size for var in (*operands, *eqn.outvars)]
+            sizes = [var.aval.size for var in operands + _variables(eqn.outvars)]
             if max(sizes) <= min(max(2 * total, 4096), _MAX_ELEMENTS):
                 early.add(index)
                 mass.update(dict.fromkeys(eqn.outvars, total))

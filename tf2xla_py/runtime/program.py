@@ -61,7 +61,7 @@ class Program:
         """The leaves whose values are baked in."""
 
         def translate(*tracers: Any) -> tuple[list[Value], State]:
-            args, state = self.in_tree.unflatten(tracers)
+            args, state = jax.tree.unflatten(self.in_tree, tracers)
             if whole and source.mesh:
                 args = [meshes.split_batch(x, source.mesh) for x in args]
             context = Context(source, state, options.checks)
@@ -87,7 +87,7 @@ class Program:
 
     @functools.cached_property
     def executable(self) -> Executable:
-        args, state = self.in_tree.unflatten([False] * self.in_tree.num_leaves)
+        args, state = jax.tree.unflatten(self.in_tree, [False] * len(self.jaxpr.in_avals))
         fixed = {
             name: jax.tree.map(lambda _, name=name: name not in self.updates, x) for name, x in state.items()
         }
@@ -99,7 +99,7 @@ class Program:
     def _apply(self, leaves: Sequence[Any]) -> list[Any]:
         if (mesh := meshes.explicit_mesh(leaves)) is None:
             return self.executable.apply(leaves)
-        _, state = self.in_tree.unflatten([jax.typeof(leaf) for leaf in leaves])
+        _, state = jax.tree.unflatten(self.in_tree, [jax.typeof(leaf) for leaf in leaves])
 
         def spec(x: Any, old: Any = None) -> Any:
             """An updated variable stays sharded as it was."""
@@ -121,7 +121,7 @@ class Program:
             outputs = self._apply(self.executable.replicated(leaves))
         else:
             outputs = self.executable.run(leaves)
-        results, updates = self.out_tree.unflatten(outputs)
+        results, updates = jax.tree.unflatten(self.out_tree, outputs)
         if STATUS in updates:
             raise_on_failure(updates.pop(STATUS), self.failures)
         return [x.value if type(x) is _Known else x for x in results], updates

@@ -194,13 +194,13 @@ class Walker(Context):
 def traceable(
     source: Source, nodes: Sequence[Node], inputs: Env, state: State, specialize: bool
 ) -> tuple[dict[str, Node], list[Tensor]]:
-    """The most of `nodes` that one static program can hold, given `inputs`, and the tensors that they make."""
+    """The most of `nodes` that one static program can hold, given `inputs`, and the tensors they make."""
     leaves, tree = jax.tree.flatten((list(inputs.values()), state))
     taken: dict[str, Node] = {}
     made: list[Tensor] = []
 
     def attempt(*tracers: Any) -> None:
-        args, state = tree.unflatten(tracers)
+        args, state = jax.tree.unflatten(tree, tracers)
         context = Context(source, state, checks=False)
         if specialize:
             declare_arguments(

@@ -197,7 +197,7 @@ class Context:
     def _fold(self, binding: Binding, inputs: Sequence[np.ndarray]) -> list[np.ndarray] | None:
         plan, arrays = fold.plan(_trace_alone, binding, inputs)
         for aval in plan.jaxpr.out_avals:
-            size = aval.size * aval.dtype.itemsize  # type: ignore[attr-defined]
+            size = aval.size * aval.dtype.itemsize
             if jax.export.is_symbolic_dim(size):
                 return None
             limits.enforce("max_bytes", size, "The size in bytes of a value needed at compile time")

@@ -47,7 +47,7 @@ class Plan:
     in_numpy: bool
 
     def fits(self, limit: int) -> bool:
-        shapes = [aval.shape for aval in self.jaxpr.out_avals]  # type: ignore[attr-defined]
+        shapes = [aval.shape for aval in self.jaxpr.out_avals]
         return all(fits(shape, limit) for shape in shapes + [x.shape for x in self.outputs if x is not None])
 
     def run(self, arrays: Sequence[np.ndarray], check: Callable[[Any, str], None]) -> list[np.ndarray] | None:

@@ -36,7 +36,11 @@ def evaluate(closed: ClosedJaxpr, args: Sequence[Any]) -> list[np.ndarray]:
     env = dict(zip([*jaxpr.constvars, *jaxpr.invars], map(np.asarray, [*closed.consts, *args])))
 
     def read(atom: Any) -> np.ndarray:
-        return np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else env[atom]
+        return (
+            np.asarray(atom.val, getattr(atom.aval, "dtype", None))
+            if isinstance(atom, Literal)
+            else env[atom]
+        )
 
     with np.errstate(all="ignore"):
         for eqn in jaxpr.eqns:
@@ -84,7 +88,7 @@ def _broadcast(x: np.ndarray, *, shape: Sequence[int], broadcast_dimensions: Seq
     return np.broadcast_to(x.reshape([sizes.get(axis, 1) for axis in range(len(shape))]), shape)
 
 
-def _slice(x: np.ndarray, *, start_indices: Any, limit_indices: Any, strides: Any) -> np.ndarray:
+def _slice(x: Any, *, start_indices: Any, limit_indices: Any, strides: Any) -> np.ndarray:
     return x[(*map(slice, start_indices, limit_indices, strides or [1] * x.ndim), ...)]
 
 
@@ -106,7 +110,7 @@ def _pad(x: np.ndarray, value: np.ndarray, *, padding_config: Sequence[tuple[int
         sizes.append(start + length + max(high, 0))
         inside.append(slice(start, start + length, gap + 1))
         crop.append(slice(start - low, start + length + high))
-    result = np.full(sizes, value, np.result_type(x, value))
+    result: Any = np.full(sizes, value, np.result_type(x, value))
     result[(*inside, ...)] = x
     return result[(*crop, ...)]
 

@@ -92,7 +92,7 @@ def _linearized(f: Wide, avals: tuple[Any, ...], live: tuple[int, ...]) -> tuple
     """Splits off the linear part, so that reverse mode runs the forward pass once."""
     types = f.jitted.trace(*avals).jaxpr.out_avals
     moving = [i for i, aval in enumerate(types) if jnp.issubdtype(aval.dtype, jnp.inexact)]
-    trees = []
+    trees: list[Any] = []
 
     def forward(*args: Any) -> list[Any]:
         def of_live(*values: Any) -> tuple[list[Any], Any]:
