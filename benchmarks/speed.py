@@ -26,8 +26,9 @@ def concrete(work: Workload, **options):
     return tf.function(work.function, autograph=False, **options).get_concrete_function(*specs)
 
 
-def ours(work: Workload) -> Call:
-    model, inputs = work.ours or tx.translate(concrete(work)), jax.device_put(work.inputs)
+def ours(work: Workload, **options) -> Call:
+    model = work.load(**options) if work.load else tx.translate(concrete(work), **options)
+    inputs = jax.device_put(work.inputs)
     return lambda: [np.asarray(y) for y in model(*inputs).values()]
 
 
@@ -57,6 +58,7 @@ PEERS = {
     "TensorFlow": tensorflow,
     "tf2jax": tf2jax,
     "OpenVINO": openvino,
+    "unchecked": functools.partial(ours, checks=False),
 }
 
 
@@ -128,7 +130,7 @@ def main() -> None:
     parser.add_argument(
         "-k", default=[""], nargs="+", help="only the rows whose name holds one of these words"
     )
-    parser.add_argument("--peers", nargs="+", default=list(PEERS), choices=list(PEERS))
+    parser.add_argument("--peers", nargs="+", default=list(PEERS)[:-1], choices=list(PEERS))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--ffn", type=pathlib.Path, help="the .meta file of the ffn model, to time that too")
     parser.add_argument("--chart", type=pathlib.Path, help="draw the models' results into this PNG file")

@@ -20,8 +20,8 @@ class Workload:
     inputs: list[np.ndarray]
     flops: int = 0
     is_inference: bool = False
-    ours: tx.Model | None = None
-    """Left out, it is the translated function."""
+    load: Callable[..., tx.Model] | None = None
+    """Makes our model, given options. Left out, the function is translated."""
 
 
 def normal(*shape: int) -> np.ndarray:
@@ -86,7 +86,7 @@ def fitted(network: str, images: np.ndarray) -> keras.Model:
 
 def _inference(model: keras.Model, x: np.ndarray, folder: pathlib.Path) -> Workload:
     model.export(str(folder), input_signature=[tf.TensorSpec(x.shape, x.dtype)], verbose=False)
-    return Workload(lambda x: [model(x)], [x], is_inference=True, ours=tx.load(folder))
+    return Workload(lambda x: [model(x)], [x], is_inference=True, load=functools.partial(tx.load, folder))
 
 
 def classifier(network: str, batch: int, folder: pathlib.Path) -> Workload:
@@ -128,7 +128,8 @@ def training_step(_: pathlib.Path) -> Workload:
 def ffn(meta_file: pathlib.Path) -> Workload:
     """The flood-filling network of github.com/google/ffn, from its fib25 checkpoint."""
     feeds, fetch = ["patches:0", "seed:0"], "seed_update/conv_lom/BiasAdd:0"
-    ours = tx.load(meta_file, inputs=feeds, outputs=[fetch])
+    load = functools.partial(tx.load, meta_file, inputs=feeds, outputs=[fetch])
+    variables = load().variables
     # The whole graph has an op that stock TensorFlow lacks, so it gets the needed part, frozen.
     graph = tf.compat.v1.MetaGraphDef.FromString(meta_file.read_bytes()).graph_def
     graph = tf.compat.v1.graph_util.extract_sub_graph(graph, [fetch[:-2]])
@@ -138,14 +139,14 @@ def ffn(meta_file: pathlib.Path) -> Workload:
         node.device = ""
         if node.op == "VariableV2":
             node.op = "Const"
-            node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(np.asarray(ours.variables[node.name])))
+            node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(np.asarray(variables[node.name])))
             for name in ("shape", "container", "shared_name"):
                 node.attr.pop(name, None)
 
     def function(*arrays):
         return tf.import_graph_def(graph, dict(zip(feeds, arrays)), [fetch])
 
-    return Workload(function, [normal(1, 33, 33, 33, 1), normal(1, 33, 33, 33, 1)], ours=ours)
+    return Workload(function, [normal(1, 33, 33, 33, 1), normal(1, 33, 33, 33, 1)], load=load)
 
 
 MODELS: dict[str, Callable[[pathlib.Path], Workload]] = {

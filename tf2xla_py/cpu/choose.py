@@ -45,7 +45,7 @@ def filter_gradient(x: Array, dy: Array, window: Window, groups: int) -> Array:
         return im2col.filter_gradient(x, dy, window, groups)
     if _is_shallow_3d(window, groups):
         return reshape.filter_gradient_as_2d(filter_gradient, x, dy, window)
-    if tile := _winograd_tile(x, dy.shape[-1], window, groups, least_channels=64):
+    if tile := _winograd_tile(x, dy.shape[-1], window, groups, least_channels=32):
         by_tiles = functools.partial(winograd.filter_gradient, window=window, m=tile)
         return reshape.in_chunks(by_tiles, x, dy, most=MAX_SCRATCH // (10 * scratch))
     if x.ndim == 4 and taps <= MAX_TERMS and taps * scratch <= MAX_SCRATCH:

@@ -18,7 +18,11 @@ from tf2xla_py.translator import host, jaxprs
 from tf2xla_py.translator.values import SMALL
 from tf2xla_py.translator.x64 import Wide
 
-_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+# Scratch memory past 32 MB is mapped afresh on each call, so less of it beats running ops side by side.
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
 
 
 def as_function(closed: ClosedJaxpr) -> tuple[Callable[..., list[Any]], list[Any]]:
