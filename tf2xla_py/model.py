@@ -123,7 +123,7 @@ class Model:
     @variables.setter
     def variables(self, values: Mapping[str, Any]) -> None:
         with self._lock:
-            self._variables = self._conform(values, self._state())
+            self._variables = self._conform({**self._variables, **values}, self._checked)
             self._checked = dict(self._variables)
 
     def _state(self) -> Arrays:

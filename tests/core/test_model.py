@@ -157,6 +157,11 @@ def test_a_bad_variable_is_named_and_changes_nothing():
     with pytest.raises(tx.InvalidArgumentError, match=r"Variable 'w' must be float32\[40\]"):
         model.apply({"w": np.ones(3)}, np.ones((1, 40)))
     assert model.variables["w"][0] == 4
+    model.variables["w"] = np.ones(3)
+    with pytest.raises(tx.InvalidArgumentError, match="Variable 'w'"):
+        model(np.ones((1, 40)))
+    model.variables = {"w": np.ones(40)}
+    assert model(np.ones((1, 40)))["y"][0, 0] == 1
 
 
 def test_one_compile_for_each_shape(compiles):

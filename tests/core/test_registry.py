@@ -101,6 +101,10 @@ def test_results_are_grouped_as_in_raw_ops():
     assert (unique.y.tolist(), unique.idx.tolist()) == ([5, 3], [0, 1, 0])
 
 
+def test_ops_take_any_byte_order():
+    assert tx.ops.Neg(x=x.astype(">f4")).tolist() == (-x).tolist()
+
+
 def test_ops_work_under_transformations():
     def loss(x):
         return tx.ops.Sum(input=tx.ops.Mul(x=x, y=x), axis=[0, 1])

@@ -112,7 +112,7 @@ def test_attributes_and_edges_are_plain_values():
         "none": (),
         "types": (np.int64, np.float32),
         "dims": (None, (None,), ()),
-        "f": FunctionRef("g"),
+        "f": FunctionRef("g", {"b": False}),
         "_XlaSharding": "",
     }
     assert node.attrs["f"].attrs == {"b": False}

@@ -8,6 +8,7 @@ from tensorflow.python.framework import function
 
 import tf2xla_py as tx
 from oracle import assert_same, compare, covers, floats, graph, ints, op, raw, variable
+from tf2xla_py.graph import FunctionRef
 
 
 def with_own_gradient(x, y):
@@ -148,3 +149,12 @@ def test_a_gradient_that_the_graph_lacks_is_refused(body):
     assert run(X) == X.round().sum()
     with pytest.raises(tx.UnsupportedOpError, match="custom gradient"):
         jax.grad(run)(X)
+
+
+def test_symbolic_gradients_of_one_op_keep_their_own_attributes():
+    a, b, dy = (floats(2, 2, seed=seed) for seed in range(3))
+    for transpose_b, expected in {False: dy @ b.T, True: dy @ b}.items():
+        f = FunctionRef("MatMul", {"transpose_b": transpose_b})
+        g = tx.Graph()
+        da, _ = g.op("SymbolicGradient", [a, b, dy], Tout=["float32"] * 2, f=f)
+        assert_same(tx.translate(g, outputs={"da": da})()["da"], expected)

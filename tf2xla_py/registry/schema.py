@@ -26,7 +26,7 @@ class FunctionRef:
     """The value of a `func` attribute: the name of one of the graph's functions, or of an op."""
 
     name: str
-    attrs: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+    attrs: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -38,7 +38,7 @@ class Ops:
 
 def _call(op: str, /, *args: Any, name: str | None = None, rng: Any = None, **kwargs: Any) -> Any:
     call = read_arguments(op, args, kwargs, _dtype_of)
-    inputs = [np.asarray(x) if isinstance(x, np.generic) else x for x in call.inputs]
+    inputs = list(map(_native, call.inputs))
     if context := CURRENT.get(None):  # A kernel is calling, so the checks and the state are its model's.
         outputs = context.run(Node(name or op, op, attrs=call.attrs), inputs)
         return call.package([context.array(x) if isinstance(x, np.ndarray) else x for x in outputs])
@@ -61,6 +61,11 @@ def _call(op: str, /, *args: Any, name: str | None = None, rng: Any = None, **kw
     is_frozen = rng is None and is_traced(updates.get(RNG))
     require(not is_frozen, f"{op} is random, so under a JAX transformation it needs rng=jax.random.key(...)")
     return call.package(results)
+
+
+def _native(value: Any) -> Any:
+    is_numpy = isinstance(value, np.ndarray | np.generic) and value.dtype.kind != "O"
+    return dtypes.convert(value, dtypes.as_dtype(value.dtype), "an input") if is_numpy else value
 
 
 def _dtype_of(value: Any) -> np.dtype | None:
