@@ -19,7 +19,7 @@ MAX_SCRATCH = 1 << 22
 def convolve(x: Array, w: Array, window: Window, groups: int) -> Array:
     """`x` is [batch, *space, channels], and `w` is [*taps, channels of a group, outputs]."""
     if _is_dense(window) and 1 < math.prod(window.lhs_dilation) <= 16:
-        return reshape.by_phase(convolve, x, w, window, groups)
+        return reshape.by_phase(convolve, x, w, window, groups, copies=_is_depthwise(x, window, groups))
     if _is_depthwise(x, window, groups):
         return depthwise.convolve(x, w, window, groups)
     if _is_depthwise(x, window.axes(slice(1, None)), groups):
@@ -40,7 +40,8 @@ def filter_gradient(x: Array, dy: Array, window: Window, groups: int) -> Array:
     """The gradient by `w` of `convolve`, given the gradient `dy` by its result."""
     taps, scratch = math.prod(window.size), math.prod(dy.shape[1:-1]) * x.shape[-1]
     if _is_depthwise(x, window, groups):
-        return depthwise.filter_gradient(x, dy, window, groups)
+        by_taps = functools.partial(depthwise.filter_gradient, window=window, groups=groups)
+        return reshape.in_chunks(by_taps, x, dy, most=MAX_SCRATCH // (4 * math.prod(x.shape[1:])))
     if taps == 1:
         return im2col.filter_gradient(x, dy, window, groups)
     if _is_shallow_3d(window, groups):

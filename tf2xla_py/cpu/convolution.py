@@ -64,9 +64,15 @@ def _convolution(
 def fold_pads(closed: ClosedJaxpr) -> ClosedJaxpr:
     """Makes the zeros that pad a convolution's input the convolution's own padding."""
     pads: dict[Any, JaxprEqn] = {}
-    eqns = []
+    zeros, eqns = set(), []
+
+    def is_zero(atom: Any) -> bool:
+        return not np.any(atom.val) if isinstance(atom, Literal) else atom in zeros
+
     for eqn in closed.jaxpr.eqns:
-        if eqn.primitive is lax.pad_p and isinstance(eqn.invars[1], Literal) and eqn.invars[1].val == 0:
+        if eqn.primitive.name == "stop_gradient" and is_zero(eqn.invars[0]):
+            zeros.update(eqn.outvars)
+        elif eqn.primitive is lax.pad_p and is_zero(eqn.invars[1]):
             pads[eqn.outvars[0]] = eqn
         elif eqn.primitive is lax.conv_general_dilated_p and not isinstance(eqn.invars[0], Literal):
             eqn = _absorb(eqn, pads[eqn.invars[0]]) if eqn.invars[0] in pads else eqn

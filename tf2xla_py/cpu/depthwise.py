@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tf2xla_py.cpu.window import Window, shifted, strided_taps
+from tf2xla_py.cpu.window import Window, largest_divisor, shifted, strided_taps
 
 _LARGE = 1 << 21
 
@@ -20,10 +20,20 @@ def convolve(x: Array, w: Array, window: Window, groups: int) -> Array:
 
 def filter_gradient(x: Array, dy: Array, window: Window, groups: int) -> Array:
     products = [lax.mul(tap, dy) for tap in _all_taps(x, window, groups, dy.shape[-1])]
-    # One reduction with many results reads the tensors once; one for each tap is ten times slower.
-    zeros = [np.zeros((), x.dtype)] * len(products)
-    rows = lax.reduce(products, zeros, lambda a, b: list(map(lax.add, a, b)), [x.ndim - 2])
-    return jnp.stack(rows).reshape(*window.size, x.shape[-1] // groups, -1, dy.shape[-1]).sum(-2)
+    # Taps that share a pass read the tensors once, but XLA vectorizes only a few.
+    step = largest_divisor(len(products), 7)
+    rows = [row for at in range(0, len(products), step) for row in _by_channel(products[at : at + step])]
+    return jnp.stack(rows).reshape(*window.size, x.shape[-1] // groups, dy.shape[-1])
+
+
+def _by_channel(terms: list[Array]) -> list[Array]:
+    """Sums in one pass. XLA vectorizes over the channels only if the sum is short, so it takes two steps."""
+    *outer, width, channels = terms[0].shape
+    run = run if (run := largest_divisor(width, 14)) >= 4 else width
+    runs = [lax.reshape(x, (*outer, width // run, run, channels)) for x in terms]
+    zeros = [np.zeros((), x.dtype) for x in terms]
+    partial = lax.reduce(runs, zeros, lambda a, b: list(map(lax.add, a, b)), [len(outer) + 1])
+    return [lax.reduce_sum(lax.collapse(x, 0, -1), [0]) for x in partial]
 
 
 def _all_taps(x: Array, window: Window, groups: int, outputs: int) -> list[Array]:

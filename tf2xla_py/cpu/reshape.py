@@ -10,17 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tf2xla_py.cpu.window import Window, at_tap, padded, shifted
+from tf2xla_py.cpu.window import Window, at_tap, largest_divisor, padded, shifted
 
 Convolve = Callable[[Array, Array, Window, int], Array]
 
 
-def by_phase(convolve: Convolve, x: Array, w: Array, window: Window, groups: int) -> Array:
-    """A transposed convolution with no products of zeros: each phase of the output meets only some taps."""
+def by_phase(convolve: Convolve, x: Array, w: Array, window: Window, groups: int, copies: bool) -> Array:
+    """A transposed convolution with no products of zeros: each phase of the output meets only some taps.
+
+    If `convolve` `copies` its input to pad it, the phases share one copy.
+    """
     size, spreads = window.output_size(x.shape[1:]), window.lhs_dilation
     counts = [-(-n // spread) for n, spread in zip(size, spreads)]
     ones = (1,) * len(size)
-    phases = []
+    parts = []
     for phase in itertools.product(*map(range, spreads)):
         first = [(low - r) % spread for r, (low, _), spread in zip(phase, window.padding, spreads)]
         taps = w[tuple(map(slice, first, window.size, spreads))]
@@ -30,15 +33,27 @@ def by_phase(convolve: Convolve, x: Array, w: Array, window: Window, groups: int
         padding = tuple(
             (low, count + k - 1 - n - low) for low, count, k, n in zip(lows, counts, taps.shape, x.shape[1:])
         )
-        if taps.size:
-            phases.append(convolve(x, taps, Window(taps.shape[:-2], ones, padding, ones, ones), groups))
-        else:
-            phases.append(jnp.zeros((len(x), *counts, w.shape[-1]), x.dtype))
+        parts.append((taps, Window(taps.shape[:-2], ones, padding, ones, ones)))
+    if copies:
+        x, parts = _padded_once(x, parts)
+    zeros = jnp.zeros((len(x), *counts, w.shape[-1]), x.dtype)
+    phases = [convolve(x, taps, part, groups) if taps.size else zeros for taps, part in parts]
     for axis, spread in reversed(list(enumerate(spreads, 1))):
         phases = [
             _interleave(phases[start : start + spread], axis) for start in range(0, len(phases), spread)
         ]
     return phases[0][(slice(None), *map(slice, size))]
+
+
+def _padded_once(x: Array, parts: list[tuple[Array, Window]]) -> tuple[Array, list[tuple[Array, Window]]]:
+    """`x` with the most padding that any part needs, and the parts, which now only crop."""
+    most = np.max([part.padding for _, part in parts], 0)
+
+    def with_padding(part: Window, amounts: np.ndarray) -> Window:
+        return part._replace(padding=tuple(map(tuple, amounts.tolist())))
+
+    x = lax.optimization_barrier(padded(x, with_padding(parts[0][1], most)))
+    return x, [(taps, with_padding(part, np.subtract(part.padding, most))) for taps, part in parts]
 
 
 def _interleave(parts: list[Array], axis: int) -> Array:
@@ -89,9 +104,12 @@ def filter_gradient_as_2d(gradient: Convolve, x: Array, dy: Array, window: Windo
 
 def in_chunks(gradient: Callable[[Array, Array], Array], x: Array, dy: Array, most: int) -> Array:
     """Sums a filter gradient over parts of the batch, of at most `most` images or else of one."""
-    size = max((n for n in range(1, min(most, len(x)) + 1) if len(x) % n == 0), default=1)
+    size = largest_divisor(len(x), most)
     if size == len(x):
         return gradient(x, dy)
-    chunks = [array.reshape(-1, size, *array.shape[1:]) for array in (x, dy)]
+
+    def add_chunk(total: Array, start: Array) -> tuple[Array, None]:
+        return total + gradient(*(lax.dynamic_slice_in_dim(array, start, size) for array in (x, dy))), None
+
     zeros = jnp.zeros_like(jax.eval_shape(gradient, x, dy))
-    return lax.scan(lambda total, chunk: (total + gradient(*chunk), None), zeros, chunks)[0]
+    return lax.scan(add_chunk, zeros, lax.iota(np.int32, len(x) // size) * size)[0]

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-from tf2xla_py.cpu import convolution, loops, pooling
+from tf2xla_py.cpu import convolution, fusion, loops, pooling
 from tf2xla_py.translator import jaxprs
 
 Replacement = Callable[[JaxprEqn], Callable[..., Any] | None]
@@ -16,6 +16,7 @@ Replacement = Callable[[JaxprEqn], Callable[..., Any] | None]
 def tune(closed: ClosedJaxpr) -> ClosedJaxpr:
     """The same computation, in forms that XLA runs faster on a CPU."""
     closed = convolution.fold_pads(jaxprs.expand(closed, jaxprs.body_of, again=True))
+    closed = fusion.share_operands(closed)
     with jax.enable_x64(True):
         closed = jaxprs.expand(closed, _rule(loops.replacement))
         closed = jaxprs.expand(

@@ -42,8 +42,11 @@ def padded(x: Array, window: Window) -> Array:
 
 def shifted(x: Array, window: Window) -> list[Array]:
     """For each tap, the elements of `x` that it meets, in the shape of the output."""
+    grown = tuple((max(low, 0), max(high, 0)) for low, high in window.padding)
+    cropped = tuple((min(low, 0), min(high, 0)) for low, high in window.padding)
     # Without the barrier, XLA may compute whatever made `x` again for each tap.
-    source = lax.optimization_barrier(padded(x, window))
+    source = lax.optimization_barrier(padded(x, window._replace(padding=grown)))
+    source = padded(source, window._replace(padding=cropped, lhs_dilation=(1,) * len(cropped)))
     return [_slice(source, window, tap) for tap in window.taps()]
 
 
@@ -76,6 +79,11 @@ def strided_taps(x: Array, window: Window) -> list[Array]:
             lax.pad(lax.slice(x, start, stop, [1, *window.strides, 1]), np.zeros((), x.dtype), margins)
         )
     return slices
+
+
+def largest_divisor(n: int, most: int) -> int:
+    """1 if `most` is less."""
+    return max((k for k in range(1, min(most, n) + 1) if n % k == 0), default=1)
 
 
 def materialized(x: Array) -> Array:

@@ -8,21 +8,15 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Literal
+from jax.extend.core import ClosedJaxpr
 from jax.sharding import Mesh
 
 from tf2xla_py import collector, cpu
-from tf2xla_py.runtime import hoist
+from tf2xla_py.runtime import chunks, hoist
 from tf2xla_py.runtime.mesh import Replicas
 from tf2xla_py.translator import host, jaxprs
 from tf2xla_py.translator.values import SMALL
 from tf2xla_py.translator.x64 import Wide
-
-# Scratch memory past 32 MB is mapped afresh on each call, so less of it beats running ops side by side.
-_CPU_OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-}
 
 
 def as_function(closed: ClosedJaxpr) -> tuple[Callable[..., list[Any]], list[Any]]:
@@ -95,7 +89,8 @@ class _Split:
 
     def __init__(self, closed: ClosedJaxpr, fixed: Sequence[bool], tune: bool) -> None:
         for_cpu = tune and jax.default_backend() == "cpu"
-        closed = cpu.tune(closed) if for_cpu else jaxprs.expand(closed, jaxprs.body_of, again=True)
+        closed = jaxprs.expand(closed, jaxprs.body_of, again=True)
+        closed = cpu.tune(chunks.in_chunks(closed)) if for_cpu else closed
         jaxpr = closed.jaxpr
         self._constants = dict(zip(jaxpr.constvars, on_device(closed.consts)))
         self._fixed = {var: index for index, var in enumerate(jaxpr.invars) if fixed[index]}
@@ -105,11 +100,7 @@ class _Split:
             if tune
             else (jaxprs.assemble([], [], []), jaxpr.eqns)
         )
-        used = {
-            atom
-            for atom in (*jaxpr.outvars, *(x for eqn in eqns for x in eqn.invars))
-            if not isinstance(atom, Literal)
-        }
+        used = set(jaxprs.variables([*jaxpr.outvars, *(x for eqn in eqns for x in eqn.invars)]))
         self._changing = [
             index for index, var in enumerate(jaxpr.invars) if var in used and var not in weights
         ]
@@ -117,7 +108,7 @@ class _Split:
         invars = [*(jaxpr.invars[index] for index in self._changing), *self._kept, *self._once.jaxpr.outvars]
         self.invars = invars
         function, _ = as_function(jaxprs.assemble(invars, eqns, jaxpr.outvars))
-        self.function = jax.jit(function, compiler_options=_CPU_OPTIONS if for_cpu else None)
+        self.function = jax.jit(function, compiler_options=cpu.compiler_options() if for_cpu else None)
         self._latest: tuple[list[Any], list[Any]] | None = None
 
     def arguments(self, args: Sequence[Any]) -> list[Any]:

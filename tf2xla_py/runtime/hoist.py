@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from tf2xla_py.translator import host, jaxprs
 
@@ -20,15 +20,15 @@ def split(
     mass = {var: var.aval.size for var in weights}  # The number of weights that each value is made from.
     early = set()
     for index, eqn in enumerate(eqns):
-        operands = _variables(eqn.invars)
+        operands = jaxprs.variables(eqn.invars)
         if not eqn.effects and all(var in mass for var in operands) and host.can_evaluate_equation(eqn):
             total = min(sum(mass[var] for var in operands), _MAX_ELEMENTS)
-            sizes = [var.aval.size for var in operands + _variables(eqn.outvars)]
+            sizes = [var.aval.size for var in operands + jaxprs.variables(eqn.outvars)]
             if max(sizes) <= min(max(2 * total, 4096), _MAX_ELEMENTS):
                 early.add(index)
                 mass.update(dict.fromkeys(eqn.outvars, total))
 
-    needed = dict.fromkeys(_variables(results))
+    needed = dict.fromkeys(jaxprs.variables(results))
     late, stored = [], []
     for index, eqn in reversed(list(enumerate(eqns))):
         outputs = [var for var in eqn.outvars if var in needed]
@@ -36,11 +36,7 @@ def split(
             stored += outputs
         elif outputs or eqn.effects:
             late.append(eqn)
-            needed.update(dict.fromkeys(_variables(eqn.invars)))
+            needed.update(dict.fromkeys(jaxprs.variables(eqn.invars)))
     once = jaxprs.assemble([], [eqns[index] for index in sorted(early)], stored)
-    read = {var for eqn in once.jaxpr.eqns for var in _variables(eqn.invars)}
+    read = {var for eqn in once.jaxpr.eqns for var in jaxprs.variables(eqn.invars)}
     return jaxprs.assemble([var for var in weights if var in read], once.jaxpr.eqns, stored), late[::-1]
-
-
-def _variables(atoms: Sequence[Any]) -> list[Any]:
-    return [atom for atom in atoms if not isinstance(atom, Literal)]

@@ -169,6 +169,7 @@ _MOVES: dict[str, Callable[..., Any]] = {
     "dynamic_slice": lambda x, *starts, slice_sizes: x[_window(x.shape, starts, slice_sizes)],
     "dynamic_update_slice": _update_slice,
     "gather": _gather,
+    "optimization_barrier": lambda *xs: xs,
     "pad": _pad,
     "reduce_precision": _elementwise(np.asarray),
     "reshape": lambda x, *, new_sizes, dimensions, **_: x.transpose(dimensions or range(x.ndim)).reshape(

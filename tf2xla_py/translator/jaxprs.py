@@ -1,6 +1,6 @@
 """Edits jaxprs without tracing them again."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -72,15 +72,20 @@ def map_bodies(eqn: JaxprEqn, edit: Callable[[ClosedJaxpr], ClosedJaxpr]) -> Jax
 
 def assemble(invars: Sequence[Any], eqns: Sequence[JaxprEqn], outvars: Sequence[Any]) -> ClosedJaxpr:
     """A jaxpr of those equations that `outvars` need, or that have effects."""
-    needed = {atom for atom in outvars if not isinstance(atom, Literal)}
+    needed = set(variables(outvars))
     kept = []
     for eqn in reversed(eqns):
         if eqn.effects or not needed.isdisjoint(eqn.outvars):
             kept.append(eqn)
-            needed.update(atom for atom in eqn.invars if not isinstance(atom, Literal))
+            needed.update(variables(eqn.invars))
     effects = frozenset(effect for eqn in kept for effect in eqn.effects)
     info = DebugInfo("jit", "model", None, None)
     return ClosedJaxpr(Jaxpr([], list(invars), list(outvars), kept[::-1], effects, info), [])
+
+
+def variables(atoms: Iterable[Any]) -> list[Any]:
+    """Leaves out the literals, which are not hashable."""
+    return [atom for atom in atoms if not isinstance(atom, Literal)]
 
 
 def trace(function: Callable[..., Any], avals: Sequence[Any]) -> ClosedJaxpr:

@@ -1,0 +1,31 @@
+"""Keeps XLA from computing one value again in each of its users."""
+
+import collections
+
+from jax import lax
+from jax.extend.core import ClosedJaxpr, Literal, Var
+
+from tf2xla_py.translator import jaxprs
+
+_PRODUCTS = (lax.conv_general_dilated_p, lax.dot_general_p)
+_FUSED = (lax.add_p, lax.clamp_p, lax.div_p, lax.max_p, lax.mul_p, lax.select_n_p, lax.sub_p)
+
+
+def share_operands(closed: ClosedJaxpr) -> ClosedJaxpr:
+    """A product needs its operands in memory, so their other users may as well read them there.
+
+    Otherwise each block of a residual network adds up all the earlier blocks again, and keeps them alive.
+    """
+    jaxpr = closed.jaxpr
+    reads = [(eqn, atom) for eqn in jaxpr.eqns for atom in eqn.invars if not isinstance(atom, Literal)]
+    users = collections.Counter(var for _, var in reads)
+    shared = {var for eqn, var in reads if eqn.primitive in _PRODUCTS and users[var] > 1}
+    eqns = []
+    for eqn in jaxpr.eqns:
+        is_operand = eqn.primitive in _FUSED and eqn.outvars[0] in shared
+        if is_operand or (eqn.primitive is lax.conv_general_dilated_p and users[eqn.outvars[0]] > 1):
+            loose = [Var(eqn.outvars[0].aval)]
+            eqns.append(eqn.replace(outvars=loose))
+            eqn = eqn.replace(primitive=lax.optimization_barrier_p, invars=loose, params={})
+        eqns.append(jaxprs.map_bodies(eqn, share_operands))
+    return ClosedJaxpr(jaxpr.replace(eqns=eqns), closed.consts)

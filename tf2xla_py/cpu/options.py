@@ -1,0 +1,19 @@
+"""What XLA's CPU compiler is told, for a whole program."""
+
+import functools
+
+import numpy as np
+
+
+@functools.cache
+def compiler_options() -> dict[str, int | str]:
+    options: dict[str, int | str] = {
+        "xla_cpu_prefer_vector_width": 512,
+        # Scratch memory past 32 MB is mapped afresh on each call, so less of it beats ops side by side.
+        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    }
+    found = set(np.show_config("dicts")["SIMD Extensions"].get("found", ()))
+    if found & {"AVX2", "X86_V3"} and not found & {"AVX512F", "X86_V4"}:
+        # Here Eigen's products and convolutions beat those of YNNPACK, XLA's default.
+        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_REDUCE"
+    return options
