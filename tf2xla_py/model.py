@@ -14,7 +14,8 @@ from tf2xla_py import collector, dtypes, formats
 from tf2xla_py.errors import InvalidArgumentError, require, suggestion
 from tf2xla_py.graph import VARIABLE_OPS, GraphData, TensorSpec, variable_name
 from tf2xla_py.inspection import export, hlo
-from tf2xla_py.inspection.direct import Direct, symbolic_sizes
+from tf2xla_py.inspection.direct import Direct
+from tf2xla_py.inspection.lowering import symbolic_sizes
 from tf2xla_py.passes.ends import Ends, cut
 from tf2xla_py.passes.library import Library
 from tf2xla_py.passes.statistics import batch_norm_statistics
@@ -72,10 +73,9 @@ class Model:
         }
         self._specs = {name: TensorSpec(value.shape, value.dtype) for name, value in self._variables.items()}
         self._specs |= {name: TensorSpec(None, dtypes.UNKNOWN) for name in used if name not in self._specs}
-        self._checked = dict(self._variables)
         trainable = graph.trainable - (thawed and thawed & batch_norm_statistics(ends.main, library))
         self.trainable = [name for name in self._variables if name in trainable]
-        self._key: Any = key_from_seed(seed, mesh)
+        self._checked: dict[str, Any] = {**self._variables, RNG: key_from_seed(seed, mesh)}
         self._lock = threading.RLock()
 
     def __repr__(self) -> str:
@@ -123,15 +123,20 @@ class Model:
     @variables.setter
     def variables(self, values: Mapping[str, Any]) -> None:
         with self._lock:
-            self._variables = self._conform({**self._variables, **values}, self._checked)
-            self._checked = dict(self._variables)
+            self._replace(self._conform({**self._variables, **values}, self._checked))
+
+    def _replace(self, state: Arrays) -> None:
+        self._variables = {name: value for name, value in state.items() if name != RNG}
+        self._checked = {**self._variables, RNG: state[RNG]}
 
     def _state(self) -> Arrays:
-        """The variables, checked if the caller has changed the dict."""
+        """The variables, checked if the caller has changed their dict, and then the random key."""
         current, checked = self._variables, self._checked
-        if len(current) != len(checked) or not all(map(operator.is_, current.values(), checked.values())):
-            self._checked = self._conform(current, checked)
-            current.update(self._checked)
+        if len(current) + 1 != len(checked) or not all(map(operator.is_, current.values(), checked.values())):
+            self._replace(self._conform(current, checked))
+            current.clear()  # The caller may hold on to this dict, and change it again.
+            current.update(self._variables)
+            self._variables = current
         return self._checked
 
     def _conform(self, values: Mapping[str, Any], rest: Arrays) -> Arrays:
@@ -149,16 +154,14 @@ class Model:
         """Runs the model. As in TensorFlow, variable updates persist and random ops advance."""
         feeds = feeding.in_order(self.inputs, feeding.by_name(self.inputs, args, kwargs))
         with self._lock:
-            state = {**self._state(), RNG: self._key}
+            state = self._state()
             traced = any(map(is_traced, feeds))
             results, updates = self.runner(feeds, state, self.options, pure=traced)
             if np.ndarray in map(type, feeds) and not traced:
                 jax.block_until_ready((results, updates))  # XLA may be reading the caller's own memory.
             if updates:
                 require(not traced, "The model has state, so under a JAX transformation call model.apply")
-                self._key = updates.pop(RNG, self._key)
-                self._variables = self._variables | updates
-                self._checked = dict(self._variables)
+                self._replace(state | updates)
         return dict(zip(self._declared_outputs, results))
 
     def apply(
@@ -190,7 +193,7 @@ class Model:
         """The model as one static program for these arrays or shapes, and that program's arguments."""
         named = feeding.by_name(self.inputs, [] if feeds is None else [feeds], {})
         with self._lock:
-            state = {**self._state(), RNG: self._key}
+            state = self._state()
         return self.runner.program(feeding.in_order(self.inputs, named, abstract=True), state, self.options)
 
     @collector.paused()

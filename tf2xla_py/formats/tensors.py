@@ -15,7 +15,7 @@ from tf2xla_py.registry.schema import Shape
 _MAX_RANK = 64  # NumPy's.
 
 # The field that lists a type's values, and the type that has their bits. Other integers are in int_val.
-_FIELDS = {
+_FIELDS_BY_NAME = {
     "float32": ("float_val", "float32"),
     "float64": ("double_val", "float64"),
     "float16": ("half_val", "uint16"),
@@ -27,6 +27,7 @@ _FIELDS = {
     "uint64": ("uint64_val", "uint64"),
     "bool": ("bool_val", "bool"),
 }
+_FIELDS = {dtypes.as_dtype(name): where for name, where in _FIELDS_BY_NAME.items()}
 
 
 class Budget:
@@ -98,8 +99,8 @@ def listed_values(proto: Message, dtype: np.dtype) -> np.ndarray:
     """The values in a TensorProto's typed field, flat."""
     if dtype.hasobject:
         return np.array(list(proto.string_val), object)
-    if (name := dtype.name) in _FIELDS:
-        field, bits = _FIELDS[name]
+    if dtype in _FIELDS:
+        field, bits = _FIELDS[dtype]
         values = np.array(getattr(proto, field), "int32" if field == "half_val" else bits)
         if dtype.kind == "c" and values.size % 2:
             raise ModelFileError(f"a complex tensor cannot have {values.size} real and imaginary parts")

@@ -59,11 +59,14 @@ class Node:
         yield from (tensor.node for tensor in self.inputs)
         yield from self.after
 
-    def functions(self) -> Iterator[FunctionRef]:
+    def functions(self) -> list[FunctionRef]:
+        found = []
         for value in self.attrs.values():
-            for item in value if isinstance(value, tuple) else (value,):
-                if isinstance(item, FunctionRef) and item.name:
-                    yield item
+            if type(value) is FunctionRef:
+                found.append(value)
+            elif type(value) is tuple:
+                found += [item for item in value if type(item) is FunctionRef]
+        return found and [ref for ref in found if ref.name]
 
     def output_types(self) -> list[np.dtype]:
         """One for each output, or one UNKNOWN where the op or its attributes do not say."""

@@ -2,15 +2,14 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 from jax.extend.core import ClosedJaxpr, InconclusiveDimensionOperation, JaxprEqn, Literal, Var, subjaxprs
 from jax.interpreters import partial_eval
 
-from tf2xla_py.errors import DynamicShapeError, UnsupportedOpError, require
-from tf2xla_py.inspection import PLATFORMS
+from tf2xla_py.inspection.lowering import as_traced
 from tf2xla_py.inspection.scopes import Scopes, anchored
 from tf2xla_py.runtime.program import Program
 from tf2xla_py.runtime.runner import Runner
@@ -72,13 +71,14 @@ class Direct:
         """The key, if the results depend on it."""
         return [var for var in self._rng if var in self.used]
 
-    def function(self, parameters: Sequence[Var]) -> Callable[..., list[Any]]:
+    def function(self, parameters: Sequence[Var], transformable: bool) -> Callable[..., list[Any]]:
         """From these parts to the results. The other parts are constants."""
         jaxpr, used = self._live
 
         def model(*args: Any) -> list[Any]:
             values = self.values | dict(zip(parameters, args))
-            return jax.core.eval_jaxpr(jaxpr, [], *[values[var] for var in used])
+            operands = [values[var] for var in used]
+            return jax.core.eval_jaxpr(jaxpr, [], *operands) if transformable else as_traced(jaxpr, *operands)
 
         return model
 
@@ -109,27 +109,3 @@ def _always_passes(closed: ClosedJaxpr, status: Any) -> bool:
     with contextlib.suppress(InconclusiveDimensionOperation):
         return is_sized and host.can_evaluate(checks) and host.evaluate(checks, closed.consts)[0] == OK
     return False
-
-
-@contextlib.contextmanager
-def lowering_for(platforms: Sequence[str]) -> Iterator[None]:
-    """The scope to trace and lower in. What JAX cannot do for a platform becomes an error of ours."""
-    for platform in platforms:
-        require(platform in PLATFORMS, f"platform must be one of {PLATFORMS}, got {platform!r}")
-    try:
-        with jax.enable_x64(True), jax.core.eval_context(), symbolic_sizes():
-            yield
-    except (NotImplementedError, ValueError) as error:
-        raise UnsupportedOpError(f"JAX cannot lower the model for {', '.join(platforms)}: {error}") from error
-
-
-@contextlib.contextmanager
-def symbolic_sizes() -> Iterator[None]:
-    """Explains a trace that stops because it needs to know more about a symbolic dimension."""
-    try:
-        yield
-    except InconclusiveDimensionOperation as error:
-        cause = " ".join([str(error).splitlines()[0], *getattr(error, "__notes__", ())])
-        raise DynamicShapeError(
-            f"{cause}. Give that dimension a size, or a form that settles this, such as 'n+8' or '32*n'"
-        ) from error

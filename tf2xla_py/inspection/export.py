@@ -13,7 +13,8 @@ from jax.interpreters import mlir
 
 from tf2xla_py.errors import DynamicShapeError, UnsupportedOpError, require
 from tf2xla_py.inspection import stablehlo
-from tf2xla_py.inspection.direct import Direct, lowering_for
+from tf2xla_py.inspection.direct import Direct
+from tf2xla_py.inspection.lowering import lowering_for
 from tf2xla_py.inspection.scopes import Scopes
 from tf2xla_py.runtime.program import spec_of
 from tf2xla_py.runtime.seeds import key_from_rng
@@ -69,7 +70,7 @@ def export(direct: Direct, platforms: Sequence[str] | str | None) -> Export:
         )
     arrays = [var for var in [*direct.inputs, *direct.updated] if var not in direct.baked]
     parameters = [*arrays, *direct.rng]
-    function = direct.function(parameters)
+    function = direct.function(parameters, transformable=True)
 
     def model(*args: Any) -> tuple[Any, ...]:
         return tuple(function(*args[: len(arrays)], *map(key_from_rng, args[len(arrays) :])))

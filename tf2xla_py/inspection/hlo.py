@@ -12,7 +12,8 @@ from jaxlib.xla_client import hlo as xla
 
 from tf2xla_py.errors import InvalidArgumentError, require, suggestion
 from tf2xla_py.inspection import STAGES, stablehlo
-from tf2xla_py.inspection.direct import Direct, lowering_for
+from tf2xla_py.inspection.direct import Direct
+from tf2xla_py.inspection.lowering import lowering_for
 from tf2xla_py.runtime.program import spec_of
 from tf2xla_py.translator.values import SMALL
 
@@ -57,7 +58,7 @@ def _translated(direct: Direct, stage: str, platform: str) -> str:
     state = {*direct.variables, *direct.rng}
     weights = [var for var in direct.used if var in state or direct.values[var].size > SMALL]
     parameters = [var for var in dict.fromkeys([*direct.inputs, *weights]) if var not in direct.baked]
-    traced = jax.jit(direct.function(parameters), keep_unused=True).trace(
+    traced = jax.jit(direct.function(parameters, transformable=False), keep_unused=True).trace(
         *[spec_of(direct.values[var]) for var in parameters]
     )
     lowered = traced.lower(lowering_platforms=(platform,))

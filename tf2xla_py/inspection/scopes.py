@@ -14,9 +14,11 @@ from jax.extend.core import ClosedJaxpr
 
 from tf2xla_py.graph import Function, Node
 from tf2xla_py.passes.library import Library
+from tf2xla_py.runtime import chunks
 from tf2xla_py.translator import jaxprs
 
 _ROOT = "jit(model)/"
+_CHUNKS = re.compile(rf"^{chunks.SCOPE}/(while/body/(closed_call/)?)?")
 _JAX_SCOPE = re.compile(r"(?:while/(?:body_pred|body|cond)|cond/branch_\d+_fun|closed_call|\w+\([^/]*\))/")
 
 Found = tuple[str, Node]
@@ -41,7 +43,7 @@ class Scopes:
         """The innermost node in an operation's scope, and that node's full name."""
         scope = scope[max(scope.rfind(_ROOT), 0) :]
         outermost = _JAX_SCOPE.match(scope) if scope.startswith("jit(") else None
-        return self._find(self._main, scope[outermost.end() :]) if outermost else None
+        return self._find(self._main, _CHUNKS.sub("", scope[outermost.end() :])) if outermost else None
 
     def _find(self, function: Function, scope: str) -> Found | None:
         nodes = function.nodes

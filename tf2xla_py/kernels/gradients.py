@@ -64,7 +64,7 @@ def call(ctx: Context, args: list[Value], *, f: FunctionRef) -> list[Value]:
     def pull(ctx: Context, args: list[Value], gradients: list[Value]) -> list[Value]:
         return ctx.call(FunctionRef(name), [*args, *gradients])
 
-    return _with_gradient(ctx, results, [_contents(ctx, x) for x in args], args, pull)
+    return _with_gradient(ctx, results, list(map(ctx.contents, args)), args, pull)
 
 
 @register_op("SymbolicGradient")
@@ -75,7 +75,7 @@ def symbolic_gradient(
     if name := ctx.library.graph.gradients.get(f.name):
         return ctx.call(FunctionRef(name), input)
     args, gradients = list(map(ctx.dereference, input[: len(Tout)])), input[len(Tout) :]
-    points = [_contents(ctx, x) for x in args]
+    points = list(map(ctx.contents, args))
     moving = [position for position, x in enumerate(points) if _is_float(x)]
     # A walk on the host cannot be differentiated from within.
     inner = Context(ctx.source, ctx.state, ctx.checks)
@@ -155,10 +155,6 @@ def _conform(ctx: Context, gradient: Value, like: Any) -> Array:
 
 
 _stopped = functools.partial(jax.tree.map, lambda x: lax.stop_gradient(x) if has_gradient(x) else x)
-
-
-def _contents(ctx: Context, value: Value) -> Value:
-    return ctx.state.get(value.name, value) if isinstance(value, Variable) else value
 
 
 def _is_float(value: Value) -> bool:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator
 
 from tf2xla_py.bounds import limits
 from tf2xla_py.errors import ModelFileError
@@ -89,8 +88,8 @@ class Library:
             self._has_effect[name] = any(map(self.has_effect, self[name].nodes.values()))
         return self._has_effect[name]
 
-    def callees(self, node: Node) -> Iterator[Function]:
-        return (self[ref.name] for ref in node.functions() if ref.name in self)
+    def callees(self, node: Node) -> list[Function]:
+        return [self[ref.name] for ref in node.functions() if ref.name in self]
 
     def closure(self, function: Function) -> list[Function]:
         """`function`, last, and all that it may run."""

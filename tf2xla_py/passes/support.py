@@ -14,6 +14,7 @@ _LEAVES_THE_MODEL = re.compile(
     r"(Eager)?PyFunc|(Read|Write)File|Save|Restore|MergeV2Checkpoints|MatchingFiles|ImmutableConst"
     r"|InitializeTableFromTextFile|LoadAndRemapMatrix|DebugIdentity|Write\w*Summary"
 )
+_RECORD = type(dtypes.STRING)
 _BRANCHES = ("then_branch", "else_branch", "branches")
 
 
@@ -23,9 +24,7 @@ def obstacle(node: Node) -> str | None:
         return (
             f"{node.op} (it would run Python or touch files)" if _LEAVES_THE_MODEL.match(node.op) else node.op
         )
-    on_strings = any(
-        isinstance(value, type(dtypes.STRING)) and value == dtypes.STRING for value in node.attrs.values()
-    )
+    on_strings = dtypes.STRING in [value for value in node.attrs.values() if type(value) is _RECORD]
     return f"{node.op} on strings" if on_strings and kernel.inputs and not kernel.takes_values else None
 
 
@@ -34,7 +33,7 @@ def check_support(main: Function, library: Library) -> None:
 
     def certain(function: Function) -> Iterator[Function]:
         for node in function.nodes.values():
-            if not any(name in node.attrs for name in _BRANCHES):
+            if node.attrs.keys().isdisjoint(_BRANCHES):
                 yield from library.callees(node)
 
     if any(obstacle(node) for function in postorder([main], certain) for node in function.nodes.values()):

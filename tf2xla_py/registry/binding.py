@@ -17,6 +17,9 @@ from tf2xla_py.registry.schema import group
 HINTS = frozenset(
     {"use_cudnn_on_gpu", "use_locking", "grad_a", "grad_b", "grad_x", "grad_y", "parallel_iterations"}
 )
+_SPELLED = (int, float, complex, tuple, np.number)
+
+AttrsKey = tuple[tuple[str, Any, str | bool], ...]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,18 +43,23 @@ class Binding:
 
 
 def bind(kernel: Kernel, attrs: Mapping[str, Any], input_types: tuple[np.dtype, ...]) -> Binding:
-    items = tuple(item for item in attrs.items() if not item[0].startswith("_"))
+    key = attrs_key({name: value for name, value in attrs.items() if name[:1] != "_"})
     try:
-        hash(items)
+        hash(key)
     except TypeError:
-        return _bind.__wrapped__(kernel, items, input_types)
-    return _bind(kernel, items, input_types)
+        return _bind.__wrapped__(kernel, key, input_types)
+    return _bind(kernel, key, input_types)
+
+
+def attrs_key(attrs: Mapping[str, Any]) -> AttrsKey:
+    """Tells apart the values that Python takes for equal, such as 1 and 1.0, or 0.0 and -0.0."""
+    return tuple([(name, x, isinstance(x, _SPELLED) and repr(x)) for name, x in attrs.items()])
 
 
 @functools.lru_cache(4096)
-def _bind(kernel: Kernel, items: tuple[tuple[str, Any], ...], input_types: tuple[np.dtype, ...]) -> Binding:
+def _bind(kernel: Kernel, key: AttrsKey, input_types: tuple[np.dtype, ...]) -> Binding:
     schema = kernel.schema
-    given = dict(items)
+    given = {name: value for name, value, _ in key}
     _infer_types(kernel, given, input_types)
     attrs = schema.complete(given)
     parameters = []

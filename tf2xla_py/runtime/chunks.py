@@ -17,6 +17,8 @@ from tf2xla_py.runtime import hoist
 from tf2xla_py.runtime.rowwise import row_operands, with_rows
 from tf2xla_py.translator import jaxprs
 
+SCOPE = "<chunks>"
+"""What the loop is named, as it is no node's."""
 _LARGE = 1 << 21
 """The most elements in a value of one chunk."""
 
@@ -41,8 +43,8 @@ def in_chunks(closed: ClosedJaxpr) -> ClosedJaxpr:
 
     steps = min(-(-widest // _LARGE), batch)
     loop, operands = _loop(_with_feeders(before, layers), results, batch, -(-batch // steps))
-    unnamed = layers[0].source_info.replace(name_stack=type(layers[0].source_info.name_stack)())
-    call = layers[0].replace(invars=operands, outvars=results, params={"loop": loop}, source_info=unnamed)
+    source = layers[0].source_info.replace(name_stack=type(layers[0].source_info.name_stack)().extend(SCOPE))
+    call = layers[0].replace(invars=operands, outvars=results, params={"loop": loop}, source_info=source)
     whole = ClosedJaxpr(jaxpr.replace(eqns=[*before, call, *after]), closed.consts)
     return jaxprs.expand(whole, lambda eqn: eqn.params.get("loop"))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr
+from jax.extend.core import ClosedJaxpr, find_top_trace, set_current_trace
 from jax.sharding import Mesh
 
 from tf2xla_py import collector, cpu
@@ -58,15 +58,23 @@ class Executable:
         function, weights = self._transformable
         return function(*weights, *args)
 
-    def run(self, args: Sequence[Any]) -> list[Any]:
-        """Runs now, on concrete arrays."""
-        with jax.enable_x64(True), jax.core.eval_context():
-            return self._split.function(*self._split.arguments(args))
+    def with_fixed(self, args: Sequence[Any]) -> Callable[[Sequence[Any]], list[Any]]:
+        """A function that runs now, on concrete arrays. It takes the fixed arguments from these `args`."""
+        function, changing, weights = self._split.function, self._split.changing, self._split.weights(args)
+        with jax.core.eval_context():
+            eager = find_top_trace(())
+
+        def run(args: Sequence[Any]) -> list[Any]:
+            with jax.enable_x64(True), set_current_trace(eager):  # Quicker than `eval_context`.
+                return function(*[args[index] for index in changing], *weights)
+
+        return run
 
     def lower(self, args: Sequence[Any]) -> jax.stages.Lowered:
-        """The program that `run` runs. The arguments may be shapes, except for the fixed ones."""
+        """The program that `with_fixed` runs. The arguments may be shapes, except for the fixed ones."""
+        split = self._split
         with jax.enable_x64(True), jax.core.eval_context():
-            return self._split.function.lower(*self._split.arguments(args))
+            return split.function.lower(*[args[index] for index in split.changing], *split.weights(args))
 
     @property
     def parameters(self) -> list[Any]:
@@ -80,7 +88,7 @@ class Executable:
 
     @functools.cached_property
     def _split(self) -> "_Split":
-        with collector.paused():
+        with jax.enable_x64(True), jax.core.eval_context(), collector.paused():
             return _Split(self._jaxpr, self._fixed, self._tune)
 
 
@@ -101,21 +109,20 @@ class _Split:
             else (jaxprs.assemble([], [], []), jaxpr.eqns)
         )
         used = set(jaxprs.variables([*jaxpr.outvars, *(x for eqn in eqns for x in eqn.invars)]))
-        self._changing = [
+        self.changing = [
             index for index, var in enumerate(jaxpr.invars) if var in used and var not in weights
         ]
         self._kept = [var for var in weights if var in used]
-        invars = [*(jaxpr.invars[index] for index in self._changing), *self._kept, *self._once.jaxpr.outvars]
-        self.invars = invars
-        function, _ = as_function(jaxprs.assemble(invars, eqns, jaxpr.outvars))
+        self.invars = [*(jaxpr.invars[i] for i in self.changing), *self._kept, *self._once.jaxpr.outvars]
+        function, _ = as_function(jaxprs.assemble(self.invars, eqns, jaxpr.outvars))
         self.function = jax.jit(function, compiler_options=cpu.compiler_options() if for_cpu else None)
         self._latest: tuple[list[Any], list[Any]] | None = None
 
-    def arguments(self, args: Sequence[Any]) -> list[Any]:
+    def weights(self, args: Sequence[Any]) -> list[Any]:
         fixed = [args[index] for index in self._fixed.values()]
         latest = self._latest
         if latest is None or not all(map(operator.is_, fixed, latest[0])):
             values = self._constants | dict(zip(self._fixed, fixed))
             made = host.evaluate(self._once, [np.asarray(values[var]) for var in self._once.jaxpr.invars])
             latest = self._latest = fixed, on_device([*(values[var] for var in self._kept), *made])
-        return [args[index] for index in self._changing] + latest[1]
+        return latest[1]

@@ -19,13 +19,14 @@ def by_name(
     specs: Mapping[str, TensorSpec], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Mapping[str, Any]:
     """Reads `model({"x": array})`, `model(array)` and `model(x=array)` alike."""
+    if not args:
+        return kwargs
     if len(args) == 1 and isinstance(args[0], Mapping):
         positional = args[0]
-    else:
-        require(
-            len(args) <= len(specs), f"The model takes the inputs {list(specs)}, but got {len(args)} arrays"
-        )
+    elif len(args) <= len(specs):
         positional = dict(zip(specs, args))
+    else:
+        raise InvalidArgumentError(f"The model takes the inputs {list(specs)}, but got {len(args)} arrays")
     if twice := kwargs and positional.keys() & kwargs.keys():
         raise InvalidArgumentError(f"Input {min(twice)!r} is given twice")
     return {**positional, **kwargs} if kwargs else positional
@@ -63,11 +64,7 @@ def respell(specs: Mapping[str, TensorSpec], feeds: Mapping[Any, Any]) -> dict[s
 
 def conform(value: Any, spec: TensorSpec, kind: str, name: str, abstract: bool = False) -> Any:
     """`value` in the spec's dtype, if it has the spec's shape."""
-    if not (
-        isinstance(value, np.ndarray | jax.Array)
-        and value.dtype == spec.dtype
-        and type(value) is not np.ma.MaskedArray
-    ):
+    if not ((type(value) is np.ndarray or isinstance(value, jax.Array)) and value.dtype == spec.dtype):
         value = _convert(value, spec.dtype, f"{kind} {name!r}", abstract)
     shape = spec.shape
     if shape is not None and shape != value.shape:

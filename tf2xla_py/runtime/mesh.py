@@ -30,7 +30,12 @@ def split_batch(x: Any, mesh: Mesh) -> Any:
     return lax.with_sharding_constraint(x, NamedSharding(mesh, spec)) if x.ndim else x
 
 
-def is_on_mesh(x: Any) -> bool:
+def is_in_use(args: Sequence[Any]) -> bool:
+    """Whether the caller has set a mesh, or has put an argument on one."""
+    return bool(jax.sharding.get_abstract_mesh().axis_names) or any(map(_is_on_mesh, args))
+
+
+def _is_on_mesh(x: Any) -> bool:
     return type(getattr(x, "sharding", None)) is NamedSharding
 
 
@@ -69,7 +74,7 @@ class Replicas:
         """What the caller has sharded stays as it is."""
         known = self._latest
         self._latest = latest = {
-            id(x): known.get(id(x)) or (x, x if is_on_mesh(x) else jax.device_put(x, self._everywhere))
+            id(x): known.get(id(x)) or (x, x if _is_on_mesh(x) else jax.device_put(x, self._everywhere))
             for x in weights
         }
         return [latest[id(x)][1] for x in weights]

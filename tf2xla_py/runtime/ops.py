@@ -12,6 +12,7 @@ from tf2xla_py.graph import Function, GraphData, Node, Tensor
 from tf2xla_py.passes.library import Library
 from tf2xla_py.registry import KERNELS
 from tf2xla_py.registry.arguments import read_arguments
+from tf2xla_py.registry.binding import AttrsKey, attrs_key
 from tf2xla_py.registry.kernel import Kernel
 from tf2xla_py.runtime.program import Options
 from tf2xla_py.runtime.runner import Runner
@@ -40,19 +41,13 @@ def _call(op: str, /, *args: Any, name: str | None = None, rng: Any = None, **kw
     call = read_arguments(op, args, kwargs, _dtype_of)
     inputs = list(map(_native, call.inputs))
     if context := CURRENT.get(None):  # A kernel is calling, so the checks and the state are its model's.
-        outputs = context.run(Node(name or op, op, attrs=call.attrs), inputs)
-        return call.package([context.array(x) if isinstance(x, np.ndarray) else x for x in outputs])
+        results = context.run(Node(name or op, op, attrs=call.attrs), inputs)
+        return call.package([context.array(x) if isinstance(x, np.ndarray) else x for x in results])
 
     # Strings, such as an Assert's message, are part of the program.
     strings = tuple((i, x.shape, *x.flat) for i, x in enumerate(inputs) if dtype_of(x) == dtypes.STRING)
-    key = (
-        KERNELS[op],
-        name or op,
-        tuple(call.attrs.items()),
-        len(inputs),
-        sum(map(len, call.output_types)),
-        strings,
-    )
+    outputs = sum(map(len, call.output_types))
+    key = KERNELS[op], name or op, attrs_key(call.attrs), len(inputs), outputs, strings
     has_array = any(isinstance(value, np.ndarray) for value in call.attrs.values())
     runner = (_runner.__wrapped__ if has_array else _runner)(*key)
     arrays = [x for x in inputs if dtype_of(x) != dtypes.STRING]
@@ -76,7 +71,7 @@ def _dtype_of(value: Any) -> np.dtype | None:
 
 @functools.lru_cache(256)
 def _runner(
-    kernel: Kernel, name: str, attrs: tuple[Any, ...], inputs: int, outputs: int, strings: tuple[Any, ...]
+    kernel: Kernel, name: str, attrs: AttrsKey, inputs: int, outputs: int, strings: tuple[Any, ...]
 ) -> Runner:
     tensors = tuple(Tensor(f"{name}/input_{index}") for index in range(inputs))
     nodes = {}
@@ -84,7 +79,7 @@ def _runner(
         value = {"value": np.array(items, object).reshape(shape), "dtype": dtypes.STRING}
         nodes[tensors[index].node] = Node(tensors[index].node, "Const", attrs=value)
     params = {tensor: dtypes.UNKNOWN for tensor in tensors if tensor.node not in nodes}
-    nodes[name] = Node(name, kernel.op, tensors, dict(attrs))
+    nodes[name] = Node(name, kernel.op, tensors, {key: value for key, value, _ in attrs})
     main = Function("", params, nodes, tuple(Tensor(name, port) for port in range(outputs)))
     return Runner(Source(Library(GraphData())), main, list(map(str, main.results)), patience=None)
 

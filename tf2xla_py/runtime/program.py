@@ -23,6 +23,8 @@ from tf2xla_py.translator.values import concrete, describe, dtype_of, is_static,
 
 T = TypeVar("T")
 State = dict[str, Value]
+Results = tuple[list[Value], State]
+"""A function's results, and the state that it changed."""
 
 
 class Options(NamedTuple):
@@ -60,16 +62,14 @@ class Program:
         self.needed: set[int] = set()
         """The leaves whose values are baked in."""
 
-        def translate(*tracers: Any) -> tuple[list[Value], State]:
+        def translate(*tracers: Any) -> Results:
             args, state = jax.tree.unflatten(self.in_tree, tracers)
             if whole and source.mesh:
                 args = [meshes.split_batch(x, source.mesh) for x in args]
             context = Context(source, state, options.checks)
             context.in_region = not whole
-            before = dict(context.state)
             arguments = declare_arguments(context, function, args, state, leaves)
-            results = context.call(function, args)
-            updates = {name: value for name, value in context.state.items() if value is not before.get(name)}
+            results, updates = context.call(function, args), context.updates()
             self.failures = context.failures
             self.needed = {index for index, argument in enumerate(arguments) if argument.is_needed}
             if not whole:
@@ -113,14 +113,22 @@ class Program:
         specs = jax.tree.leaves((jax.tree.map(spec, self.results), updates))
         return meshes.call_automatically(self.executable.apply, leaves, mesh, specs)
 
-    def __call__(self, leaves: Sequence[Any], pure: bool) -> tuple[list[Value], State]:
+    def __call__(self, leaves: Sequence[Any], pure: bool) -> Results:
         """Runs the program, and raises if a check fails. Only a `pure` call may be transformed by JAX."""
         if pure:
-            outputs = self._apply(leaves)
-        elif self._mesh or jax.sharding.get_abstract_mesh().axis_names or any(map(meshes.is_on_mesh, leaves)):
-            outputs = self._apply(self.executable.replicated(leaves))
-        else:
-            outputs = self.executable.run(leaves)
+            return self._unpack(self._apply(leaves))
+        if self._mesh or meshes.is_in_use(leaves):
+            return self._unpack(self._apply(self.executable.replicated(leaves)))
+        return self._unpack(self.executable.with_fixed(leaves)(leaves))
+
+    def for_any_args(self, leaves: Sequence[Any]) -> Callable[[Sequence[Any]], Results] | None:
+        """A quick call on other arrays of these types with this same state, if the program allows one."""
+        if self.needed or self.updates.keys() - {STATUS} or self._mesh or meshes.is_in_use(leaves):
+            return None
+        run = self.executable.with_fixed(leaves)
+        return lambda args: self._unpack(run(args))
+
+    def _unpack(self, outputs: Sequence[Any]) -> Results:
         results, updates = jax.tree.unflatten(self.out_tree, outputs)
         if STATUS in updates:
             raise_on_failure(updates.pop(STATUS), self.failures)
@@ -140,9 +148,7 @@ def declare_arguments(
     return arguments
 
 
-def finish(
-    context: Context, function: Function, results: Sequence[Value], updates: State
-) -> tuple[list[Value], State]:
+def finish(context: Context, function: Function, results: Sequence[Value], updates: State) -> Results:
     """A model's results as arrays, and those updates that outlast the call."""
     lasting = {name: x for name, x in updates.items() if not name.startswith(":") or name in (STATUS, RNG)}
     named = [*zip(map(str, function.results), map(context.dereference, results)), *lasting.items()]

@@ -1,18 +1,35 @@
 """Runs a model's function: as one program if it can be, else by a walk."""
 
 import contextlib
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 
 from tf2xla_py.errors import DynamicShapeError, LimitError
 from tf2xla_py.graph import Function
-from tf2xla_py.registry import Value
-from tf2xla_py.runtime.program import Options, Program, Programs, State, finish
+from tf2xla_py.runtime import mesh
+from tf2xla_py.runtime.program import Options, Program, Programs, Results, State, finish
 from tf2xla_py.runtime.status import raise_on_failure
 from tf2xla_py.runtime.walk import Atlas, Walker, traceable
 from tf2xla_py.translator.context import STATUS, Source
+
+
+class _Latest(NamedTuple):
+    """The last call. The next is mostly like it, and then need not look at each variable."""
+
+    types: list[Any]
+    state: State
+    options: Options
+    call: Callable[[Sequence[Any]], Results]
+
+    def fits(self, args: list[Any], state: State, options: Options) -> bool:
+        is_alike = state is self.state and options == self.options and _types(args) == self.types
+        return is_alike and not mesh.is_in_use(args)
+
+
+def _types(args: list[Any]) -> list[Any]:
+    return [(x.shape, x.dtype) for x in args]
 
 
 class Runner:
@@ -26,21 +43,14 @@ class Runner:
         self._programs = Programs(source, main, whole=True)
         self._atlas = Atlas()
         self._is_dynamic = False
+        self._latest: _Latest | None = None
 
-    def __call__(
-        self, args: list[Any], state: State, options: Options, pure: bool
-    ) -> tuple[list[Value], State]:
-        """The results, and the state that changed. Only a `pure` call may hold tracers."""
+    def __call__(self, args: list[Any], state: State, options: Options, pure: bool) -> Results:
+        """Only a `pure` call may hold tracers. The caller never changes a `state` in place."""
         try:
-            if pure or not self._is_dynamic:
-                try:
-                    program, leaves = self._programs.find(args, state, options, None if pure else self._veto)
-                except DynamicShapeError:
-                    self._is_dynamic |= not pure
-                else:
-                    if program:
-                        return program(leaves, pure)
-            return self._walk(args, state, options, pure)
+            if not pure and (latest := self._latest) and latest.fits(args, state, options):
+                return latest.call(args)
+            return self._run(args, state, options, pure)
         except jax.errors.JaxRuntimeError as error:
             if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
                 raise
@@ -55,15 +65,28 @@ class Runner:
         assert program
         return program, leaves
 
-    def _walk(self, args: list[Any], state: State, options: Options, pure: bool) -> tuple[list[Value], State]:
+    def _run(self, args: list[Any], state: State, options: Options, pure: bool) -> Results:
+        program = None
+        if pure or not self._is_dynamic:
+            try:
+                program, leaves = self._programs.find(args, state, options, None if pure else self._veto)
+            except DynamicShapeError:
+                self._is_dynamic |= not pure
+        if program is None:
+            return self._walk(args, state, options, pure)
+        if not pure and (call := program.for_any_args(leaves)):
+            self._latest = _Latest(_types(args), state, options, call)
+            return call(args)
+        return program(leaves, pure)
+
+    def _walk(self, args: list[Any], state: State, options: Options, pure: bool) -> Results:
         with jax.enable_x64(True), contextlib.nullcontext() if pure else jax.core.eval_context():
             walker = Walker(self.source, state, options, self._atlas, pure)
-            before = dict(walker.state)
             try:
                 results = walker.call(self.main, args, static_first=True)
             except DynamicShapeError as error:
                 raise self._with_advice(error, args, state) from None
-            updates = {name: value for name, value in walker.state.items() if value is not before.get(name)}
+            updates = walker.updates()
             if STATUS in updates:
                 raise_on_failure(updates.pop(STATUS), walker.failures)
             return finish(walker, self.main, results, updates)

@@ -5,6 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from tf2xla_py.errors import InvalidArgumentError
+
 NO_KEY = np.zeros(2, np.uint32)
 
 
@@ -19,4 +21,7 @@ def key_from_seed(seed: int | None, mesh: jax.sharding.Mesh | None = None) -> np
 
 def key_from_rng(rng: Any) -> jax.Array:
     """Takes a JAX key of any kind."""
+    dtype = getattr(rng, "dtype", None)
+    if dtype is None or not (jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) or np.ndim(rng)):
+        raise InvalidArgumentError(f"rng must be a key, such as jax.random.key(0), got {rng!r}")
     return jax.random.bits(rng, (2,), np.uint32)

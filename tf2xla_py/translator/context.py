@@ -74,6 +74,7 @@ class Context:
         self.source = source
         self.library = source.library
         self.state = {STATUS: OK, **state}
+        self._first_state = dict(self.state)
         self.checks = checks
         self.failures: list[Failure] = []
         self.origins = Origins()
@@ -126,9 +127,9 @@ class Context:
             CURRENT.reset(token)
 
     def _run(self, node: Node, inputs: Sequence[Value]) -> list[Value]:
-        if node.op not in KERNELS or (not all(map(_is_numeric, inputs)) and obstacle(node)):
-            raise self._unsupported(node)
         types = tuple(map(dtype_of, inputs))
+        if node.op not in KERNELS or (not all(map(dtypes.is_numeric, types)) and obstacle(node)):
+            raise self._unsupported(node)
         kernels = VARIANT_KERNELS if node.op in VARIANT_KERNELS and dtypes.VARIANT in types else KERNELS
         binding = bind(kernels[node.op], node.attrs, types)
         inputs = [
@@ -189,7 +190,7 @@ class Context:
 
     def try_fold(self, binding: Binding, inputs: Sequence[Value], limit: int = SMALL) -> list[Value] | None:
         """The kernel's outputs, if NumPy can work them out and nothing has more than `limit` elements."""
-        if not all(is_static(x) and x.size <= limit and _is_numeric(x) for x in inputs):
+        if not all(map(is_static, inputs)) or not all(x.size <= limit and _is_numeric(x) for x in inputs):
             return None
         plan, arrays = fold.plan(_trace_alone, binding, inputs)
         return plan.run(arrays, self.check) if plan.in_numpy and plan.fits(limit) else None
@@ -236,6 +237,14 @@ class Context:
 
     def write(self, variable: Variable, value: Value) -> None:
         self.state[variable.name] = value
+
+    def updates(self) -> dict[str, Value]:
+        """The state that has changed since this context was made."""
+        return {name: x for name, x in self.state.items() if x is not self._first_state.get(name)}
+
+    def contents(self, value: Value) -> Value:
+        """What any variable holds, if it holds something; anything else as it is."""
+        return self.state.get(value.name, value) if isinstance(value, Variable) else value
 
     def dereference(self, value: Value) -> Value:
         """The value of a TF1 reference; anything else as it is."""
@@ -326,6 +335,8 @@ def _strong(value: Value) -> Value:
 def _check_outputs(outputs: Sequence[Value], binding: Binding) -> None:
     """Catches a kernel that lets JAX promote a type."""
     wanted = binding.output_types
+    if [x.dtype for x in outputs] == wanted:
+        return
     if len(outputs) != len(wanted) or not all(
         isinstance(x, Opaque) or dtype in (dtype_of(x), dtypes.UNKNOWN) for x, dtype in zip(outputs, wanted)
     ):

@@ -12,7 +12,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.interpreters import partial_eval
 
 from tf2xla_py.graph import Node
-from tf2xla_py.inspection.direct import lowering_for
+from tf2xla_py.inspection.lowering import lowering_for
 from tf2xla_py.inspection.report.entries import Entries, Entry
 from tf2xla_py.inspection.report.fusions import without_metadata
 from tf2xla_py.model import Model
@@ -36,13 +36,10 @@ def trace(model: Model, feeds: Any, entries: Entries) -> ClosedJaxpr:
     def translate(*tracers: Any) -> tuple[list[Value], State]:
         args, state = jax.tree.unflatten(program.in_tree, tracers)
         context = _Recorder(model, state, entries)
-        before = dict(context.state)
         declare_arguments(context, main, args, state, leaves)
         for entry, arg in zip(entries.main, args):
             entry.outputs[0] = describe(arg)
-        results = context.call(main, args)
-        updates = {name: value for name, value in context.state.items() if value is not before.get(name)}
-        return finish(context, main, results, updates)
+        return finish(context, main, context.call(main, args), context.updates())
 
     with jax.enable_x64(True), outside_meshes():
         flat = jaxprs.expand(jax.make_jaxpr(translate)(*map(spec_of, leaves)), jaxprs.body_of, again=True)
@@ -109,12 +106,9 @@ class _Recorder(Context):
 
     def _record(self, entry: Entry, outputs: dict[int, Value], may_vary: bool) -> None:
         """A node in a loop comes by several times."""
-        values = {port: self._contents(value) for port, value in outputs.items()}
+        values = {port: self.contents(value) for port, value in outputs.items()}
         summaries = {port: summary(value) for port, value in values.items()}
         is_steady = entry.is_known is None or (entry.is_known and summaries == entry.outputs)
         is_known = bool(outputs) and all(isinstance(x, np.ndarray | Variable) for x in outputs.values())
         entry.is_known = is_known and is_steady and not may_vary
         entry.outputs = summaries if entry.is_known else {port: describe(x) for port, x in values.items()}
-
-    def _contents(self, value: Value) -> Value:
-        return self.state.get(value.name, value) if isinstance(value, Variable) else value

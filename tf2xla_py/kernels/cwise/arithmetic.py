@@ -6,15 +6,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.cwise.broadcasting import binary_op
+from tf2xla_py.kernels.cwise.broadcasting import binary_op, primitive_op
 from tf2xla_py.kernels.cwise.calculus import derivatives, in_float32, keep
 from tf2xla_py.kernels.cwise.scaling import scale
 from tf2xla_py.registry import register_op
 
-binary_op("Add", "AddV2")(lax.add)
-binary_op("Sub")(lax.sub)
-binary_op("Mul")(lax.mul)
-binary_op("Atan2")(lax.atan2)
+primitive_op("Add", "AddV2")(lax.add)
+primitive_op("Sub")(lax.sub)
+primitive_op("Mul")(lax.mul)
+primitive_op("Atan2")(lax.atan2)
 
 
 @binary_op("Maximum")

@@ -62,6 +62,11 @@ def binary_map_op(*names: str, **options: Any) -> Callable[[F], F]:
     return _registrar(register_op(*names, **options), _apply_to_scalars)
 
 
+def primitive_op(*names: str) -> Callable[[F], F]:
+    """As `binary_op`, for a primitive of `lax`. That takes a scalar as it is, which is less to trace."""
+    return _registrar(register_op(*names), _apply_primitive)
+
+
 def same_shape_op(*names: str) -> Callable[[F], F]:
     """As `binary_op`, for the ops that do not broadcast, such as the gradients of unary ones."""
     return _registrar(register_op(*names), _apply_to_same_shapes)
@@ -69,6 +74,10 @@ def same_shape_op(*names: str) -> Callable[[F], F]:
 
 def _apply_broadcast(function: Callable[..., Any], lhs: Array, rhs: Array) -> Any:
     return function(*broadcast(lhs, rhs))
+
+
+def _apply_primitive(function: Callable[..., Any], lhs: Array, rhs: Array) -> Any:
+    return function(*broadcast(lhs, rhs)) if lhs.shape and rhs.shape else function(lhs, rhs)
 
 
 def _apply_to_scalars(function: Callable[..., Any], lhs: Array, rhs: Array) -> Any:

@@ -5,17 +5,24 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import InvalidArgumentError, require
-from tf2xla_py.kernels.cwise.broadcasting import BCast, binary_op, broadcast, same_shape_op, stretch
+from tf2xla_py.kernels.cwise.broadcasting import (
+    BCast,
+    binary_op,
+    broadcast,
+    primitive_op,
+    same_shape_op,
+    stretch,
+)
 from tf2xla_py.kernels.cwise.calculus import constant, derivatives, keep
 from tf2xla_py.registry import register_op
 
-binary_op("Less")(lax.lt)
-binary_op("LessEqual")(lax.le)
-binary_op("Greater")(lax.gt)
-binary_op("GreaterEqual")(lax.ge)
-binary_op("LogicalAnd", "BitwiseAnd")(lax.bitwise_and)
-binary_op("LogicalOr", "BitwiseOr")(lax.bitwise_or)
-binary_op("BitwiseXor")(lax.bitwise_xor)
+primitive_op("Less")(lax.lt)
+primitive_op("LessEqual")(lax.le)
+primitive_op("Greater")(lax.gt)
+primitive_op("GreaterEqual")(lax.ge)
+primitive_op("LogicalAnd", "BitwiseAnd")(lax.bitwise_and)
+primitive_op("LogicalOr", "BitwiseOr")(lax.bitwise_or)
+primitive_op("BitwiseXor")(lax.bitwise_xor)
 
 
 @register_op("Equal")

@@ -36,9 +36,8 @@ def trace_apart(source: Source, function: FunctionRef, args: Sequence[Any]) -> C
 
     def run(*args: Array) -> list[Array]:
         inner = Context(source, {RNG: np.zeros(2, np.uint32)}, checks=False)
-        before = dict(inner.state)
         results = inner.call(function, args)
-        if any(value is not before.get(name) for name, value in inner.state.items()):
+        if inner.updates():
             raise UnsupportedOpError(f"function {function.name!r} has variables or random ops")
         return list(map(inner.array, results))
 
