@@ -1,5 +1,6 @@
 """Times process start to MobileNetV2's first result, and what a call adds to a bare jax.jit."""
 
+import argparse
 import os
 import pathlib
 import statistics
@@ -27,7 +28,7 @@ print(tf.function(model.serve, jit_compile={})(numpy.load("image.npy")))
 """
 
 
-def run(arguments: list[str], folder: str) -> tuple[float, float]:
+def run(command: list[str], folder: str) -> tuple[float, float]:
     """A new Python's seconds and peak megabytes."""
     environment = os.environ | {
         "XDG_CACHE_HOME": folder,
@@ -37,22 +38,24 @@ def run(arguments: list[str], folder: str) -> tuple[float, float]:
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     start = time.perf_counter()
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process = subprocess.Popen([sys.executable, *arguments], cwd=folder, env=environment, **quiet)
+    process = subprocess.Popen(command, cwd=folder, env=environment, **quiet)
     _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, f"{arguments} failed"
+    assert status == 0, f"{command} failed"
     return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
-def first_results() -> None:
+def first_results(python: str | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        run(["-c", EXPORT], folder)
+        run([sys.executable, "-c", EXPORT], folder)
         (name,) = tx.load(f"{folder}/model").inputs
         rivals = {
-            "bridge": ["-c", THEIRS.format(True)],
-            "TensorFlow": ["-c", THEIRS.format(False)],
-            "tf2xla_py, nothing cached": ["-c", OURS],
-            "tf2xla run, second run": ["-m", "tf2xla_py", "run", "model", f"--input={name}=image.npy"],
+            "bridge": [sys.executable, "-c", THEIRS.format(True)],
+            "TensorFlow": [sys.executable, "-c", THEIRS.format(False)],
         }
+        for where, ours in {"": sys.executable, **({" (--python)": python} if python else {})}.items():
+            command = ["-m", "tf2xla_py", "run", "model", f"--input={name}=image.npy"]
+            rivals[f"tx.load, nothing cached{where}"] = [ours, "-c", OURS]
+            rivals[f"tf2xla run, second run{where}"] = [ours, *command]
         rounds = [{rival: run(command, folder) for rival, command in rivals.items()} for _ in range(4)][1:]
     medians = {r: [statistics.median(turn[r][i] for turn in rounds) for i in (0, 1)] for r in rivals}
     print("| Start to first result | Seconds | Against the bridge | Peak MB |\n| --- | --- | --- | --- |")
@@ -77,5 +80,7 @@ def call_overhead() -> None:
 
 
 if __name__ == "__main__":
-    first_results()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--python", type=os.path.abspath, help="also run ours in this, without TensorFlow")
+    first_results(parser.parse_args().python)
     call_overhead()

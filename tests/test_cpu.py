@@ -55,6 +55,7 @@ FORMS = {
     "depthwise, multiplier": ((2, 9, 8, 3), (3, 2, 1, 6), {"groups": 3, "rhs_dilation": (2, 1)}),
     "depthwise, large": ((1, 15, 15, 4), (13, 13, 1, 4), {"groups": 4, "strides": (2, 1)}),
     "depthwise, large image": ((2, 131, 130, 64), (5, 3, 1, 64), {"groups": 64, "strides": (2, 3)}),
+    "depthwise, prime width": ((2, 5, 17, 6), (3, 3, 1, 6), {"groups": 6}),
     "many groups": ((3, 6, 6, 72), (3, 2, 8, 18), {"groups": 9}),
     "many groups, 1-D": ((3, 9, 72), (3, 8, 18), {"groups": 9, "strides": (2,)}),
     "patches in chunks": ((6, 48, 48, 32), (3, 3, 32, 8), {"rhs_dilation": (2, 1)}),
@@ -162,14 +163,30 @@ def test_im2col_names_a_mismatch():
         cpu.im2col_conv2d(floats(1, 4, 4, 3), floats(1, 1, 2, 5))
 
 
-def test_a_pad_becomes_the_convolutions_padding():
-    def function(x, w):
-        return convolution(lax.pad(x, 0.0, [(0, 0, 0), (1, 2, 0), (0, 1, 0), (0, 0, 0)]), w, padding="VALID")
+@pytest.mark.parametrize(("value", "padding"), [(0.0, ((1, 2), (0, 1))), (1.0, ((0, 0), (0, 0)))])
+def test_a_pad_of_zeros_becomes_the_convolutions_padding(value, padding):
+    g, x, w = tx.Graph(), floats(1, 6, 6, 16), floats(3, 3, 16, 16)
+    amounts = [(0, 0), (1, 2), (0, 1), (0, 0)]
+    padded = g.op("PadV2", g.placeholder("x", x.shape, x.dtype), amounts, value)
+    model = tx.translate(g, outputs={"y": g.op("Conv2D", padded, w, strides=[1] * 4, padding="VALID")})
+    *_, last = cpu.tune(model.program()[0].jaxpr).jaxpr.eqns
+    assert last.params["padding"] == padding
+    assert_same(model(x)["y"], convolution(np.pad(x, amounts, constant_values=value), w, padding="VALID"))
 
-    x, w = floats(1, 6, 6, 16), floats(3, 3, 16, 16)
-    *_, last = cpu.tune(jax.make_jaxpr(function)(x, w)).jaxpr.eqns
-    assert last.params["padding"] == ((1, 2), (0, 1))
-    assert_same(tuned(function, x, w)[0], function(x, w))
+
+def test_a_residual_networks_scratch_memory_does_not_grow_with_its_depth():
+    def scratch(depth):
+        def network(x, filters):
+            for w in filters:
+                x = jax.nn.relu(x + convolution(x, w))
+            return x
+
+        args = floats(1, 32, 32, 16), [floats(1, 1, 16, 16)] * depth
+        closed = cpu.tune(jax.make_jaxpr(network)(*args))
+        function = jax.jit(jaxpr_as_fun(closed), compiler_options=cpu.compiler_options())
+        return function.lower(*jax.tree.leaves(args)).compile().memory_analysis().temp_size_in_bytes
+
+    assert scratch(8) == scratch(4)
 
 
 def test_loop_bodies_are_tuned():

@@ -71,7 +71,7 @@ class Model:
         self._variables = {
             name: _on_device(graph.variables[name]) for name in used if name in graph.variables
         }
-        self._specs = {name: TensorSpec(value.shape, value.dtype) for name, value in self._variables.items()}
+        self._specs = {name: TensorSpec.of(value) for name, value in self._variables.items()}
         self._specs |= {name: TensorSpec(None, dtypes.UNKNOWN) for name in used if name not in self._specs}
         trainable = graph.trainable - (thawed and thawed & batch_norm_statistics(ends.main, library))
         self.trainable = [name for name in self._variables if name in trainable]
@@ -110,10 +110,7 @@ class Model:
             results = self.program(feeds)[0].results
         except Exception:  # Whatever it was will come up again, for real sizes, when the model is called.
             return {}
-        return {
-            name: TensorSpec(tuple(size if isinstance(size, int) else None for size in x.shape), x.dtype)
-            for name, x in zip(self._declared_outputs, results)
-        }
+        return dict(zip(self._declared_outputs, map(TensorSpec.of, results)))
 
     @property
     def variables(self) -> Arrays:

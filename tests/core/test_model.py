@@ -232,3 +232,17 @@ def test_a_dropped_model_frees_its_weights():
     gc.collect()
     assert alive() is None
     assert not [array for array in jax.live_arrays() if array.shape == (77,)]
+
+
+def test_a_repeated_call_sees_new_feeds_variables_and_failures():
+    g = tx.Graph()
+    quotient = g.op("FloorDiv", g.variable("w", 12), g.placeholder("x", (None,), "int32"))
+    model = tx.translate(g, outputs={"y": quotient})
+    assert [model([x])["y"].item() for x in (1, 2, 3)] == [12, 6, 4]
+    with pytest.raises(tx.InvalidArgumentError, match="division by zero"):
+        model([0])
+    variables = model.variables
+    for w in (24, 36):
+        variables["w"] = w
+        assert [model([x])["y"].item() for x in (1, 2)] == [w, w // 2]
+    assert model([1, 2])["y"].tolist() == [36, 18] and list(model.variables) == ["w"]

@@ -120,3 +120,14 @@ def test_a_random_op_under_jit_needs_a_key():
     assert jax.jit(draw)(jax.random.key(1)).tolist() == draw(jax.random.key(1)).tolist()
     with pytest.raises(tx.InvalidArgumentError, match="needs rng"):
         jax.jit(draw)()
+
+
+def test_attribute_values_that_python_takes_for_equal_stay_apart():
+    for alpha in (0.0, -0.0):
+        y = tx.ops.LeakyRelu(features=np.float32(-1), alpha=alpha)
+        assert np.signbit(y) == np.signbit(np.float32(-1) * np.float32(alpha))
+
+
+def test_rng_must_be_a_key():
+    with pytest.raises(tx.InvalidArgumentError, match=r"rng must be a key.*got 3"):
+        tx.ops.RandomUniform(shape=[2], dtype="float32", rng=3)

@@ -118,7 +118,7 @@ def test_without_tensorflow(verify, monkeypatch):
     for name in "verify", "reference":
         monkeypatch.delitem(sys.modules, f"tf2xla_py.inspection.{name}")
     status, _, err = verify(DIGITS)
-    assert status == 1 and "pip install 'tf2xla_py[tensorflow]'" in err
+    assert status == 1 and "pip install '.[tensorflow]'" in err
 
 
 @pytest.mark.parametrize(

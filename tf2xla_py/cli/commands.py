@@ -34,7 +34,7 @@ def _run(request: Request, args: argparse.Namespace) -> None:
     if args.out:
         files.write_arrays(args.out, results)
     for name, result in results.items():
-        print(f"{printable(name)}: {TensorSpec(result.shape, result.dtype)}")
+        print(f"{printable(name)}: {TensorSpec.of(result)}")
         if not args.out:
             print(result)
 

@@ -77,7 +77,7 @@ class Request:
                 is_sized = all(isinstance(size, int) for size in feed.shape)
                 require(is_sized, f"To run, input {name!r} needs sizes, not the symbols in {feed.shape}")
                 feeds[name] = _random(np.random.default_rng([seed % 2**64, index]), feed.shape, feed.dtype)
-                spec = TensorSpec(feed.shape, feed.dtype)
+                spec = TensorSpec.of(feed)
                 terminal.note(f"no --input for {name!r}, so it gets random {spec} data (seed {seed})")
         return feeds
 

@@ -54,8 +54,7 @@ def _outputs(request: Request) -> Mapping[str, TensorSpec]:
         results = model.program(request.shapes())[0].results
     except DynamicShapeError:
         return model.outputs
-    shapes = [tuple(size if isinstance(size, int) else None for size in x.shape) for x in results]
-    return {name: TensorSpec(shape, x.dtype) for name, shape, x in zip(model.outputs, shapes, results)}
+    return dict(zip(model.outputs, map(TensorSpec.of, results)))
 
 
 def _variables(graph: GraphData, nodes: list[Node]) -> str:

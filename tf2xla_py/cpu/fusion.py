@@ -3,7 +3,7 @@
 import collections
 
 from jax import lax
-from jax.extend.core import ClosedJaxpr, Literal, Var
+from jax.extend.core import ClosedJaxpr, Var
 
 from tf2xla_py.translator import jaxprs
 
@@ -11,13 +11,14 @@ _PRODUCTS = (lax.conv_general_dilated_p, lax.dot_general_p)
 _FUSED = (lax.add_p, lax.clamp_p, lax.div_p, lax.max_p, lax.mul_p, lax.select_n_p, lax.sub_p)
 
 
-def share_operands(closed: ClosedJaxpr) -> ClosedJaxpr:
+def share_values(closed: ClosedJaxpr) -> ClosedJaxpr:
     """A product needs its operands in memory, so their other users may as well read them there.
 
     Otherwise each block of a residual network adds up all the earlier blocks again, and keeps them alive.
+    A convolution's result is shared too, as a sum of shifted slices would be fused into each of its users.
     """
     jaxpr = closed.jaxpr
-    reads = [(eqn, atom) for eqn in jaxpr.eqns for atom in eqn.invars if not isinstance(atom, Literal)]
+    reads = [(eqn, var) for eqn in jaxpr.eqns for var in jaxprs.variables(eqn.invars)]
     users = collections.Counter(var for _, var in reads)
     shared = {var for eqn, var in reads if eqn.primitive in _PRODUCTS and users[var] > 1}
     eqns = []
@@ -27,5 +28,5 @@ def share_operands(closed: ClosedJaxpr) -> ClosedJaxpr:
             loose = [Var(eqn.outvars[0].aval)]
             eqns.append(eqn.replace(outvars=loose))
             eqn = eqn.replace(primitive=lax.optimization_barrier_p, invars=loose, params={})
-        eqns.append(jaxprs.map_bodies(eqn, share_operands))
+        eqns.append(jaxprs.map_bodies(eqn, share_values))
     return ClosedJaxpr(jaxpr.replace(eqns=eqns), closed.consts)

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 from jax import Array, lax
-from jax.extend.core import JaxprEqn, Literal, jaxpr_as_fun
+from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
 from tf2xla_py.translator import jaxprs
 
@@ -27,7 +27,7 @@ def replacement(eqn: JaxprEqn) -> Callable[..., Sequence[Array]] | None:
     by_row = dict.fromkeys(constants, False) | dict.fromkeys(rows, True)  # All that needs no carry.
     products = []
     for inner in body.eqns:
-        kinds = [by_row.get(atom) for atom in inner.invars if not isinstance(atom, Literal)]
+        kinds = list(map(by_row.get, jaxprs.variables(inner.invars)))
         if None not in kinds:
             by_row.update(dict.fromkeys(inner.outvars, any(kinds)))
             if inner.primitive is lax.dot_general_p and kinds in ([True, False], [False, True]):

@@ -2,6 +2,7 @@
 
 import functools
 
+import jax
 import numpy as np
 
 
@@ -12,6 +13,8 @@ def compiler_options() -> dict[str, int | str]:
         # Scratch memory past 32 MB is mapped afresh on each call, so less of it beats ops side by side.
         "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     }
+    if jax.__version_info__ < (0, 11):  # It would drop our barriers before it fuses.
+        options["xla_disable_hlo_passes"] = "cse_barrier_expander"
     found = set(np.show_config("dicts")["SIMD Extensions"].get("found", ()))
     if found & {"AVX2", "X86_V3"} and not found & {"AVX512F", "X86_V4"}:
         # Here Eigen's products and convolutions beat those of YNNPACK, XLA's default.

@@ -16,7 +16,7 @@ Replacement = Callable[[JaxprEqn], Callable[..., Any] | None]
 def tune(closed: ClosedJaxpr) -> ClosedJaxpr:
     """The same computation, in forms that XLA runs faster on a CPU."""
     closed = convolution.fold_pads(jaxprs.expand(closed, jaxprs.body_of, again=True))
-    closed = fusion.share_operands(closed)
+    closed = fusion.share_values(closed)
     with jax.enable_x64(True):
         closed = jaxprs.expand(closed, _rule(loops.replacement))
         closed = jaxprs.expand(

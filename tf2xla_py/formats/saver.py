@@ -7,12 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tf2xla_py.bounds import limits
-from tf2xla_py.graph import VARIABLE_OPS, Function, FunctionRef, GraphData, Node, Tensor
+from tf2xla_py.graph import CALL_OPS, VARIABLE_OPS, Function, FunctionRef, GraphData, Node, Tensor
 
 _ASSIGNS = frozenset({"Assign", "AssignVariableOp"})
 _UPDATES = _ASSIGNS | {"AssignAdd", "AssignSub", "AssignAddVariableOp", "AssignSubVariableOp"}
 _RESTORES = frozenset({"Restore", "RestoreSlice", "RestoreV2"})
-_CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 
 
 class Entry(NamedTuple):
@@ -101,7 +100,7 @@ class _Walk:
         return Entry(*strings) if strings else None
 
     def _enter(self, scope: _Scope, node: Node) -> tuple[_Scope, Function] | None:
-        callee = node.attrs.get("f") if node.op in _CALLS else None
+        callee = node.attrs.get("f") if node.op in CALL_OPS else None
         name = callee.name if isinstance(callee, FunctionRef) else node.op
         if name not in self._graph.functions:
             return None

@@ -2,6 +2,8 @@
 
 from tf2xla_py.graph.builder import Graph
 from tf2xla_py.graph.data import (
+    CALL_OPS,
+    PLACEHOLDER_OPS,
     VARIABLE_OPS,
     Function,
     GraphData,
@@ -14,6 +16,8 @@ from tf2xla_py.graph.data import (
 from tf2xla_py.registry.schema import FunctionRef
 
 __all__ = [
+    "CALL_OPS",
+    "PLACEHOLDER_OPS",
     "VARIABLE_OPS",
     "Function",
     "FunctionRef",

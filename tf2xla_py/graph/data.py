@@ -40,6 +40,11 @@ class TensorSpec:
         object.__setattr__(self, "shape", as_shape(self.shape))
         object.__setattr__(self, "dtype", dtypes.as_dtype(self.dtype))
 
+    @classmethod
+    def of(cls, array: Any) -> "TensorSpec":
+        """A symbolic dimension is an unknown size."""
+        return cls(tuple(size if isinstance(size, int) else None for size in array.shape), array.dtype)
+
     def __str__(self) -> str:
         sizes = ["..."] if self.shape is None else ["?" if size is None else str(size) for size in self.shape]
         return f"{dtypes.name(self.dtype)}[{','.join(sizes)}]"
@@ -117,6 +122,8 @@ class GraphData:
     trainable: frozenset[str] = frozenset()
 
 
+CALL_OPS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+PLACEHOLDER_OPS = frozenset({"Placeholder", "PlaceholderV2"})
 VARIABLE_OPS = frozenset({"VarHandleOp", "Variable", "VariableV2"})
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # TensorFlow's shared_name for "not shared".
 

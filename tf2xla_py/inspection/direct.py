@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr, InconclusiveDimensionOperation, JaxprEqn, Literal, Var, subjaxprs
+from jax.extend.core import ClosedJaxpr, InconclusiveDimensionOperation, JaxprEqn, Var, subjaxprs
 from jax.interpreters import partial_eval
 
 from tf2xla_py.inspection.lowering import as_traced
@@ -103,7 +103,7 @@ def _always_passes(closed: ClosedJaxpr, status: Any) -> bool:
         return True
     checks = jaxprs.assemble(closed.jaxpr.constvars, closed.jaxpr.eqns, [status])
     read = [status, *(atom for eqn in checks.jaxpr.eqns for atom in eqn.invars)]
-    if set(closed.jaxpr.invars).intersection(atom for atom in read if not isinstance(atom, Literal)):
+    if set(closed.jaxpr.invars).intersection(jaxprs.variables(read)):
         return False
     is_sized = all(isinstance(atom.aval.size, int) for atom in read)
     with contextlib.suppress(InconclusiveDimensionOperation):

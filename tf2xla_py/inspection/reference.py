@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from tf2xla_py.errors import Error, UnsupportedOpError
-from tf2xla_py.graph import VARIABLE_OPS, GraphData, Tensor, variable_name
+from tf2xla_py.graph import CALL_OPS, PLACEHOLDER_OPS, VARIABLE_OPS, GraphData, Tensor, variable_name
 from tf2xla_py.graph.names import Names
-from tf2xla_py.passes.inline import CALL_OPS, side_effects
+from tf2xla_py.passes.inline import side_effects
 from tf2xla_py.passes.order import postorder
 from tf2xla_py.registry import KERNELS
 
@@ -22,14 +22,13 @@ try:
     import tensorflow as tf
 except ImportError as error:
     raise Error(
-        f"verify needs TensorFlow ({error}). Install it: pip install 'tf2xla_py[tensorflow]'"
+        f"verify needs TensorFlow ({error}). In a clone of tf2xla_py: pip install '.[tensorflow]'"
     ) from None
 
 NodeDef = Any
 Nodes = dict[str, NodeDef]
 
 _TF1_CONTROL_FLOW = {"Switch", "Merge", "Enter", "Exit", "NextIteration", "LoopCond"}
-_PLACEHOLDERS = {"Placeholder", "PlaceholderV2"}
 # Placement, shapes that may be stale, and the files or addresses that a printing op would write to.
 _DROPPED_ATTRS = ("_class", "_output_shapes", "_kernel", "output_stream", "debug_urls")
 
@@ -128,7 +127,7 @@ class Reference:
         """An op that the node would run, and must not."""
         ops = {node.op}.union(*map(self._ops_of, self._closure([node])))
         known = {op for op in ops if op in KERNELS or op.removeprefix("Ref") in _TF1_CONTROL_FLOW}
-        return min(ops - (known - _PLACEHOLDERS) - self._functions.keys(), default=None)
+        return min(ops - (known - PLACEHOLDER_OPS) - self._functions.keys(), default=None)
 
     def _closure(self, nodes: Iterable[NodeDef]) -> list[str]:
         """The functions that these nodes may run."""

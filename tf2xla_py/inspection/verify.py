@@ -32,9 +32,9 @@ class Comparison:
 
 def compare(ours: np.ndarray, theirs: np.ndarray, tolerance: float | None = None) -> Comparison:
     """Sums cancel, so a float's error is measured against the largest value in its tensor."""
-    spec = TensorSpec(ours.shape, ours.dtype)
+    spec = TensorSpec.of(ours)
     if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
-        return Comparison(False, f"{spec}, but TensorFlow has {TensorSpec(theirs.shape, theirs.dtype)}")
+        return Comparison(False, f"{spec}, but TensorFlow has {TensorSpec.of(theirs)}")
     wrong, error = ours != theirs, "exact"
     if dtypes.is_inexact(ours.dtype):
         if tolerance is None:

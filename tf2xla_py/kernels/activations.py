@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+from tf2xla_py.kernels.calculus import constant, derivatives, in_float32
 from tf2xla_py.kernels.cwise.broadcasting import same_shape_op
-from tf2xla_py.kernels.cwise.calculus import constant, derivatives, in_float32
 from tf2xla_py.kernels.cwise.unary import absolute
 from tf2xla_py.registry import register_op
 

@@ -4,7 +4,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.windows import channel_axis, require_shape
+from tf2xla_py.kernels.arguments import require_shape
+from tf2xla_py.kernels.windows import channel_axis
 from tf2xla_py.registry import register_op
 
 

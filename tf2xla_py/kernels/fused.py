@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from tf2xla_py.errors import UnsupportedOpError, require
 from tf2xla_py.kernels import activations
+from tf2xla_py.kernels.arguments import require_shape
 from tf2xla_py.kernels.bias import bias_add
 from tf2xla_py.kernels.conv import ConvOpAttrs, make_forward_conv
 from tf2xla_py.kernels.cwise import broadcast
@@ -16,7 +17,6 @@ from tf2xla_py.kernels.image.resize import resize_bilinear
 from tf2xla_py.kernels.normalization import fused_batch_norm_v3, normalize
 from tf2xla_py.kernels.pad import mirror_pad
 from tf2xla_py.kernels.products import mat_mul
-from tf2xla_py.kernels.windows import require_shape
 from tf2xla_py.registry import Static, StaticInts, register_op
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {

@@ -9,8 +9,9 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.cwise.calculus import widen
-from tf2xla_py.kernels.windows import channel_axis, require_rank, require_shape
+from tf2xla_py.kernels.arguments import require_rank, require_shape
+from tf2xla_py.kernels.calculus import widen
+from tf2xla_py.kernels.windows import channel_axis
 from tf2xla_py.registry import register_op
 
 
@@ -60,7 +61,7 @@ def fused_batch_norm(
     is_training: bool,
 ) -> list[Array]:
     """Gives `y`, the new running mean and variance, and the mean and variance that `y` was made with."""
-    require_rank("x", x.shape, len(data_format))
+    require_rank(len(data_format), x=x)
     running = used = lax.stop_gradient((mean, variance))  # As in TensorFlow, only `y` has a gradient.
     if is_training:
         channels = Channels(x, data_format, scale=scale, offset=offset)
@@ -100,7 +101,7 @@ def fused_batch_norm_grad(
     data_format: str,
     is_training: bool,
 ) -> list[Array]:
-    require_rank("x", x.shape, len(data_format))
+    require_rank(len(data_format), x=x)
     require_shape("y_backprop", y_backprop.shape, x.shape)
     channels = Channels(
         x, data_format, scale=scale, reserve_space_1=reserve_space_1, reserve_space_2=reserve_space_2
@@ -136,7 +137,7 @@ def global_batch_norm(
     variance_epsilon: float,
     scale_after_normalization: bool,
 ) -> Array:
-    require_rank("t", t.shape, 4)
+    require_rank(4, t=t)
     require(jnp.issubdtype(t.dtype, jnp.inexact), f"t must hold floats, got {t.dtype}")
     scale = gamma if scale_after_normalization else jnp.ones_like(gamma)
     return normalize(t, scale, beta, m, v, variance_epsilon, "NHWC")
@@ -175,7 +176,7 @@ def lrn_grad(
 
 
 def _neighbour_sum(x: Array, radius: int) -> Array:
-    require_rank("the input", x.shape, 4)
+    require_rank(4, input=x)
     require(0 <= radius < 2**31, f"depth_radius must be non-negative and fit in int32, got {radius}")
     radius = jax.core.min_dim(radius, x.shape[3])
     padding = [(0, 0)] * 3 + [(radius, radius)]

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tf2xla_py.kernels.cwise.calculus import derivatives, widen
-from tf2xla_py.kernels.windows import require_rank, require_shape
+from tf2xla_py.kernels.arguments import require_rank, require_shape
+from tf2xla_py.kernels.calculus import derivatives, widen
 from tf2xla_py.registry import register_op
 from tf2xla_py.translator import check
 
@@ -34,7 +34,7 @@ class LSTM:
     def __init__(
         self, x: Array, cs_prev: Array, h_prev: Array, *weights: Array, order: str, use_peephole: bool
     ) -> None:
-        require_rank("cs_prev", cs_prev.shape, 2)
+        require_rank(2, cs_prev=cs_prev)
         batch, features, cells = x.shape[-2], x.shape[-1], cs_prev.shape[1]
         shapes: dict[str, tuple[int, ...]] = {
             "cs_prev": (batch, cells),
@@ -85,7 +85,7 @@ def lstm_block_cell(
     x: Array, cs_prev: Array, h_prev: Array, w: Array, wci: Array, wcf: Array, wco: Array, b: Array,
     *, use_peephole: bool, **attrs: float,
 ) -> list[Array]:  # fmt: skip
-    require_rank("x", x.shape, 2)
+    require_rank(2, x=x)
     lstm = LSTM(x, cs_prev, h_prev, w, wci, wcf, wco, b, order="icfo", use_peephole=use_peephole)
     step = lstm.step(_dot(widen(x), lstm.wx) + lstm.b, widen(cs_prev), widen(h_prev), **attrs)
     return [y.astype(x.dtype) for y in step]
@@ -97,7 +97,7 @@ def lstm_block_cell_grad(
     i: Array, cs: Array, f: Array, o: Array, ci: Array, co: Array, cs_grad: Array, h_grad: Array,
     *, use_peephole: bool,
 ) -> list[Array]:  # fmt: skip
-    require_rank("x", x.shape, 2)
+    require_rank(2, x=x)
     lstm = LSTM(x, cs_prev, h_prev, w, wci, wcf, wco, b, order="icfo", use_peephole=use_peephole)
     _require_shapes(cs_prev.shape, i=i, cs=cs, f=f, o=o, ci=ci, co=co, cs_grad=cs_grad, h_grad=h_grad)
     step = Step(*map(widen, (i, cs, f, o, ci, co, o * co)))
@@ -163,8 +163,8 @@ register_op("BlockLSTMGradV2")(functools.partial(block_lstm_grad, order="ifco"))
 
 
 def _live_steps(x: Array, seq_len_max: Array) -> Array:
-    require_rank("x", x.shape, 3)
-    require_rank("seq_len_max", seq_len_max.shape, 0)
+    require_rank(3, x=x)
+    require_rank(0, seq_len_max=seq_len_max)
     check((seq_len_max >= 0) & (seq_len_max <= x.shape[0]), f"seq_len_max must be from 0 to {x.shape[0]}")
     return lax.broadcasted_iota(np.int64, (x.shape[0], 1, 1), 0) < seq_len_max
 
@@ -192,8 +192,7 @@ def gru_block_cell_grad(
 
 
 def _require_gru(x: Array, h_prev: Array, w_ru: Array, w_c: Array, b_ru: Array, b_c: Array) -> None:
-    require_rank("x", x.shape, 2)
-    require_rank("h_prev", h_prev.shape, 2)
+    require_rank(2, x=x, h_prev=h_prev)
     (batch, features), cells = x.shape, h_prev.shape[1]
     require_shape("h_prev", h_prev.shape, (batch, cells))
     require_shape("w_ru", w_ru.shape, (features + cells, 2 * cells))

@@ -10,8 +10,8 @@ from jax import Array, lax
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.array.arguments import may_ascend, scalar, valid_axis
-from tf2xla_py.kernels.cwise.calculus import derivatives, in_float32, widen
+from tf2xla_py.kernels.arguments import may_ascend, scalar, valid_axis
+from tf2xla_py.kernels.calculus import derivatives, in_float32, widen
 from tf2xla_py.registry import Static, StaticInts, register_op
 
 Reduction = Callable[[Array, tuple[int, ...]], Array]

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from jax import Array, lax
 
-from tf2xla_py.kernels.array.arguments import scalar, valid_axis
-from tf2xla_py.kernels.cwise.calculus import constant, in_float32
+from tf2xla_py.kernels.arguments import scalar, valid_axis
+from tf2xla_py.kernels.calculus import constant, in_float32
 from tf2xla_py.registry import Static, register_op
 
 

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tf2xla_py.errors import require
+from tf2xla_py.kernels.arguments import require_rank, require_shape
+from tf2xla_py.kernels.calculus import derivatives, in_float32, widen
 from tf2xla_py.kernels.cwise import broadcast
-from tf2xla_py.kernels.cwise.calculus import derivatives, in_float32, widen
-from tf2xla_py.kernels.windows import require_rank, require_shape
 from tf2xla_py.registry import register_op
 from tf2xla_py.translator import check
 
@@ -53,7 +53,7 @@ def _cross_entropy_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) 
 
 @register_op("SparseSoftmaxCrossEntropyWithLogits")
 def sparse_softmax_cross_entropy(features: Array, labels: Array) -> tuple[Array, Array]:
-    require_rank("features", features.shape, 2)
+    require_rank(2, features=features)
     batch, classes = features.shape
     require_shape("labels", labels.shape, [batch])
     require(classes != 0, f"there must be at least one class, got features of shape {list(features.shape)}")

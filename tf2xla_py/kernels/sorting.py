@@ -9,14 +9,14 @@ from jax import Array, lax
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.array.arguments import (
+from tf2xla_py.kernels.arguments import (
     check_indices,
     may_ascend,
     require_rank,
     scalar,
     valid_axis,
 )
-from tf2xla_py.kernels.cwise.calculus import derivatives, keep
+from tf2xla_py.kernels.calculus import derivatives, keep
 from tf2xla_py.registry import MaybeStatic, Static, register_op
 from tf2xla_py.translator import as_array
 

@@ -88,20 +88,6 @@ def spatial_axes(data_format: str, rank: int) -> list[int]:
     return [axis for axis in range(1, rank) if axis != channel_axis(data_format, rank)]
 
 
-def require_rank(name: str, shape: Sequence[int], rank: int) -> None:
-    require(len(shape) == rank, f"{name} must have rank {rank}, got shape {list(shape)}")
-
-
-def require_shape(name: str, shape: Sequence[int], wanted: Sequence[int]) -> None:
-    require(tuple(shape) == tuple(wanted), f"{name} must have shape {list(wanted)}, got {list(shape)}")
-
-
-def require_sizes(name: str, sizes: Sequence[int], rank: int) -> None:
-    """For an input that holds a shape."""
-    require(len(sizes) == rank, f"{name} must hold {rank} sizes, got {list(sizes)}")
-    require(all(n >= 0 for n in sizes), f"{name} must be non-negative, got {list(sizes)}")
-
-
 def require_steps(rank: int, axes: Sequence[int], **lists: Sequence[int]) -> None:
     """Each of these lists of sizes, strides or dilations must be positive, and 1 outside of `axes`."""
     for name, steps in lists.items():

@@ -5,7 +5,16 @@ from collections.abc import Iterable, Mapping
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import InvalidArgumentError, ModelFileError, require, suggestion
-from tf2xla_py.graph import VARIABLE_OPS, Function, GraphData, Node, Signature, Tensor, TensorSpec
+from tf2xla_py.graph import (
+    PLACEHOLDER_OPS,
+    VARIABLE_OPS,
+    Function,
+    GraphData,
+    Node,
+    Signature,
+    Tensor,
+    TensorSpec,
+)
 from tf2xla_py.passes.inline import callee
 from tf2xla_py.passes.library import Library
 from tf2xla_py.passes.prune import prune
@@ -14,10 +23,9 @@ from tf2xla_py.passes.tf1 import enclosed
 Ends = str | Tensor | Iterable[str | Tensor] | Mapping[str, str | Tensor] | None
 """Tensors, by themselves or under names of the caller's choice."""
 
-_PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 _CHECKS = ("Assert", "CheckNumerics", "CheckNumericsV2")
 _NEVER_FINAL = {
-    *_PLACEHOLDERS,
+    *PLACEHOLDER_OPS,
     *VARIABLE_OPS,
     "Const",
     "Assign",
@@ -61,7 +69,7 @@ def cut(library: Library, signature: str | None, inputs: Ends, outputs: Ends) ->
     if inputs is not None:
         main = _without_orphaned_checks(main, library)
 
-    unfed = [Tensor(name) for name, node in main.nodes.items() if node.op in _PLACEHOLDERS]
+    unfed = [Tensor(name) for name, node in main.nodes.items() if node.op in PLACEHOLDER_OPS]
     if inputs is not None and unfed:
         raise InvalidArgumentError(f"The outputs need {[t.node for t in unfed]}, which `inputs` leaves out")
     if inputs is None and outputs is not None:
@@ -73,7 +81,7 @@ def cut(library: Library, signature: str | None, inputs: Ends, outputs: Ends) ->
         main,
         params={tensor: specs[tensor].dtype for tensor in feeds.values()},
         nodes={
-            name: Node(name, "NoOp", after=node.after) if node.op in _PLACEHOLDERS else node
+            name: Node(name, "NoOp", after=node.after) if node.op in PLACEHOLDER_OPS else node
             for name, node in main.nodes.items()
         },
     )
@@ -84,7 +92,7 @@ def _without_orphaned_checks(main: Function, library: Library) -> Function:
     """Drops the assertions about the placeholders that `inputs` has cut away."""
     orphans: set[str] = set()
     for name, node in main.nodes.items():
-        if node.op in _PLACEHOLDERS or any(t.node in orphans and t not in main.params for t in node.inputs):
+        if node.op in PLACEHOLDER_OPS or any(t.node in orphans and t not in main.params for t in node.inputs):
             orphans.add(name)
 
     def only_checks(node: Node) -> bool:
@@ -170,5 +178,5 @@ def _spec(tensor: Tensor, nodes: Mapping[str, Node], declared: Signature) -> Ten
     require(
         tensor.port < len(types), f"Node {node.name!r} ({node.op}) has {len(types)} outputs, so no {tensor}"
     )
-    shape = node.attrs.get("shape") if node.op in (*_PLACEHOLDERS, "PlaceholderWithDefault") else None
+    shape = node.attrs.get("shape") if node.op in (*PLACEHOLDER_OPS, "PlaceholderWithDefault") else None
     return TensorSpec(shape, types[tensor.port])

@@ -6,12 +6,10 @@ from collections.abc import Iterator
 from tf2xla_py import dtypes
 from tf2xla_py.bounds import limits
 from tf2xla_py.errors import ModelFileError
-from tf2xla_py.graph import Function, FunctionRef, GraphData, Node, Tensor
+from tf2xla_py.graph import CALL_OPS, Function, FunctionRef, GraphData, Node, Tensor
 from tf2xla_py.passes.gradients import connect_gradients
 from tf2xla_py.passes.order import postorder
 from tf2xla_py.registry import schema_of
-
-CALL_OPS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 
 
 def callee(node: Node, graph: GraphData) -> str | None:

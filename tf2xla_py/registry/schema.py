@@ -147,7 +147,7 @@ def _bool(value: Any) -> bool:
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "string": _string,
     "int": operator.index,
-    "float": lambda value: float(value + 0),
+    "float": lambda value: float(value * 1.0),
     "bool": _bool,
     "type": dtypes.as_dtype,
     "shape": as_shape,

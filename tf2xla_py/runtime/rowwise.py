@@ -24,9 +24,11 @@ def _spares_gather(*, dimension_numbers: Any, **_: Any) -> bool:
 _ON_ALL_OPERANDS: dict[str, Callable[..., bool]] = {
     **dict.fromkeys([*_ELEMENTWISE.split(), "slice"], lambda **_: True),
     **dict.fromkeys(["reduce_max", "reduce_min", "reduce_sum"], lambda axes, **_: 0 not in axes),
-    **dict.fromkeys(["reduce_window", "reduce_window_max", "reduce_window_sum"], _spares_window),
     "concatenate": lambda dimension: dimension != 0,
     "pad": lambda padding_config: not any(padding_config[0]),
+    "reduce_window": _spares_window,
+    "reduce_window_max": _spares_window,
+    "reduce_window_sum": _spares_window,
     "split": lambda axis, **_: axis != 0,
     "squeeze": lambda dimensions: 0 not in dimensions,
     "transpose": lambda permutation: permutation[0] == 0,

@@ -185,7 +185,7 @@ class Walker(Context):
             body,
             Programs(self.source, body, whole=False),
             seed_inputs,
-            any(KERNELS[node.op].takes_context or node.op.startswith("Variable") for node in nodes.values())
+            any(KERNELS[node.op].takes_context for node in nodes.values())
             or any(isinstance(outside[tensor], Variable) for tensor in params),
             {tensor: _identity(outside[tensor]) for tensor in params},
         )

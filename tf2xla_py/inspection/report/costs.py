@@ -8,6 +8,7 @@ from typing import Any
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
 from tf2xla_py.inspection.report.trace import Visit, visit_of
+from tf2xla_py.translator import jaxprs
 
 _PRODUCTS = frozenset({"dot_general", "conv_general_dilated"})
 _CONTROL = frozenset({"scan", "while", "cond", "checkpoint", "remat", "remat2"})
@@ -67,9 +68,9 @@ def costs(jaxpr: Jaxpr) -> dict[int | None, Cost]:
 def _traffic(jaxpr: Jaxpr, owned: Owned, plain: Owned) -> dict[tuple[int | None, Any], int]:
     """The bytes of each array that enters or leaves a node. What a node keeps to itself is free."""
     maker = {var: owner for owner, eqn in owned for var in eqn.outvars}
-    crossing = {atom for atom in jaxpr.outvars if not isinstance(atom, Literal)}
+    crossing = set(jaxprs.variables(jaxpr.outvars))
     for owner, eqn in owned:
-        crossing.update(x for x in eqn.invars if not isinstance(x, Literal) and maker.get(x, -1) != owner)
+        crossing.update(x for x in jaxprs.variables(eqn.invars) if maker.get(x, -1) != owner)
     sizes: dict[tuple[int | None, Any], int] = {}
     for owner, eqn in plain:
         for atom, size in zip([*eqn.invars, *eqn.outvars], _touched(eqn)):

@@ -4,8 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 
-from tf2xla_py.graph import VARIABLE_OPS, Function, FunctionRef, Node, Tensor
-from tf2xla_py.passes.inline import CALL_OPS
+from tf2xla_py.graph import CALL_OPS, VARIABLE_OPS, Function, FunctionRef, Node, Tensor
 from tf2xla_py.passes.library import Library
 
 _PASS_ON = frozenset({"Identity", "IdentityN"})

@@ -14,7 +14,7 @@ try:
     import pygraphviz
 except ImportError as error:
     raise Error(
-        f"The report needs pygraphviz ({error}). Install it: pip install 'tf2xla_py[report]'"
+        f"The report needs pygraphviz ({error}). In a clone of tf2xla_py: pip install '.[report]'"
     ) from None
 
 _SETTINGS = """

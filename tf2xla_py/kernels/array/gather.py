@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.array.arguments import as_indices, check_indices, scalar, valid_axis, with_size
+from tf2xla_py.kernels.arguments import as_indices, check_indices, scalar, valid_axis, with_size
 from tf2xla_py.registry import MaybeStatic, Static, register_op
 
 
@@ -28,8 +28,8 @@ def gather(params: Array, indices: MaybeStatic, axis: Static | None = None, *, b
     return take(params, as_indices(indices), along, batch_dims)
 
 
-def take(x: Array, indices: Array, axis: int, batch_dims: int = 0) -> Array:
-    """Indexes one axis, unchecked: an index out of range is clamped."""
+def take(x: Array, indices: Array, axis: int, batch_dims: int = 0, mode: str = "clip") -> Array:
+    """Indexes one axis, unchecked: an index out of range gives the edge, or with mode "fill" zeros."""
     shape = with_size(x.shape, axis, *indices.shape[batch_dims:])
     if 0 in (*x.shape, *shape):
         return lax.full(shape, 0, x.dtype)
@@ -37,7 +37,7 @@ def take(x: Array, indices: Array, axis: int, batch_dims: int = 0) -> Array:
     offsets = (*range(batch_dims, axis), *range(axis + indices.ndim - batch_dims, len(shape)))
     numbers = lax.GatherDimensionNumbers(offsets, (axis,), (axis,), batch, batch)
     sizes = [1 if a < batch_dims or a == axis else n for a, n in enumerate(x.shape)]
-    return lax.gather(x, lax.expand_dims(indices, [-1]), numbers, sizes, mode="clip")
+    return lax.gather(x, lax.expand_dims(indices, [-1]), numbers, sizes, mode=mode, fill_value=0)
 
 
 @register_op("GatherNd")

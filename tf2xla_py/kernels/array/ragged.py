@@ -6,7 +6,7 @@ import numpy as np
 
 from tf2xla_py import bounds
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.array.arguments import require_rank, valid_shape
+from tf2xla_py.kernels.arguments import require_rank, valid_shape
 from tf2xla_py.kernels.array.creation import range_length
 from tf2xla_py.kernels.array.selection import rows_or_default
 from tf2xla_py.registry import MaybeStatic, Static, register_op

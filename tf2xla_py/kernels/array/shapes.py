@@ -9,7 +9,8 @@ from jax import Array, lax
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import DynamicShapeError, UnsupportedOpError, require
-from tf2xla_py.kernels.array.arguments import valid_axis, valid_shape, vector
+from tf2xla_py.kernels.arguments import valid_axis, valid_shape, vector
+from tf2xla_py.kernels.cwise.broadcasting import stretch
 from tf2xla_py.registry import Static, StaticInt, register_op
 
 
@@ -64,16 +65,16 @@ def conjugate_transpose(x: Array, perm: Static) -> Array:
 
 @register_op("BroadcastTo")
 def broadcast_to(input: Array, shape: Static) -> Array:
-    return broadcast(input, valid_shape(vector(shape, "shape"), "shape"))
+    return checked_stretch(input, valid_shape(vector(shape, "shape"), "shape"))
 
 
-def broadcast(x: Array, shape: tuple[int, ...]) -> Array:
+def checked_stretch(x: Array, shape: tuple[int, ...]) -> Array:
     added = len(shape) - x.ndim
     require(
         added >= 0 and all(n in (1, wanted) for n, wanted in zip(x.shape, shape[added:])),
         f"cannot broadcast the shape {x.shape} to {shape}",
     )
-    return lax.broadcast_in_dim(x, shape, range(added, len(shape)))
+    return stretch(x, shape)
 
 
 @register_op("Tile")

@@ -11,10 +11,10 @@ from jax.core import max_dim, min_dim
 from jax.extend.core import InconclusiveDimensionOperation
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.array.arguments import as_indices, require_rank, valid_shape, vector
-from tf2xla_py.kernels.array.counters import Subscript
-from tf2xla_py.kernels.array.shapes import broadcast
+from tf2xla_py.kernels.arguments import as_indices, require_rank, valid_shape, vector
+from tf2xla_py.kernels.array.shapes import checked_stretch
 from tf2xla_py.kernels.control.counting import at_most
+from tf2xla_py.kernels.control.subscripts import Subscript
 from tf2xla_py.registry import MaybeStatic, Static, register_op
 from tf2xla_py.translator import check, is_static, known_entry
 
@@ -59,7 +59,7 @@ def strided_slice_update(
         return input
     while value.ndim > len(window.shape) and value.shape[0] == 1:
         value = lax.squeeze(value, [0])
-    return window.write(input, broadcast(value, window.shape))
+    return window.write(input, checked_stretch(value, window.shape))
 
 
 class Span(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.array.arguments import as_indices, check_indices, require_rank, valid_shape, vector
+from tf2xla_py.kernels.arguments import as_indices, check_indices, require_rank, valid_shape, vector
 from tf2xla_py.kernels.array.gather import take
 from tf2xla_py.kernels.array.reordering import unravel
 from tf2xla_py.kernels.array.scatter import add, overwrite

@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.array.arguments import as_indices, check_indices
+from tf2xla_py.kernels.arguments import as_indices, check_indices
 from tf2xla_py.kernels.array.gather import gather, gather_nd
 from tf2xla_py.kernels.array.scatter import DUPLICATES, UPDATES, Update, multiply, overwrite, update_slices
 from tf2xla_py.kernels.array.slicing import strided_slice_update

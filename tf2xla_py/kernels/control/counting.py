@@ -14,7 +14,6 @@ from tf2xla_py.errors import DynamicShapeError
 from tf2xla_py.graph import Function, Node, Tensor
 from tf2xla_py.registry import Opaque, Value, schema_of
 from tf2xla_py.translator import Context, Variable, dtype_of, is_static
-from tf2xla_py.translator.origins import Step
 
 Size = Any
 """An int, or a symbolic dimension."""
@@ -179,22 +178,6 @@ def if_known(ctx: Context, value: Value, from_feeds: bool = False) -> Value:
     with contextlib.suppress(DynamicShapeError):
         return ctx.known(value, "", from_feeds)
     return value
-
-
-def span_of(ctx: Context, index: Value, depth: int = 4) -> tuple[Size, Size] | None:
-    """The least and the greatest value of an integer made of counters and constants."""
-    if is_static(index):
-        return (index.item(), index.item()) if index.size == 1 else None
-    if id(index) in ctx.counters:
-        return ctx.counters[id(index)][1]
-    step = ctx.origins.of(index)
-    if not (depth and isinstance(step, Step) and step.op in _SIGNS):
-        return None
-    left, right = (span_of(ctx, x, depth - 1) for x in step.inputs)
-    if left is None or right is None:
-        return None
-    low, high = (-right[1], -right[0]) if step.op == "Sub" else right
-    return left[0] + low, left[1] + high
 
 
 def at_most(a: Size, b: Size) -> bool:

@@ -16,7 +16,7 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
 from tf2xla_py.kernels.control.counting import Counter, Size, Trips, at_most
 from tf2xla_py.registry import Value
-from tf2xla_py.translator import Context, dtype_of, is_static, static_ints
+from tf2xla_py.translator import Context, dtype_of, is_static, jaxprs, static_ints
 from tf2xla_py.translator.gradients import refuse_gradient
 
 
@@ -151,7 +151,7 @@ def _streams(
 ) -> tuple[list[_Stream], list[_Stream]]:
     """The reads of arrays that never change, and the writes to arrays that nothing reads."""
     atoms = [*jaxpr.outvars, *(atom for eqn in jaxpr.eqns for atom in eqn.invars)]
-    uses = collections.Counter(atom for atom in atoms if not isinstance(atom, Literal))
+    uses = collections.Counter(jaxprs.variables(atoms))
     reads, writes = [], []
     for eqn in jaxpr.eqns:
         if eqn.primitive.name not in ("dynamic_slice", "dynamic_update_slice"):

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from tf2xla_py.errors import require
 from tf2xla_py.kernels import windows
+from tf2xla_py.kernels.arguments import require_shape, require_sizes
 from tf2xla_py.kernels.windows import Ints, Window
 
 _FORMATS = {1: ("NWC", "NCW"), 2: ("NHWC", "NCHW"), 3: ("NDHWC", "NCDHW")}
@@ -87,7 +88,7 @@ def make_backprop_input_conv(
 ) -> Array:
     """The gradient of `make_forward_conv` by its input; also known as a transposed convolution."""
     conv = _Geometry(tuple(input_shape), filter.shape, attrs)
-    windows.require_shape("out_backprop", out_backprop.shape, conv.output_shape)
+    require_shape("out_backprop", out_backprop.shape, conv.output_shape)
     # The filter runs backward, from each group's output channels to that group's input channels.
     *taps, inner, outer = conv.filter_shape
     grouped = filter.reshape(*taps, inner, conv.groups, outer // conv.groups).swapaxes(-2, -3)
@@ -110,7 +111,7 @@ def make_backprop_filter_conv(
 ) -> Array:
     """The gradient of `make_forward_conv` by its filter."""
     conv = _Geometry(activations.shape, tuple(filter_shape), attrs)
-    windows.require_shape("out_backprop", gradients.shape, conv.output_shape)
+    require_shape("out_backprop", gradients.shape, conv.output_shape)
     # The gradients slide over the activations, and the batch takes the part of the channels.
     return _convolve(
         activations,
@@ -129,8 +130,8 @@ class _Geometry:
 
     def __init__(self, input_shape: Ints, filter_shape: Ints, attrs: ConvOpAttrs) -> None:
         count, rank = attrs.num_spatial_dims, attrs.num_spatial_dims + 2
-        windows.require_sizes("the input's shape", input_shape, rank)
-        windows.require_sizes("the filter's shape", filter_shape, rank)
+        require_sizes("the input's shape", input_shape, rank)
+        require_sizes("the filter's shape", filter_shape, rank)
         channel = windows.channel_axis(attrs.data_format, rank)
         spatial = windows.spatial_axes(attrs.data_format, rank)
         self.image_layout, self.filter_layout = (0, channel, *spatial), (count + 1, count, *range(count))

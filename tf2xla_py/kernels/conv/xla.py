@@ -7,7 +7,8 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.windows import require_rank, require_shape, require_steps
+from tf2xla_py.kernels.arguments import require_rank, require_shape
+from tf2xla_py.kernels.windows import require_steps
 from tf2xla_py.kernels.xla import messages
 from tf2xla_py.registry import Static, StaticInt, StaticInts, register_op
 
@@ -27,12 +28,8 @@ def xla_conv(
     preferred_element_type: np.dtype | None = None,
     batch_group_count: int = 1,
 ) -> Array:
-    numbers = messages.conv_dimensions(dimension_numbers)
-    require(
-        all(sorted(axes) == list(range(lhs.ndim)) for axes in numbers),
-        f"dimension_numbers must name each of {lhs.ndim} axes once, got {numbers}",
-    )
-    require_rank("rhs", rhs.shape, lhs.ndim)
+    numbers = messages.conv_dimensions(dimension_numbers, lhs.ndim)
+    require_rank(lhs.ndim, rhs=rhs)
     count = lhs.ndim - 2
     given = {"window_strides": window_strides, "lhs_dilation": lhs_dilation, "rhs_dilation": rhs_dilation}
     steps: dict[str, Any] = {name: values or (1,) * count for name, values in given.items()}

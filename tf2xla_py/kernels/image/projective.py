@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.cwise.calculus import derivatives
+from tf2xla_py.kernels.arguments import require_rank, require_shape
+from tf2xla_py.kernels.calculus import derivatives
 from tf2xla_py.kernels.image.sampling import pixels, require_size, transpose
 from tf2xla_py.kernels.rounding import divide, multiply
-from tf2xla_py.kernels.windows import require_rank, require_shape
 from tf2xla_py.registry import StaticInts, register_op
 
 
@@ -45,7 +45,7 @@ def image_projective_transform(
     fill_mode: str,
 ) -> Array:
     fill_value = jnp.zeros(()) if fill_value is None else lax.stop_gradient(fill_value)
-    require_rank("images", images.shape, 4)
+    require_rank(4, images=images)
     require_size("output_shape", output_shape)
     require_shape("fill_value", fill_value.shape, [])
     require(

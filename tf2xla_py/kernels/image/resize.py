@@ -9,9 +9,10 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.image.sampling import along, blend, require_images, require_size, take, transpose
+from tf2xla_py.kernels.arguments import require_rank
+from tf2xla_py.kernels.array.gather import take
+from tf2xla_py.kernels.image.sampling import along, blend, require_images, require_size, transpose
 from tf2xla_py.kernels.rounding import divide, multiply
-from tf2xla_py.kernels.windows import require_rank
 from tf2xla_py.registry import StaticInts, register_op
 
 _CUBIC_STEPS = 1024
@@ -104,7 +105,7 @@ def _resize(method: Method, images: Array, size: Sequence[int], **grid: bool) ->
 
 
 def _resize_grad(method: Method, grads: Array, size: Sequence[int], **grid: bool) -> Array:
-    require_rank("grads", grads.shape, 4)
+    require_rank(4, grads=grads)
     shape = (grads.shape[0], *size, grads.shape[3])
     if grads.size == 0:
         return jnp.zeros(shape, grads.dtype)

@@ -7,27 +7,19 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.cwise.calculus import widen
-from tf2xla_py.kernels.windows import require_rank
+from tf2xla_py.kernels.array.gather import take
+from tf2xla_py.kernels.calculus import widen
 from tf2xla_py.translator.values import fits
 
 
 def require_images(name: str, shape: Sequence[int]) -> None:
-    require_rank(name, shape, 4)
+    require(len(shape) == 4, f"{name} must be of rank 4, got shape {list(shape)}")
     require(0 not in shape[1:3], f"{name} must have a height and a width, got shape {list(shape)}")
 
 
 def require_size(name: str, size: Sequence[int]) -> None:
     is_valid = len(size) == 2 and all(not isinstance(n, int) or n > 0 for n in size)
     require(is_valid, f"{name} must be a positive height and width, got {list(size)}")
-
-
-def take(x: Array, indices: Array, axis: int, mode: str = "clip") -> Array:
-    """Slices of `x` along an axis. An index out of range gives the edge, or with mode "fill" zeros."""
-    others = (*range(axis), *range(axis + indices.ndim, x.ndim + indices.ndim - 1))
-    sizes = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
-    numbers = lax.GatherDimensionNumbers(others, (axis,), (axis,))
-    return lax.gather(x, lax.expand_dims(indices, [-1]), numbers, sizes, mode=mode, fill_value=0)
 
 
 def along(axis: int, values: Array, like: Array) -> Array:
@@ -39,7 +31,7 @@ def blend(x: Array, axis: int, indices: Array, weights: Array, mode: str = "clip
     """Weighted sums of slices along an axis. Both `indices` and `weights` are [taps, new size]."""
 
     def add(total: Array, tap: tuple[Array, Array]) -> tuple[Array, None]:
-        return total + take(x, tap[0], axis, mode) * along(axis, tap[1], total), None
+        return total + take(x, tap[0], axis, mode=mode) * along(axis, tap[1], total), None
 
     # A loop, because XLA's CPU backend is ten times slower to sum one gather of all the taps.
     shape = (*x.shape[:axis], indices.shape[1], *x.shape[axis + 1 :])

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from tf2xla_py.errors import require
+from tf2xla_py.kernels.arguments import require_rank, require_shape
 from tf2xla_py.kernels.image.greedy import (
     Rule,
     choose_on_host,
@@ -15,7 +16,6 @@ from tf2xla_py.kernels.image.greedy import (
     corners_of,
     intersection_over_union,
 )
-from tf2xla_py.kernels.windows import require_rank, require_shape
 from tf2xla_py.registry import MaybeStatic, Static, StaticInt, register_op
 from tf2xla_py.translator import Context, as_array, check, is_static
 from tf2xla_py.translator.values import is_traced
@@ -96,7 +96,7 @@ def non_max_suppression_with_overlaps(
     overlap_threshold: Static,
     score_threshold: Static,
 ) -> np.ndarray:
-    require_rank("scores", scores.shape, 1)
+    require_rank(1, scores=scores)
     require_shape("overlaps", overlaps.shape, scores.shape * 2)
     require_shape("overlap_threshold", overlap_threshold.shape, [])
     require_shape("score_threshold", score_threshold.shape, [])
@@ -119,7 +119,7 @@ def combined_non_max_suppression(
     pad_per_class: bool,
     clip_boxes: bool,
 ) -> tuple[Array, ...]:
-    require_rank("scores", scores.shape, 3)
+    require_rank(3, scores=scores)
     batch, count, classes = scores.shape
     shapes = [[batch, count, 1, 4], [batch, count, classes, 4]]
     require(
@@ -199,7 +199,7 @@ def _got(value: Any) -> str:
 
 
 def _require_boxes(boxes: Any, scores: Any) -> None:
-    require_rank("scores", scores.shape, 1)
+    require_rank(1, scores=scores)
     require_shape("boxes", boxes.shape, [*scores.shape, 4])
 
 

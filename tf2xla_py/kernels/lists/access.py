@@ -15,7 +15,8 @@ from tf2xla_py import dtypes
 from tf2xla_py.bounds import limits
 from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError, require
 from tf2xla_py.kernels.control import forms
-from tf2xla_py.kernels.control.counting import Size, at_most, span_of
+from tf2xla_py.kernels.control.counting import Size, at_most
+from tf2xla_py.kernels.control.subscripts import span_of
 from tf2xla_py.kernels.lists.store import (
     INT32,
     Index,

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tf2xla_py.kernels.cwise.calculus import widen
+from tf2xla_py.kernels.arguments import require_shape
+from tf2xla_py.kernels.calculus import widen
 from tf2xla_py.kernels.pooling.geometry import forward_window, pooling_window
-from tf2xla_py.kernels.windows import LONG_STRIDES, Window, require_shape
+from tf2xla_py.kernels.windows import LONG_STRIDES, Window
 from tf2xla_py.registry import StaticInts, register_op
 
 

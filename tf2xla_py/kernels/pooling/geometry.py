@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from tf2xla_py.errors import require
 from tf2xla_py.kernels import windows
+from tf2xla_py.kernels.arguments import require_sizes
 from tf2xla_py.kernels.windows import Window
 
 
@@ -26,7 +27,7 @@ def pooling_window(
 ) -> Window:
     """Validates a pooling op's attributes against the `shape` of its input."""
     rank = len(data_format)
-    windows.require_sizes("the input's shape", shape, rank)
+    require_sizes("the input's shape", shape, rank)
     spatial = windows.spatial_axes(data_format, rank)
     axes = range(1, rank) if across_channels else spatial
     windows.require_steps(rank, axes, ksize=ksize, strides=strides, rates=rates or (1,) * rank)

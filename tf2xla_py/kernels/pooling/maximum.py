@@ -14,7 +14,8 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.cwise.calculus import derivatives, keep, widen
+from tf2xla_py.kernels.arguments import require_rank, require_shape
+from tf2xla_py.kernels.calculus import derivatives, keep, widen
 from tf2xla_py.kernels.pooling.geometry import (
     forward_window,
     lowest,
@@ -24,7 +25,7 @@ from tf2xla_py.kernels.pooling.geometry import (
     pooling_window,
     put,
 )
-from tf2xla_py.kernels.windows import LONG_STRIDES, Window, require_rank, require_shape
+from tf2xla_py.kernels.windows import LONG_STRIDES, Window
 from tf2xla_py.registry import StaticInts, register_op
 from tf2xla_py.translator import check
 
@@ -36,7 +37,7 @@ from tf2xla_py.translator import check
 )
 def max_pool(input: Array, *, data_format: str, **attrs: Any) -> Array:
     if data_format == "NCHW_VECT_C":  # The channels are split between the second axis and a fifth.
-        require_rank("input", input.shape, 5)
+        require_rank(5, input=input)
         return jax.vmap(lambda part: max_pool(part, data_format="NCHW", **attrs), 4, 4)(input)
     window = forward_window(input.shape, data_format=data_format, across_channels=input.ndim == 4, **attrs)
 

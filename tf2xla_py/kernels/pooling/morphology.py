@@ -9,9 +9,10 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.cwise.calculus import derivatives
+from tf2xla_py.kernels.arguments import require_rank, require_shape
+from tf2xla_py.kernels.calculus import derivatives
 from tf2xla_py.kernels.pooling.geometry import lowest, pick, place_type, pooling_window, put
-from tf2xla_py.kernels.windows import Window, require_rank, require_shape
+from tf2xla_py.kernels.windows import Window
 from tf2xla_py.registry import register_op
 
 
@@ -45,7 +46,7 @@ def dilation_backprop_filter(input: Array, filter: Array, out_backprop: Array, *
 
 
 def _window(input: Array, filter: Array, **attrs: Any) -> Window:
-    require_rank("filter", filter.shape, 3)
+    require_rank(3, filter=filter)
     window = pooling_window(input.shape, ksize=(1, *filter.shape[:2], 1), **attrs)
     depth = input.shape[3]
     require(depth == filter.shape[2], f"the input has {depth} channels, but the filter {filter.shape[2]}")

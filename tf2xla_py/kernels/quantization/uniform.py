@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from google.protobuf import empty_pb2, message, unknown_fields
 from jax import Array, lax
 
-from tf2xla_py.errors import InvalidArgumentError, require
+from tf2xla_py.errors import require
+from tf2xla_py.kernels.arguments import require_rank
 from tf2xla_py.kernels.cwise import BCast
 from tf2xla_py.kernels.quantization.ranges import per_axis
 from tf2xla_py.kernels.rounding import divide, multiply
-from tf2xla_py.kernels.windows import Window, require_padding, require_rank, require_steps
+from tf2xla_py.kernels.windows import Window, require_padding, require_steps
+from tf2xla_py.kernels.xla import messages
 from tf2xla_py.registry import register_op
 from tf2xla_py.translator import check
 
@@ -139,8 +140,7 @@ def uniform_quantized_dot(
     output_zero_points: Array,
     **attrs: Any,
 ) -> Array:
-    require_rank("lhs", lhs.shape, 2)
-    require_rank("rhs", rhs.shape, 2)
+    require_rank(2, lhs=lhs, rhs=rhs)
     require(lhs.shape[1] == rhs.shape[0], f"shapes {list(lhs.shape)} and {list(rhs.shape)} do not multiply")
     _require_features(attrs, 1, 1)
     left = Scheme.of("lhs_", lhs.shape, lhs_scales, lhs_zero_points, attrs)
@@ -209,23 +209,6 @@ def _convolve(lhs: Array, rhs: Array, layout: lax.ConvDimensionNumbers, attrs: d
 
 
 def _layout(serialized: str, rank: int) -> lax.ConvDimensionNumbers:
-    """Reads the message that names the batch, feature and spatial axes of lhs, rhs and the output."""
     if not serialized:
         return lax.ConvDimensionNumbers(*[tuple(range(rank))] * 3)
-    data = serialized.encode("utf-8", "surrogateescape")
-    axes: dict[int, list[int]] = {}
-    try:
-        fields: Any = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(data))
-        for field in fields:
-            axes.setdefault(field.field_number, []).extend(
-                [field.data] if field.wire_type == 0 else field.data
-            )
-    except message.DecodeError:
-        raise InvalidArgumentError(f"dimension_numbers is not a serialized message, got {data!r}") from None
-    specs = [
-        tuple(a for number in numbers for a in axes.get(number, [0]))
-        for numbers in [(1, 2, 3), (5, 4, 6), (7, 8, 9)]
-    ]
-    is_valid = all(sorted(spec) == list(range(rank)) for spec in specs)
-    require(is_valid, f"dimension_numbers must name each of {rank} axes once, got {specs}")
-    return lax.ConvDimensionNumbers(*specs)
+    return messages.conv_dimensions(serialized, rank, "UniformQuantizedConvolutionDimensionNumbersAttr")

@@ -9,9 +9,9 @@ from jax import Array, lax
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import require
+from tf2xla_py.kernels.arguments import require_rank, require_shape
 from tf2xla_py.kernels.random.philox import Philox
 from tf2xla_py.kernels.random.threefry import Threefry
-from tf2xla_py.kernels.windows import require_rank, require_shape
 from tf2xla_py.translator import check
 
 Stream = Philox | Threefry
@@ -54,7 +54,7 @@ def integers(stream: Stream, shape: Sequence[int], minval: Array, maxval: Array)
 
 
 def multinomial(stream: Philox, logits: Array, num_samples: int, dtype: np.dtype) -> Array:
-    require_rank("logits", logits.shape, 2)
+    require_rank(2, logits=logits)
     require(logits.shape[1] != 0, f"logits must have a class, got shape {list(logits.shape)}")
     require(num_samples >= 0, f"num_samples must be non-negative, got {num_samples}")
     logits = lax.stop_gradient(logits).astype(np.float64)

@@ -7,11 +7,11 @@ import numpy as np
 from jax import Array
 
 from tf2xla_py.errors import require
+from tf2xla_py.kernels.arguments import require_shape
 from tf2xla_py.kernels.random import distributions
 from tf2xla_py.kernels.random.distributions import Distribution, shape_of
 from tf2xla_py.kernels.random.philox import RESERVE, Philox
 from tf2xla_py.kernels.random.stateless import counter_size, philox_of
-from tf2xla_py.kernels.windows import require_shape
 from tf2xla_py.registry import Static, StaticInt, register_op
 from tf2xla_py.translator import Context, Variable
 from tf2xla_py.translator.values import describe

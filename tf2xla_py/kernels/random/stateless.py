@@ -4,13 +4,13 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import UnsupportedOpError, require
-from tf2xla_py.kernels.cwise.calculus import widen
+from tf2xla_py.kernels.arguments import require_shape
+from tf2xla_py.kernels.calculus import widen
 from tf2xla_py.kernels.random import distributions, rejection
 from tf2xla_py.kernels.random.distributions import Distribution, Stream, shape_of
 from tf2xla_py.kernels.random.philox import Philox
 from tf2xla_py.kernels.random.threefry import Threefry
 from tf2xla_py.kernels.random.truncated import truncated_normal_between
-from tf2xla_py.kernels.windows import require_shape
 from tf2xla_py.registry import Static, StaticInt, register_op
 
 PHILOX, THREEFRY, AUTO_SELECT = 1, 2, 3

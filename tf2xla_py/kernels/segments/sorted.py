@@ -12,8 +12,8 @@ import numpy as np
 
 from tf2xla_py.bounds import limits
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.array.arguments import require_rank
-from tf2xla_py.kernels.cwise.calculus import widen
+from tf2xla_py.kernels.arguments import require_rank
+from tf2xla_py.kernels.calculus import widen
 from tf2xla_py.kernels.segments.unsorted import segment_max, segment_min, segment_prod, segment_sum
 from tf2xla_py.registry import MaybeStatic, Static, register_op
 from tf2xla_py.translator.values import is_traced

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.array.arguments import check_indices, require_rank
-from tf2xla_py.kernels.cwise.calculus import widen
+from tf2xla_py.kernels.arguments import check_indices, require_rank
+from tf2xla_py.kernels.calculus import widen
 from tf2xla_py.kernels.segments.sorted import per_row, reduce_sorted
 from tf2xla_py.kernels.segments.unsorted import segment_sum, spread, valid_count
 from tf2xla_py.registry import MaybeStatic, Static, register_op

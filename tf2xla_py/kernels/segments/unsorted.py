@@ -10,8 +10,8 @@ from jax import Array, lax
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.array.arguments import as_indices, scalar, valid_shape
-from tf2xla_py.kernels.cwise.calculus import derivatives, keep, widen
+from tf2xla_py.kernels.arguments import as_indices, scalar, valid_shape
+from tf2xla_py.kernels.calculus import derivatives, keep, widen
 from tf2xla_py.registry import MaybeStatic, Static, register_op
 from tf2xla_py.translator import check
 from tf2xla_py.translator.values import is_symbolic

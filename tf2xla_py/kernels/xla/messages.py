@@ -1,4 +1,4 @@
-"""Decodes the serialized XLA messages that the `Xla*` ops carry as attributes."""
+"""Decodes the serialized messages that the `Xla*` ops, and a quantized one, carry as attributes."""
 
 import functools
 from typing import Any
@@ -8,7 +8,7 @@ from jax import lax
 
 from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError, require
 
-# Each message's fields by number, as in xla_data.proto. All hold integers; a star marks a list.
+# Each message's fields by number, as in XLA and TensorFlow. All hold integers; a star marks a list.
 _FIELDS = {
     "ConvolutionDimensionNumbers": {
         3: "kernel_input_feature_dimension",
@@ -20,6 +20,17 @@ _FIELDS = {
         10: "output_feature_dimension",
         11: "*input_spatial_dimensions",
         12: "*output_spatial_dimensions",
+    },
+    "UniformQuantizedConvolutionDimensionNumbersAttr": {
+        1: "input_batch_dimension",
+        2: "input_feature_dimension",
+        3: "*input_spatial_dimensions",
+        4: "kernel_input_feature_dimension",
+        5: "kernel_output_feature_dimension",
+        6: "*kernel_spatial_dimensions",
+        7: "output_batch_dimension",
+        8: "output_feature_dimension",
+        9: "*output_spatial_dimensions",
     },
     "DotDimensionNumbers": {
         1: "*lhs_contracting_dimensions",
@@ -48,13 +59,20 @@ _FIELDS = {
 _PRECISIONS = (lax.Precision.DEFAULT, lax.Precision.HIGH, lax.Precision.HIGHEST)
 
 
-def conv_dimensions(serialized: str) -> lax.ConvDimensionNumbers:
-    m = _parse("ConvolutionDimensionNumbers", serialized)
-    return lax.ConvDimensionNumbers(
+def conv_dimensions(
+    serialized: str, rank: int, kind: str = "ConvolutionDimensionNumbers"
+) -> lax.ConvDimensionNumbers:
+    m = _parse(kind, serialized)
+    numbers = lax.ConvDimensionNumbers(
         (m.input_batch_dimension, m.input_feature_dimension, *m.input_spatial_dimensions),
         (m.kernel_output_feature_dimension, m.kernel_input_feature_dimension, *m.kernel_spatial_dimensions),
         (m.output_batch_dimension, m.output_feature_dimension, *m.output_spatial_dimensions),
     )
+    require(
+        all(sorted(axes) == list(range(rank)) for axes in numbers),
+        f"dimension_numbers must name each of {rank} axes once, got {numbers}",
+    )
+    return numbers
 
 
 def dot_dimensions(serialized: str) -> lax.DotDimensionNumbers:

@@ -1,4 +1,4 @@
-"""What coefficient-wise kernels share: TensorFlow's derivatives, and its precision for half types."""
+"""What kernels share: TensorFlow's derivatives, and its precision for half types."""
 
 import functools
 from collections.abc import Callable
@@ -70,20 +70,3 @@ def constant(value: complex, like: Array) -> np.ndarray:
 def keep(condition: Array, x: Array) -> Array:
     """`x` where the condition holds, and zero elsewhere."""
     return lax.select(condition, x, lax.full_like(x, 0))
-
-
-def sealed(x: Array) -> Array:
-    """`x`, hidden from XLA's algebra, which forgets overflow: it would make `x` of `log(exp(x))`.
-
-    Rounding to the precision of a float64 changes no value and, unlike a barrier, fuses.
-    """
-    return x if x.dtype.kind == "c" else lax.reduce_precision(x, exponent_bits=11, mantissa_bits=52)
-
-
-def exact_quotient(x: Array, y: Array) -> Array:
-    """`x / y`, for a result that will be rounded to a whole number.
-
-    XLA multiplies by the reciprocal of a constant or broadcast divisor, and 49 * (1 / 49) is below 1. It
-    cannot if the divisor depends on `x`.
-    """
-    return lax.div(x, jnp.where(x != x, x, y))

@@ -1,4 +1,4 @@
-"""Checks of the shapes, axes and indices that array ops take."""
+"""Checks of the shapes, axes and indices that ops take."""
 
 import itertools
 import math
@@ -21,6 +21,16 @@ def require_rank(rank: int, **arrays: MaybeStatic) -> None:
     kind = ["a scalar", "a vector", "a matrix"][rank] if rank < 3 else f"of rank {rank}"
     for name, x in arrays.items():
         require(x.ndim == rank, f"{name} must be {kind}, got shape {x.shape}")
+
+
+def require_shape(name: str, shape: Sequence[int], wanted: Sequence[int]) -> None:
+    require(tuple(shape) == tuple(wanted), f"{name} must have shape {list(wanted)}, got {list(shape)}")
+
+
+def require_sizes(name: str, sizes: Sequence[int], rank: int) -> None:
+    """For an input that holds a shape."""
+    require(len(sizes) == rank, f"{name} must hold {rank} sizes, got {list(sizes)}")
+    require(all(n >= 0 for n in sizes), f"{name} must be non-negative, got {list(sizes)}")
 
 
 def scalar(x: np.ndarray, name: str) -> Any:

@@ -28,18 +28,28 @@ class Subscript:
         pieces = ctx.origins.pieces(vector)
         return None if any(piece.ndim for piece in pieces) else _parse(ctx, pieces[index])
 
-    def stays_within(self, low: Any, high: Any) -> bool:
+    def span(self) -> tuple[Any, Any]:
+        """Its least and its greatest value."""
         least = most = self.constant
         for counter, factor in self.factors.items():
             first, last = CURRENT.get().counters[counter][1]
             least += factor * (first if factor > 0 else last)
             most += factor * (last if factor > 0 else first)
+        return least, most
+
+    def stays_within(self, low: Any, high: Any) -> bool:
+        least, most = self.span()
         return at_most(low, least) and at_most(most, high)
+
+
+def span_of(ctx: Context, index: MaybeStatic) -> tuple[Any, Any] | None:
+    """The least and the greatest value of a scalar, if it is made of counters and constants."""
+    return subscript.span() if (subscript := _parse(ctx, index)) else None
 
 
 def _parse(ctx: Context, value: MaybeStatic, depth: int = 6) -> Subscript | None:
     if is_static(value):
-        return Subscript(value.item(), value.item(), {})
+        return Subscript(value.item(), value.item(), {}) if value.size == 1 else None
     if id(value) in ctx.counters:
         return Subscript(value, 0, {id(value): 1})
     step = ctx.origins.of(value)
