@@ -60,6 +60,8 @@ FORMS = {
     "many groups, 1-D": ((3, 9, 72), (3, 8, 18), {"groups": 9, "strides": (2,)}),
     "patches in chunks": ((6, 48, 48, 32), (3, 3, 32, 8), {"rhs_dilation": (2, 1)}),
     "3-D, fewer outputs": ((2, 5, 6, 7, 4), (3, 2, 3, 4, 2), {"rhs_dilation": (2, 1, 1)}),
+    "few outputs": ((2, 7, 6, 16), (3, 2, 16, 3), {"rhs_dilation": (1, 2)}),
+    "few outputs, in chunks": ((4, 130, 128, 16), (3, 3, 16, 3), {}),
     "narrow groups": ((2, 6, 6, 8), (3, 3, 2, 12), {"groups": 4}),
     "wide groups": ((2, 6, 6, 16), (3, 3, 8, 12), {"groups": 2, "strides": (2, 1)}),
     "pointwise": ((2, 6, 5, 7), (1, 1, 7, 9), {}),
@@ -87,7 +89,9 @@ def test_other_precisions(form, dtype):
     check(floats(*x, dtype=dtype), floats(*w, dtype=dtype, seed=1), **geometry)
 
 
-@pytest.mark.parametrize("form", ["depthwise, strided", "stem", "transposed", "3-D", "3-D, fewer outputs"])
+@pytest.mark.parametrize(
+    "form", ["depthwise, strided", "stem", "transposed", "few outputs", "3-D", "3-D, fewer outputs"]
+)
 def test_infinities_and_nan_reach_only_the_outputs_that_read_them(form):
     x, w, geometry = FORMS[form]
     x, w = floats(*x), floats(*w, seed=1)

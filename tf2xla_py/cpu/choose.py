@@ -29,6 +29,10 @@ def convolve(x: Array, w: Array, window: Window, groups: int) -> Array:
         return jnp.concatenate([convolve(*part, window, 1) for part in parts], -1)
     if math.prod(window.size) == 1:
         return im2col.convolve(x, w, window, groups)
+    if _has_few_outputs(w, window, groups):
+        by_taps = functools.partial(reshape.product_for_each_tap, w=w, window=window)
+        scratch = math.prod(x.shape[1:-1]) * w.size // x.shape[-1]
+        return reshape.map_chunks(by_taps, x, most=MAX_SCRATCH // (4 * scratch))
     if _is_shallow_3d(window, groups):
         return reshape.as_2d(convolve, x, w, window)
     if tile := _winograd_tile(x, w.shape[-1], window, groups, least_channels=128):
@@ -41,17 +45,17 @@ def filter_gradient(x: Array, dy: Array, window: Window, groups: int) -> Array:
     taps, scratch = math.prod(window.size), math.prod(dy.shape[1:-1]) * x.shape[-1]
     if _is_depthwise(x, window, groups):
         by_taps = functools.partial(depthwise.filter_gradient, window=window, groups=groups)
-        return reshape.in_chunks(by_taps, x, dy, most=MAX_SCRATCH // (4 * math.prod(x.shape[1:])))
+        return reshape.sum_chunks(by_taps, x, dy, most=MAX_SCRATCH // (4 * math.prod(x.shape[1:])))
     if taps == 1:
         return im2col.filter_gradient(x, dy, window, groups)
     if _is_shallow_3d(window, groups):
         return reshape.filter_gradient_as_2d(filter_gradient, x, dy, window)
     if tile := _winograd_tile(x, dy.shape[-1], window, groups, least_channels=32):
         by_tiles = functools.partial(winograd.filter_gradient, window=window, m=tile)
-        return reshape.in_chunks(by_tiles, x, dy, most=MAX_SCRATCH // (10 * scratch))
+        return reshape.sum_chunks(by_tiles, x, dy, most=MAX_SCRATCH // (10 * scratch))
     if x.ndim == 4 and taps <= MAX_TERMS and taps * scratch <= MAX_SCRATCH:
         by_patches = functools.partial(im2col.filter_gradient, window=window, groups=groups)
-        return reshape.in_chunks(by_patches, x, dy, most=MAX_SCRATCH // (2 * taps * scratch))
+        return reshape.sum_chunks(by_patches, x, dy, most=MAX_SCRATCH // (2 * taps * scratch))
     return direct_filter_gradient(x, dy, window, groups)
 
 
@@ -62,6 +66,12 @@ def _is_dense(window: Window) -> bool:
 def _is_depthwise(x: Array, window: Window, groups: int) -> bool:
     members = x.shape[-1] // groups
     return groups > 1 and members <= 4 and math.prod(window.size) * members <= MAX_TERMS
+
+
+def _has_few_outputs(w: Array, window: Window, groups: int) -> bool:
+    *taps, inputs, outputs = w.shape
+    fits = groups == 1 and set(window.strides) == {1} and math.prod(taps) <= MAX_TERMS
+    return fits and outputs <= 4 and math.prod(taps) * outputs <= 2 * inputs
 
 
 def _is_shallow_3d(window: Window, groups: int) -> bool:

@@ -91,6 +91,12 @@ def as_2d(convolve: Convolve, x: Array, w: Array, window: Window) -> Array:
     return y.reshape(len(x), -1, *y.shape[1:])
 
 
+def product_for_each_tap(x: Array, w: Array, window: Window) -> Array:
+    """With few outputs a convolution wastes most of each vector, but all the taps' outputs fill them."""
+    y = lax.dot(lax.collapse(x, 0, -1), lax.collapse(jnp.moveaxis(w, -2, 0), 1))
+    return sum_of_taps(y.reshape(*x.shape[:-1], -1), window)
+
+
 def sum_of_taps(y: Array, window: Window) -> Array:
     """Adds up a result whose channels hold each tap's share in turn, at the place that the tap read."""
     parts = lax.split(y, [y.shape[-1] // math.prod(window.size)] * math.prod(window.size), y.ndim - 1)
@@ -102,7 +108,16 @@ def filter_gradient_as_2d(gradient: Convolve, x: Array, dy: Array, window: Windo
     return jnp.moveaxis(flat.reshape(*flat.shape[:2], window.size[0], -1, flat.shape[-1]), 2, 0)
 
 
-def in_chunks(gradient: Callable[[Array, Array], Array], x: Array, dy: Array, most: int) -> Array:
+def map_chunks(function: Callable[[Array], Array], x: Array, most: int) -> Array:
+    """Applies a function to parts of the batch, of at most `most` images or else of one."""
+    size = largest_divisor(len(x), most)
+    if size == len(x):
+        return function(x)
+    starts = lax.iota(np.int32, len(x) // size) * size
+    return lax.collapse(lax.map(lambda at: function(lax.dynamic_slice_in_dim(x, at, size)), starts), 0, 2)
+
+
+def sum_chunks(gradient: Callable[[Array, Array], Array], x: Array, dy: Array, most: int) -> Array:
     """Sums a filter gradient over parts of the batch, of at most `most` images or else of one."""
     size = largest_divisor(len(x), most)
     if size == len(x):
