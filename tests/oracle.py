@@ -164,7 +164,7 @@ class Case:
                 x.numpy()
                 for x in tf.function(imported, jit_compile=True, autograph=False)(*self.feeds.values())
             ]
-        config = tf.compat.v1.ConfigProto()
+        config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1)  # So that no race comes and goes.
         config.graph_options.rewrite_options.disable_meta_optimizer = True
         config.graph_options.optimizer_options.opt_level = -1
         with tf.compat.v1.Session(graph=graph, config=config) as session:

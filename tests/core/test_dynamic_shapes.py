@@ -4,9 +4,9 @@ import pytest
 import tensorflow as tf
 
 import tf2xla_py as tx
-from oracle import compare, floats, graph, ints, variable
+from oracle import assert_same, compare, floats, graph, ints, variable
 
-FILTER = floats(3, 3, 2, 4)
+FILTER, IMAGES = floats(3, 3, 2, 4), floats(16, 6, 6, 2)
 
 
 def detector(image, threshold):
@@ -62,6 +62,43 @@ def test_a_new_size_compiles_nothing(compiles):
     before = len(compiles)
     assert len({model(image, threshold)["boxes"].shape for threshold in (-2.0, 1.0, 3.0)}) == 3
     assert len(compiles) == before
+
+
+def second_stage(finish):
+    """A model that convolves as many images as data says, and the same in TensorFlow."""
+
+    def function(images, scores):
+        return finish(tf.nn.relu(tf.nn.conv2d(tf.boolean_mask(images, scores > 0), FILTER, 1, "SAME") + 1))
+
+    return translated(function, IMAGES, np.zeros(16, np.float32)), function
+
+
+def test_new_numbers_of_rows_share_a_compile(compiles):
+    model, function = second_stage(lambda y: tf.nn.softmax(tf.reshape(y, [-1, 144])))
+    for count in (16, 15):
+        model(IMAGES, np.arange(16) < count)
+    before = len(compiles)
+    for count in (14, 9, 5):
+        assert_same(
+            model(IMAGES, scores := np.float32(np.arange(16) < count))["output_0"], function(IMAGES, scores)
+        )
+    assert len(compiles) == before
+
+
+@pytest.mark.parametrize(
+    "finish",
+    [
+        lambda y: y - tf.reduce_mean(y, 0),
+        lambda y: y / tf.cast(tf.shape(y)[0], tf.float32),
+        lambda y: y + tf.cast(tf.range(tf.shape(y)[0]), tf.float32)[:, None, None, None],
+        lambda y: y[::-1],
+    ],
+)
+def test_padded_rows_never_show(finish):
+    model, function = second_stage(finish)
+    for count in (9, 7, 6, 0):
+        scores = np.float32(np.arange(16) < count)
+        assert_same(model(IMAGES, scores)["output_0"], function(IMAGES, scores))
 
 
 def test_a_loop_compiles_its_static_part_not_once_for_each_turn(compiles):

@@ -135,7 +135,7 @@ def stateful_loop_around_a_case(v, x):
     def step(i, y):
         return i + 1, tf.switch_case(i, [lambda: y * y, lambda: y * tf.stop_gradient(add_to(v, tf.ones(3)))])
 
-    return tf.while_loop(lambda i, _: i < 3, step, (0, x))[1]
+    return tf.while_loop(lambda i, _: i < 3, step, (0, x), parallel_iterations=1)[1]
 
 
 CASES = [

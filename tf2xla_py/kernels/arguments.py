@@ -18,9 +18,9 @@ _MAX_ELEMENTS = 1 << 59  # XLA counts bytes in an int64, and an element has up t
 
 
 def require_rank(rank: int, **arrays: MaybeStatic) -> None:
-    kind = ["a scalar", "a vector", "a matrix"][rank] if rank < 3 else f"of rank {rank}"
+    kind = ["be a scalar", "be a vector", "be a matrix"][rank] if rank < 3 else f"have rank {rank}"
     for name, x in arrays.items():
-        require(x.ndim == rank, f"{name} must be {kind}, got shape {x.shape}")
+        require(x.ndim == rank, f"{name} must {kind}, got shape {x.shape}")
 
 
 def require_shape(name: str, shape: Sequence[int], wanted: Sequence[int]) -> None:

@@ -87,11 +87,16 @@ class Program:
 
     @functools.cached_property
     def executable(self) -> Executable:
+        return Executable(self.jaxpr, self.fixed, self.options.tune, self._mesh)
+
+    @functools.cached_property
+    def fixed(self) -> list[bool]:
+        """Which leaves are state that the program only reads."""
         args, state = jax.tree.unflatten(self.in_tree, [False] * len(self.jaxpr.in_avals))
         fixed = {
             name: jax.tree.map(lambda _, name=name: name not in self.updates, x) for name, x in state.items()
         }
-        return Executable(self.jaxpr, jax.tree.leaves((args, fixed)), self.options.tune, self._mesh)
+        return jax.tree.leaves((args, fixed))
 
     def _is_batch(self, result: Any) -> bool:
         return bool(result.shape) and result.shape[0] in self._batch_sizes
@@ -114,21 +119,25 @@ class Program:
         return meshes.call_automatically(self.executable.apply, leaves, mesh, specs)
 
     def __call__(self, leaves: Sequence[Any], pure: bool) -> Results:
-        """Runs the program, and raises if a check fails. Only a `pure` call may be transformed by JAX."""
+        """Runs the program. Only a `pure` call may be transformed by JAX."""
         if pure:
-            return self._unpack(self._apply(leaves))
-        if self._mesh or meshes.is_in_use(leaves):
-            return self._unpack(self._apply(self.executable.replicated(leaves)))
-        return self._unpack(self.executable.with_fixed(leaves)(leaves))
+            return self.unpack(self._apply(leaves))
+        if self.is_spread(leaves):
+            return self.unpack(self._apply(self.executable.replicated(leaves)))
+        return self.unpack(self.executable.with_fixed(leaves)(leaves))
+
+    def is_spread(self, leaves: Sequence[Any]) -> bool:
+        return bool(self._mesh) or meshes.is_in_use(leaves)
 
     def for_any_args(self, leaves: Sequence[Any]) -> Callable[[Sequence[Any]], Results] | None:
         """A quick call on other arrays of these types with this same state, if the program allows one."""
-        if self.needed or self.updates.keys() - {STATUS} or self._mesh or meshes.is_in_use(leaves):
+        if self.needed or self.updates.keys() - {STATUS} or self.is_spread(leaves):
             return None
         run = self.executable.with_fixed(leaves)
-        return lambda args: self._unpack(run(args))
+        return lambda args: self.unpack(run(args))
 
-    def _unpack(self, outputs: Sequence[Any]) -> Results:
+    def unpack(self, outputs: Sequence[Any]) -> Results:
+        """Takes the jaxpr's results, and raises if a check failed."""
         results, updates = jax.tree.unflatten(self.out_tree, outputs)
         if STATUS in updates:
             raise_on_failure(updates.pop(STATUS), self.failures)

@@ -1,9 +1,11 @@
 """Which equations treat each row of a batch apart from the others. The batch is the first axis."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from jax.extend.core import JaxprEqn
+from jax.extend.core import JaxprEqn, Literal, Primitive, Var
+
+from tf2xla_py.translator import jaxprs
 
 _ELEMENTWISE = """abs add and clamp convert_element_type div eq erf erfc exp expm1 ge gt integer_pow le log
     log1p logistic lt max min mul ne neg not or pow reduce_precision rsqrt select_n sqrt square stop_gradient
@@ -53,6 +55,8 @@ def row_operands(eqn: JaxprEqn, batch: int) -> list[int] | None:
     def has_batch(atom: Any) -> bool:
         return getattr(atom.aval, "shape", ())[:1] == (batch,)
 
+    if any(isinstance(atom, Literal) and has_batch(atom) for atom in eqn.invars):
+        return None
     name, places = eqn.primitive.name, [place for place, atom in enumerate(eqn.invars) if has_batch(atom)]
     if not (eqn.outvars and all(map(has_batch, eqn.outvars))):
         return None
@@ -63,7 +67,61 @@ def row_operands(eqn: JaxprEqn, batch: int) -> list[int] | None:
     return [] if name == "broadcast_in_dim" else None
 
 
-def with_rows(eqn: JaxprEqn, count: int) -> JaxprEqn:
-    """The parameters of such an equation, for a batch of another size."""
-    sizes = {key: (count, *value[1:]) for key, value in eqn.params.items() if key in _SIZES}
-    return eqn.replace(params=eqn.params | sizes)
+def followers(
+    eqns: Sequence[JaxprEqn], batch: int, sources: Iterable[Var] = (), starts: Primitive | None = None
+) -> tuple[list[JaxprEqn], set[Var]]:
+    """The equations that follow row by row from `sources` or from each `starts`, and what mixes rows."""
+    layers, rows, mixed = [], set(sources), set[Var]()
+    for eqn in eqns:
+        places = {place for place, x in enumerate(eqn.invars) if not isinstance(x, Literal) and x in rows}
+        if not mixed.isdisjoint(jaxprs.variables(eqn.invars)):
+            mixed.update(eqn.outvars)
+        elif places or eqn.primitive is starts:
+            by_row = row_operands(eqn, batch)
+            if by_row is not None and places.issubset(by_row):
+                layers.append(eqn)
+                rows.update(eqn.outvars)
+            elif places:
+                mixed.update(eqn.outvars)
+    return layers, mixed
+
+
+def feeders(before: Sequence[JaxprEqn], layers: Sequence[JaxprEqn], batch: int) -> list[JaxprEqn]:
+    """What makes the layers' inputs, such as a broadcast of weights, as far as that goes by row too."""
+    wanted = {eqn.invars[place] for eqn in layers for place in row_operands(eqn, batch) or ()}
+    found = []
+    for eqn in reversed(before):
+        if not wanted.isdisjoint(eqn.outvars) and (places := row_operands(eqn, batch)) is not None:
+            found.append(eqn)
+            wanted.update(eqn.invars[place] for place in places)
+    return found[::-1]
+
+
+class Resized:
+    """Equations that go row by row, for `size` rows in place of `batch`."""
+
+    def __init__(self, eqns: Sequence[JaxprEqn], batch: int, size: int) -> None:
+        self.eqns: list[JaxprEqn] = []
+        self.parts: dict[Any, Var] = {}
+        """What stands for each variable that has the rows."""
+        self.sliced: list[Any] = []
+        """Those of them that come from outside."""
+        self.shared: dict[Any, None] = {}
+        """The other variables from outside."""
+        for eqn in eqns:
+            places = row_operands(eqn, batch) or ()
+            rows, others = (
+                [eqn.invars[i] for i in places],
+                [x for i, x in enumerate(eqn.invars) if i not in places],
+            )
+            self.shared |= dict.fromkeys(jaxprs.variables(others))
+            self.sliced += dict.fromkeys(var for var in rows if var not in self.parts)
+            self.parts |= {var: _part(var, size) for var in [*rows, *eqn.outvars] if var not in self.parts}
+            invars = [self.parts[x] if place in places else x for place, x in enumerate(eqn.invars)]
+            sizes = {key: (size, *value[1:]) for key, value in eqn.params.items() if key in _SIZES}
+            outvars = [self.parts[var] for var in eqn.outvars]
+            self.eqns.append(eqn.replace(invars=invars, outvars=outvars, params=eqn.params | sizes))
+
+
+def _part(var: Any, size: int) -> Var:
+    return Var(var.aval.update(shape=(size, *var.aval.shape[1:])))

@@ -16,6 +16,7 @@ from tf2xla_py.errors import DynamicShapeError
 from tf2xla_py.graph import Function, FunctionRef, Node, Tensor
 from tf2xla_py.registry import KERNELS, Opaque, Value
 from tf2xla_py.registry.binding import Binding
+from tf2xla_py.runtime.buckets import Buckets
 from tf2xla_py.runtime.program import Options, Programs, Recent, State, declare_arguments, spec_of
 from tf2xla_py.translator.context import RNG, STATUS, Context, Source, read
 from tf2xla_py.translator.values import Variable, concrete, dtype_of, is_traced
@@ -34,6 +35,7 @@ class Region:
     """The inputs of the heavy nodes that it started from."""
     uses_state: bool
     first_inputs: Mapping[Tensor, object]
+    buckets: Buckets = dataclasses.field(default_factory=Buckets)
 
 
 class Atlas:
@@ -141,7 +143,7 @@ class Walker(Context):
         program, leaves = region.programs.find(args, state, self._options, varies if region.seeds else None)
         if program is None:
             return False
-        results, updates = program(leaves, self._pure)
+        results, updates = program(leaves, pure=True) if self._pure else region.buckets.run(program, leaves)
         env.update(zip(region.function.results, results))
         self.state.update(updates)
         return True

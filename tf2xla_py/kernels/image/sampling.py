@@ -13,7 +13,7 @@ from tf2xla_py.translator.values import fits
 
 
 def require_images(name: str, shape: Sequence[int]) -> None:
-    require(len(shape) == 4, f"{name} must be of rank 4, got shape {list(shape)}")
+    require(len(shape) == 4, f"{name} must have rank 4, got shape {list(shape)}")
     require(0 not in shape[1:3], f"{name} must have a height and a width, got shape {list(shape)}")
 
 
