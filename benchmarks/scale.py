@@ -116,7 +116,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for nodes in (5_000, 50_000):
             alone(write_chain, path := f"{folder}/chain.pb", nodes)
-            rounds = [(*alone(lower, path), alone(lower_with_tf2jax, path)) for _ in range(3)]
+            rounds = [(*alone(lower, path), alone(lower_with_tf2jax, path)) for _ in range(5)]
             load, trace, theirs = np.median(rounds, 0)
             share = f"{(load + trace) / theirs:.2f} of tf2jax's {theirs:.1f} s"
             print(f"{nodes:,} nodes: load {load:.2f} s, lower {trace:.2f} s; {share}")

@@ -16,6 +16,7 @@ import workloads
 from workloads import Workload
 
 import tf2xla_py as tx
+from tf2xla_py.cpu import compiler_options
 
 OURS = "tf2xla_py"
 Call = Callable[[], list[np.ndarray]]
@@ -83,7 +84,8 @@ def race(name: str, work: Workload, peers: list[str], rounds: int) -> dict[str, 
 
 def dot_peak() -> float:
     """This machine's FLOP/s on a large matrix product."""
-    x, dot = jax.device_put(workloads.normal(2048, 2048)), jax.jit(jax.numpy.dot)
+    x = jax.device_put(workloads.normal(2048, 2048))
+    dot = jax.jit(jax.numpy.dot, compiler_options=compiler_options())
     return 2 * 2048**3 / timing.in_turns({"dot": lambda: dot(x, x).block_until_ready()})["dot"]
 
 

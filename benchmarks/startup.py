@@ -56,7 +56,7 @@ def first_results(python: str | None) -> None:
             command = ["-m", "tf2xla_py", "run", "model", f"--input={name}=image.npy"]
             rivals[f"tx.load, nothing cached{where}"] = [ours, "-c", OURS]
             rivals[f"tf2xla run, second run{where}"] = [ours, *command]
-        rounds = [{rival: run(command, folder) for rival, command in rivals.items()} for _ in range(4)][1:]
+        rounds = [{rival: run(command, folder) for rival, command in rivals.items()} for _ in range(6)][1:]
     medians = {r: [statistics.median(turn[r][i] for turn in rounds) for i in (0, 1)] for r in rivals}
     print("| Start to first result | Seconds | Against the bridge | Peak MB |\n| --- | --- | --- | --- |")
     for rival, (seconds, megabytes) in medians.items():

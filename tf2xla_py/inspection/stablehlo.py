@@ -1,5 +1,6 @@
 """Edits and prints StableHLO modules."""
 
+import functools
 from collections.abc import Sequence
 
 from jax.extend.mlir import ir
@@ -13,9 +14,13 @@ def relabel(module: ir.Module, scopes: Scopes) -> None:
     with module.context:
         unknown = ir.Location.unknown()
 
+        @functools.cache
+        def location(scope: str) -> ir.Location:
+            found = scopes.find(scope)
+            return ir.Location.name(found[0]) if found else unknown
+
         def visit(op: ir.Operation) -> ir.WalkResult:
-            found = scopes.find(_scope(op.location))
-            op.location = ir.Location.name(found[0]) if found else unknown
+            op.location = location(_scope(op.location))
             for region in op.regions:
                 for block in region:
                     for argument in block.arguments:

@@ -1,6 +1,7 @@
 """Replaces function calls by their bodies, so that any tensor can be named, fed or pruned."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 
 from tf2xla_py import dtypes
@@ -22,6 +23,7 @@ def callee(node: Node, graph: GraphData) -> str | None:
 def check_size(function: Function, graph: GraphData) -> None:
     """Refuses recursion, and calls that would multiply past the limits, before any is expanded."""
 
+    @functools.cache
     def uses(node: Node) -> list[str]:
         if (name := callee(node, graph)) is not None and name not in graph.functions:
             raise ModelFileError(f"Node {node.name!r} calls the function {name!r}, which the graph lacks")

@@ -10,19 +10,26 @@ from tf2xla_py.passes.order import postorder
 
 def reachable(function: Function) -> Function:
     """Drops the nodes that no edge leads from. It keeps the file's order, and allows TF1's cycles."""
-    kept, pending = set(), _roots(function)
+    return _reach(function)[0]
+
+
+def _reach(function: Function) -> tuple[Function, dict[str, list[str]]]:
+    """The reachable part, and the nodes that each of its nodes needs."""
+    needs: dict[str, list[str]] = {}
+    pending = _roots(function)
     while pending:
-        if (name := pending.pop()) not in kept:
-            kept.add(name)
-            pending += _needs(function, name)
-    return dataclasses.replace(function, nodes={k: node for k, node in function.nodes.items() if k in kept})
+        if (name := pending.pop()) not in needs:
+            needs[name] = _needs(function, name)
+            pending += needs[name]
+    nodes = {name: node for name, node in function.nodes.items() if name in needs}
+    return dataclasses.replace(function, nodes=nodes), needs
 
 
 def prune(function: Function, has_effect: Callable[[Node], bool]) -> Function:
     """Sorts the nodes, and turns into a NoOp each one that is only waited for and has no effect."""
-    function = reachable(function)
+    function, needs = _reach(function)
     nodes, params = function.nodes, function.params
-    order = postorder(nodes, lambda name: _needs(function, name), cycle="The graph has a cycle")
+    order = postorder(nodes, needs.__getitem__, cycle="The graph has a cycle")
     fed = {tensor.node for tensor in params}
     needed = {tensor.node for tensor in function.results if tensor not in params}
     for name in reversed(order):
@@ -33,8 +40,8 @@ def prune(function: Function, has_effect: Callable[[Node], bool]) -> Function:
     kept: dict[str, Node] = {}
     for name in order:
         node = nodes[name]
-        waits = node.after if name in needed else _needs(function, name)
-        after = tuple(other for other in dict.fromkeys(waits) if other in kept)
+        waits = node.after if name in needed else needs[name]
+        after = tuple(other for other in dict.fromkeys(waits) if other in kept) if waits else ()
         if name in needed:
             kept[name] = node if after == node.after else dataclasses.replace(node, after=after)
         elif after:

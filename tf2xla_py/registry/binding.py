@@ -35,11 +35,12 @@ class Binding:
 
     def __call__(self, context: object, inputs: Sequence[Any]) -> list[Any]:
         """Runs the kernel on a node's flat inputs, and flattens what it returns."""
-        if any(parameter.is_list for parameter in self.kernel.inputs):
+        if self.kernel.takes_lists:
             inputs = group(self.kernel.schema.inputs, self.attrs, inputs)
         result = self.kernel.function(*[context] * self.kernel.takes_context, *inputs, **self.keywords)
-        outputs = [] if result is None else result if isinstance(result, tuple | list) else [result]
-        return [x for output in outputs for x in (output if isinstance(output, tuple | list) else [output])]
+        if not isinstance(result, tuple | list):
+            return [] if result is None else [result]
+        return [x for output in result for x in (output if isinstance(output, tuple | list) else [output])]
 
 
 def bind(kernel: Kernel, attrs: Mapping[str, Any], input_types: tuple[np.dtype, ...]) -> Binding:

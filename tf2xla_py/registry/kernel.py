@@ -46,6 +46,10 @@ class Kernel:
         return any(p.kind == p.VAR_KEYWORD for p in self.signature.parameters.values())
 
     @functools.cached_property
+    def takes_lists(self) -> bool:
+        return any(parameter.is_list for parameter in self.inputs)
+
+    @functools.cached_property
     def takes_values(self) -> bool:
         return any(parameter.mode is Mode.VALUE for parameter in self.inputs)
 

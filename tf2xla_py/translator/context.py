@@ -23,7 +23,7 @@ from tf2xla_py.registry.kernel import VARIANT_KERNELS
 from tf2xla_py.translator import fold
 from tf2xla_py.translator.gradients import OVERRIDE, refuse_override
 from tf2xla_py.translator.origins import Origins, Step
-from tf2xla_py.translator.values import SMALL, Variable, describe, dtype_of, is_static, is_symbolic
+from tf2xla_py.translator.values import SMALL, Variable, describe, dtype_of, is_static, is_symbolic, is_traced
 
 # State that is no variable has a name that starts with a colon, which no variable's does.
 STATUS = ":status"
@@ -163,6 +163,8 @@ class Context:
 
     def _convert(self, value: Value, parameter: Parameter, from_feeds: bool) -> Any:
         mode, name = parameter.mode, parameter.name
+        if mode is Mode.ARRAY and is_traced(value):
+            return value
         if mode is Mode.VALUE:
             if parameter.kind and not isinstance(value, parameter.kind):
                 raise InvalidArgumentError(

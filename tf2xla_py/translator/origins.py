@@ -50,7 +50,7 @@ class Origins:
 
     def add_step(self, step: Step) -> None:
         for output in step.outputs:
-            if not is_static(output) and not any(output is x for x in step.inputs):
+            if not is_static(output) and id(output) not in map(id, step.inputs):
                 self._origins.setdefault(id(output), step)
 
     def of(self, value: Any) -> Step | Argument | None:

@@ -96,7 +96,7 @@ def _registrar(register: Callable[..., Any], apply: Callable[..., Any]) -> Calla
         def kernel(lhs: Array, rhs: Array, /, **attrs: Any) -> Any:
             if lhs.dtype != rhs.dtype:
                 raise InvalidArgumentError(f"the inputs' types must match, got {lhs.dtype} and {rhs.dtype}")
-            return apply(functools.partial(function, **attrs), lhs, rhs)
+            return apply(functools.partial(function, **attrs) if attrs else function, lhs, rhs)
 
         kernel.__signature__ = _binary_signature(function)  # type: ignore[attr-defined]
         register(kernel)
