@@ -173,3 +173,9 @@ def test_symbolic_sizes_reach_stablehlo():
 def test_refusals(options, message):
     with pytest.raises(tx.InvalidArgumentError, match=message):
         small().hlo(**options)
+
+
+def test_an_op_made_of_a_high_level_primitive():
+    g = tx.Graph()
+    draws = g.op("StatelessMultinomial", g.placeholder("logits", (2, 3), "float32"), 4, [1, 2], name="draw")
+    assert 'op_name="draw"' in tx.translate(g, outputs=[draws]).hlo()

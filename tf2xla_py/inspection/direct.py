@@ -74,11 +74,13 @@ class Direct:
     def function(self, parameters: Sequence[Var], transformable: bool) -> Callable[..., list[Any]]:
         """From these parts to the results. The other parts are constants."""
         jaxpr, used = self._live
+        # A high-level primitive, such as `searchsorted`, is expanded only by a trace.
+        needs_trace = transformable or self.program.jaxpr.jaxpr.is_high
 
         def model(*args: Any) -> list[Any]:
             values = self.values | dict(zip(parameters, args))
             operands = [values[var] for var in used]
-            return jax.core.eval_jaxpr(jaxpr, [], *operands) if transformable else as_traced(jaxpr, *operands)
+            return jax.core.eval_jaxpr(jaxpr, [], *operands) if needs_trace else as_traced(jaxpr, *operands)
 
         return model
 
