@@ -1,12 +1,9 @@
 """What XLA's CPU compiler is told, for a whole program."""
 
-import functools
-
 import jax
 import numpy as np
 
 
-@functools.cache
 def compiler_options() -> dict[str, int | str]:
     options: dict[str, int | str] = {
         "xla_cpu_prefer_vector_width": 512,

@@ -1,6 +1,6 @@
 """Runs the wide layers of a convolutional network on a few images at a time.
 
-Their values then stay in the CPU's cache, and the program's scratch memory does not grow with the batch.
+Their values then stay in the CPU's cache, and their scratch memory does not grow with the batch.
 """
 
 from collections.abc import Sequence

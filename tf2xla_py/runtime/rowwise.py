@@ -110,10 +110,8 @@ class Resized:
         """The other variables from outside."""
         for eqn in eqns:
             places = row_operands(eqn, batch) or ()
-            rows, others = (
-                [eqn.invars[i] for i in places],
-                [x for i, x in enumerate(eqn.invars) if i not in places],
-            )
+            rows = [eqn.invars[i] for i in places]
+            others = [x for i, x in enumerate(eqn.invars) if i not in places]
             self.shared |= dict.fromkeys(jaxprs.variables(others))
             self.sliced += dict.fromkeys(var for var in rows if var not in self.parts)
             self.parts |= {var: _part(var, size) for var in [*rows, *eqn.outvars] if var not in self.parts}

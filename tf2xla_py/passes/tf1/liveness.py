@@ -13,13 +13,13 @@ import numpy as np
 from tf2xla_py import dtypes
 from tf2xla_py.bounds import limits
 from tf2xla_py.errors import ModelFileError
-from tf2xla_py.graph import Function, Node, Tensor
+from tf2xla_py.graph import PLACEHOLDER_OPS, Function, Node, Tensor
 from tf2xla_py.graph.names import Names
 from tf2xla_py.passes.order import postorder
 
 CHOOSE = "_Choose"
 """The op of a node whose inputs are a predicate, the value if that is false, and the value if it is true."""
-_ALWAYS_LIVE = ("ControlTrigger", "Placeholder", "PlaceholderV2")
+_ALWAYS_LIVE = PLACEHOLDER_OPS | {"ControlTrigger"}
 
 
 class Term(NamedTuple):
