@@ -49,6 +49,14 @@ def ints(values, dtype=np.int32):
     return np.array(values, dtype)
 
 
+def aligned(array):
+    """TensorFlow borrows a fed array that starts at a multiple of 64 bytes, and copies any other."""
+    room = np.empty(array.nbytes + 64, np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, room, -room.ctypes.data % 64)
+    copy[...] = array
+    return copy
+
+
 @dataclasses.dataclass(frozen=True)
 class const:
     value: np.ndarray
@@ -168,7 +176,8 @@ class Case:
         config.graph_options.rewrite_options.disable_meta_optimizer = True
         config.graph_options.optimizer_options.opt_level = -1
         with tf.compat.v1.Session(graph=graph, config=config) as session:
-            return session.run(tensors, self.feeds)
+            # Ops like InplaceAdd write into a fed array.
+            return session.run(tensors, {name: x.copy() for name, x in self.feeds.items()})
 
     def translate(self, graph, tensors, **options):
         names = [tensor.name for tensor in tensors]

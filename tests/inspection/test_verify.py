@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from oracle import floats
+import tf2xla_py as tx
+from oracle import aligned, floats
+from tf2xla_py import formats
 from tf2xla_py.cli import main
-from tf2xla_py.inspection.verify import compare
+from tf2xla_py.inspection.verify import Verifier, compare
 from tf2xla_py.registry import KERNELS
 
 DIGITS = pathlib.Path(__file__).parents[2] / "examples" / "digits"
@@ -111,6 +113,19 @@ def test_tensorflow_touches_no_file(verify, tmp_path):
     status, _, err = verify(tmp_path / "model", "--output=z")
     assert status == 1 and "TensorFlow would need WriteFile" in err
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_tensorflow_writes_to_no_input_or_variable_of_ours(tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, weights = v1.placeholder("float32", [2, 3], "x"), v1.Variable(floats(2, 3), name="w")
+        sums = [tf.raw_ops.InplaceAdd(x=rows, i=[0], v=floats(1, 3)) for rows in (x, weights)]
+        session.run(weights.initializer)
+        v1.saved_model.simple_save(session, str(tmp_path / "model"), {"x": x}, dict(zip("yz", sums)))
+    model, x = tx.load(tmp_path / "model"), aligned(floats(2, 3))
+    verifier = Verifier(tmp_path / "model", None, formats.read(tmp_path / "model"), model, {"x": x})
+    assert [found.agrees for found in verifier.outputs().values()] == [True, True]
+    for array in x, model.variables["w"]:
+        np.testing.assert_array_equal(array, floats(2, 3))
 
 
 def test_without_tensorflow(verify, monkeypatch):

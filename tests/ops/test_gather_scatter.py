@@ -1,7 +1,7 @@
 import numpy as np
 import tensorflow as tf
 
-from oracle import bfloat16, compare, const, floats, graph, ints, op, raw, variable
+from oracle import aligned, bfloat16, compare, const, floats, graph, ints, op, raw, variable
 
 x = floats(4, 3, 2)
 cells = ints([[0, 1], [3, 2], [0, 1]])
@@ -74,7 +74,7 @@ SCATTER = [
     *each("TensorScatterMin TensorScatterMax", np.float32([nan, 2]), ints([[0], [1]]), np.float32([1, nan])),
     op("TensorScatterUpdate", x, strays, floats(3, 2), bad_indices_policy="IGNORE"),
     op("TensorScatterUpdate", x, strays, floats(3, 2)).refused("within the shape"),
-    *each("InplaceUpdate InplaceAdd InplaceSub", x, ints([-1, 5, 1]), floats(3, 3, 2)),
+    *each("InplaceUpdate InplaceAdd InplaceSub", aligned(x), ints([-1, 5, 1]), floats(3, 3, 2)),
     op("InplaceAdd", x, ints([1]), x).refused("a row of x for each"),
 ]
 

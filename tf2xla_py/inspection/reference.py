@@ -2,6 +2,7 @@
 
 The file is data here too. TensorFlow gets only the nodes that the wanted tensors need, all of them ops that
 have a kernel of ours. So it runs no restore op and no init op, and is handed the variables' values.
+It gets copies of those and of the feeds, because ops like InplaceAdd write into a fed array.
 """
 
 import collections
@@ -54,7 +55,8 @@ class Reference:
                 found = {t: x for t, x in found.items() if x.dtype.is_numeric or x.dtype.is_bool}
                 with tf.compat.v1.Session(config=_plain_cpu()) as session:
                     session.run(*self._assignments(graph))
-                    results = session.run(list(found.values()), {str(fed[t]): x for t, x in feeds.items()})
+                    copies = {str(fed[t]): np.copy(x) for t, x in feeds.items()}
+                    results = session.run(list(found.values()), copies)
             except (tf.errors.OpError, ValueError) as error:
                 cause = getattr(error, "message", str(error)).strip().partition("\n\n")[0]
                 raise Error(f"TensorFlow cannot run the model: {cause}") from None
@@ -144,7 +146,7 @@ class Reference:
         for op in graph.get_operations():
             if (value := self._variables.get(self._variable_name(op))) is not None:
                 source = tf.compat.v1.placeholder(value.dtype)
-                values[source] = np.asarray(value)
+                values[source] = np.copy(value)
                 assigns.append(
                     tf.raw_ops.AssignVariableOp(resource=op.outputs[0], value=source)
                     if op.type == "VarHandleOp"
