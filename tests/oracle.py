@@ -24,7 +24,7 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_library
 
 import tf2xla_py as tx
-from tf2xla_py import dtypes
+from tf2xla_py import buffers, dtypes
 from tf2xla_py.registry import schema_of
 
 bfloat16 = ml_dtypes.bfloat16
@@ -50,10 +50,9 @@ def ints(values, dtype=np.int32):
 
 
 def aligned(array):
-    """TensorFlow borrows a fed array that starts at a multiple of 64 bytes, and copies any other."""
-    room = np.empty(array.nbytes + 64, np.uint8)
-    copy = np.ndarray(array.shape, array.dtype, room, -room.ctypes.data % 64)
-    copy[...] = array
+    """TensorFlow and XLA borrow an array that starts at a multiple of 64 bytes, and copy any other."""
+    copy = buffers.snapshot(array)
+    assert copy.ctypes.data % 64 == 0
     return copy
 
 

@@ -154,8 +154,6 @@ class Model:
             state = self._state()
             traced = any(map(is_traced, feeds))
             results, updates = self.runner(feeds, state, self.options, pure=traced)
-            if np.ndarray in map(type, feeds) and not traced:
-                jax.block_until_ready((results, updates))  # XLA may be reading the caller's own memory.
             if updates:
                 require(not traced, "The model has state, so under a JAX transformation call model.apply")
                 self._replace(state | updates)
@@ -237,7 +235,7 @@ def _on_device(value: Any) -> jax.Array:
     if isinstance(value, jax.Array):
         return value
     with jax.enable_x64(True), jax.core.eval_context():
-        return jax.device_put(value, may_alias=False)
+        return jax.device_put(value)
 
 
 def _keep_64_bits(value: Any) -> Any:

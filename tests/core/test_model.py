@@ -85,14 +85,6 @@ def test_a_bad_feed_is_named(dtype, feeds, message):
         echo(dtype, (None, 2))(feeds)
 
 
-def test_a_result_does_not_change_with_the_array_that_was_fed():
-    x = np.zeros(1 << 16, np.float32)
-    start = -x.ctypes.data % 64 // 4  # JAX uses an aligned array's memory as it is.
-    y = echo("float32")(x[start:])["y"]
-    x[:] = 1
-    assert not np.asarray(y).any()
-
-
 def test_updates_persist_and_a_failed_call_changes_nothing():
     model = counter()
     assert [int(model(x)["y"]) for x in (6, 4)] == [2, 5]

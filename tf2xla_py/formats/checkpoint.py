@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from tf2xla_py import dtypes
+from tf2xla_py.buffers import aligned_empty
 from tf2xla_py.errors import ModelFileError, suggestion
 from tf2xla_py.formats import protos, slices, table, tensors
 from tf2xla_py.formats.files import COPY_AGAIN, about, explaining_damage, opened
@@ -143,7 +144,7 @@ def _read_v2(shard: Path, entry: Message, dtype: np.dtype, shape: tuple[int, ...
             found = table.checksum(np.array(lengths, "<u4").tobytes(), data[-sum(lengths) - 4 :])
         else:
             tensors.check_size(entry.size, dtype, shape)
-            raw = slices.aligned_empty((entry.size,), np.dtype(np.uint8))
+            raw = aligned_empty((entry.size,), np.dtype(np.uint8))
             file.readinto(raw)  # type: ignore[attr-defined]
             array, found = raw.view(dtype).reshape(shape), table.checksum(raw)
         if found != entry.crc32c:

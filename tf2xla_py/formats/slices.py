@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tf2xla_py.bounds import limits
+from tf2xla_py.buffers import aligned_empty
 from tf2xla_py.errors import ModelFileError
 from tf2xla_py.formats.protos import Message
 
@@ -15,7 +16,6 @@ Extents = tuple[tuple[int, int], ...]
 """A start and a length for each axis."""
 
 WHOLE_AXIS = (0, -1)
-_ALIGNMENT = 64  # XLA takes over a buffer that is aligned so, where it would copy another.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,15 +53,6 @@ def _signed(number: int) -> bytes:
     """Two's complement, with one leading bit flipped for each byte."""
     size = max(number, ~number).bit_length() // 7 + 1
     return (number % (1 << 8 * size) ^ ((1 << size) - 1) << 7 * size).to_bytes(size)
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    if dtype.hasobject:
-        return np.empty(shape, dtype)
-    size = math.prod(shape) * dtype.itemsize
-    buffer = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -buffer.ctypes.data % _ALIGNMENT
-    return buffer[start : start + size].view(dtype).reshape(shape)
 
 
 def assemble(

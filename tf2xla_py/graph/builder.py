@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tf2xla_py import dtypes
+from tf2xla_py.buffers import snapshot
 from tf2xla_py.errors import require
 from tf2xla_py.graph.data import Function, GraphData, Node, Tensor
 from tf2xla_py.registry.arguments import natural_dtype, read_arguments
@@ -63,7 +64,7 @@ class Graph(GraphData):
         """Adds a variable, which ops read as a tensor and `Assign` and its kin update."""
         array = self._array(value, dtype)
         tensor = self.op("VariableV2", name=name, shape=array.shape, dtype=array.dtype)
-        self.variables = {**self.variables, name: array}
+        self.variables = {**self.variables, name: snapshot(array)}
         self.trainable |= {name} if trainable and dtypes.is_inexact(array.dtype) else set()
         return tensor
 
@@ -82,8 +83,7 @@ class Graph(GraphData):
     def _array(self, value: Any, dtype: Any) -> np.ndarray:
         if dtype is None:
             dtype = value.dtype if hasattr(value, "dtype") else natural_dtype(value)
-        # A copy, so that the caller may go on to change theirs.
-        return dtypes.convert(value, dtypes.as_dtype(dtype), "the value").copy()
+        return dtypes.convert(value, dtypes.as_dtype(dtype), "the value")
 
     def _dtype_of(self, value: Any) -> np.dtype | None:
         if isinstance(value, Tensor):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tf2xla_py import dtypes
+from tf2xla_py.buffers import snapshot
 from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError, require, suggestion
 from tf2xla_py.registry.kernel import KERNELS, schema_of
 from tf2xla_py.registry.schema import Arg, Attr, Schema, tensorflow_ops
@@ -80,7 +81,8 @@ def _read(
                 f"has no attribute {name!r}{suggestion(name, [*names, *schema.attrs])}"
             )
         elif value is not None:
-            attrs[name] = schema.attrs[name].parse(value)
+            parsed = schema.attrs[name].parse(value)
+            attrs[name] = snapshot(parsed) if isinstance(parsed, np.ndarray) else parsed
 
     operands: list[tuple[Arg, Any]] = []
     for arg in schema.inputs:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from tf2xla_py import dtypes
+from tf2xla_py.buffers import snapshot
 from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError, require, suggestion
 from tf2xla_py.graph import TensorSpec
 from tf2xla_py.registry.arguments import natural_dtype
@@ -63,7 +64,7 @@ def respell(specs: Mapping[str, TensorSpec], feeds: Mapping[Any, Any]) -> dict[s
 
 
 def conform(value: Any, spec: TensorSpec, kind: str, name: str, abstract: bool = False) -> Any:
-    """`value` in the spec's dtype, if it has the spec's shape."""
+    """`value` in the spec's dtype, if it has the spec's shape. It shares no memory with a NumPy array."""
     if not ((type(value) is np.ndarray or isinstance(value, jax.Array)) and value.dtype == spec.dtype):
         value = _convert(value, spec.dtype, f"{kind} {name!r}", abstract)
     shape = spec.shape
@@ -77,7 +78,7 @@ def conform(value: Any, spec: TensorSpec, kind: str, name: str, abstract: bool =
                 raise InvalidArgumentError(
                     f"{kind} {name!r} must be {spec}, but has size {size} on axis {axis}: {value.shape}"
                 )
-    return value
+    return snapshot(value) if type(value) is np.ndarray else value
 
 
 def _convert(value: Any, dtype: np.dtype, what: str, abstract: bool) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tf2xla_py import dtypes
+from tf2xla_py.buffers import snapshot
 from tf2xla_py.errors import UnsupportedOpError, require, suggestion
 from tf2xla_py.graph import Function, GraphData, Node, Tensor
 from tf2xla_py.passes.library import Library
@@ -50,7 +51,7 @@ def _call(op: str, /, *args: Any, name: str | None = None, rng: Any = None, **kw
     key = KERNELS[op], name or op, attrs_key(call.attrs), len(inputs), outputs, strings
     has_array = any(isinstance(value, np.ndarray) for value in call.attrs.values())
     runner = (_runner.__wrapped__ if has_array else _runner)(*key)
-    arrays = [x for x in inputs if dtype_of(x) != dtypes.STRING]
+    arrays = [snapshot(x) if type(x) is np.ndarray else x for x in inputs if dtype_of(x) != dtypes.STRING]
     state = {RNG: key_from_seed(None) if rng is None else key_from_rng(rng)} if call.schema.stateful else {}
     results, updates = runner(arrays, state, Options(), pure=True)
     is_frozen = rng is None and is_traced(updates.get(RNG))

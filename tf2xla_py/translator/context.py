@@ -217,7 +217,7 @@ class Context:
             return value
         if self.on_host:
             with jax.core.eval_context():
-                return jax.device_put(value, may_alias=False)
+                return jax.device_put(value)
         if is_symbolic(value):
             items = [jnp.asarray(item).astype(dtype_of(value)) for item in value.flat]
             return jnp.stack(items).reshape(value.shape)
