@@ -33,10 +33,15 @@ def convolve(x: Array, w: Array, window: Window, groups: int) -> Array:
         by_taps = functools.partial(reshape.product_for_each_tap, w=w, window=window)
         scratch = math.prod(x.shape[1:-1]) * w.size // x.shape[-1]
         return reshape.map_chunks(by_taps, x, most=MAX_SCRATCH // (4 * scratch))
+    tile = _winograd_tile(x, w.shape[-1], window, groups, least_channels=128)
+    if tile and _tiles_size(x, w, tile) <= MAX_SCRATCH:
+        return winograd.convolve_tiles(x, w, window, tile)
+    if _strips_pay(x, w.shape[-1], window, groups):
+        return winograd.convolve_strips(
+            im2col.convolve if math.prod(window.size) == 3 else direct, x, w, window
+        )
     if _is_shallow_3d(window, groups):
         return reshape.as_2d(convolve, x, w, window)
-    if tile := _winograd_tile(x, w.shape[-1], window, groups, least_channels=128):
-        return winograd.convolve(x, w, window, tile)
     return direct(x, w, window, groups)
 
 
@@ -48,10 +53,12 @@ def filter_gradient(x: Array, dy: Array, window: Window, groups: int) -> Array:
         return reshape.sum_chunks(by_taps, x, dy, most=MAX_SCRATCH // (4 * math.prod(x.shape[1:])))
     if taps == 1:
         return im2col.filter_gradient(x, dy, window, groups)
+    if len(window.size) == 3 and _strips_pay(x, dy.shape[-1], window, groups):
+        return winograd.filter_gradient_strips(filter_gradient, x, dy, window)
     if _is_shallow_3d(window, groups):
         return reshape.filter_gradient_as_2d(filter_gradient, x, dy, window)
     if tile := _winograd_tile(x, dy.shape[-1], window, groups, least_channels=32):
-        by_tiles = functools.partial(winograd.filter_gradient, window=window, m=tile)
+        by_tiles = functools.partial(winograd.filter_gradient_tiles, window=window, m=tile)
         return reshape.sum_chunks(by_tiles, x, dy, most=MAX_SCRATCH // (10 * scratch))
     if x.ndim == 4 and taps <= MAX_TERMS and taps * scratch <= MAX_SCRATCH:
         by_patches = functools.partial(im2col.filter_gradient, window=window, groups=groups)
@@ -78,9 +85,27 @@ def _is_shallow_3d(window: Window, groups: int) -> bool:
     return groups == 1 and len(window.size) == 3 and window.size[0] <= 7
 
 
-def _winograd_tile(x: Array, outputs: int, window: Window, groups: int, least_channels: int) -> int | None:
-    """Its transforms pay only if many channels share the input's, and many tiles share the filter's."""
+def _suits_winograd(x: Array, window: Window, groups: int) -> bool:
+    """Many outputs must share the filter's transform."""
     size = window.output_size(x.shape[1:])
-    fits = window.size == (3, 3) and groups == 1 and _is_dense(window) and x.dtype == np.float32
-    pays = min(x.shape[-1], outputs) >= least_channels and min(size) >= 6 and len(x) * math.prod(size) >= 128
-    return None if not (fits and pays) else 4 if min(size) >= 20 else 2
+    fits = window.size[0] == 3 and groups == 1 and _is_dense(window) and x.dtype == np.float32
+    return fits and size[0] >= 6 and len(x) * math.prod(size) >= 128
+
+
+def _strips_pay(x: Array, outputs: int, window: Window, groups: int) -> bool:
+    """Many products must share each transformed input and output."""
+    return (
+        _suits_winograd(x, window, groups) and math.prod(window.size[1:]) * min(x.shape[-1], outputs) >= 128
+    )
+
+
+def _winograd_tile(x: Array, outputs: int, window: Window, groups: int, least_channels: int) -> int | None:
+    side = min(window.output_size(x.shape[1:]))
+    fits = window.size == (3, 3) and _suits_winograd(x, window, groups) and side >= 6
+    return None if not fits or min(x.shape[-1], outputs) < least_channels else 4 if side >= 20 else 2
+
+
+def _tiles_size(x: Array, w: Array, m: int) -> int:
+    """About how many elements the transforms of the input, the filter and the output hold."""
+    inputs, outputs = w.shape[-2:]
+    return (m + 2) ** 2 * (x.size // (inputs * m * m) * (inputs + outputs) + inputs * outputs)

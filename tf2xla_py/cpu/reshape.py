@@ -10,9 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tf2xla_py.cpu.window import Window, at_tap, largest_divisor, padded, shifted
-
-Convolve = Callable[[Array, Array, Window, int], Array]
+from tf2xla_py.cpu.window import Convolve, Window, at_tap, largest_divisor, padded, shifted
 
 
 def by_phase(convolve: Convolve, x: Array, w: Array, window: Window, groups: int, copies: bool) -> Array:

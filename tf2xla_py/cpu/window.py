@@ -1,7 +1,7 @@
 """The geometry of a convolution whose channels come last, and the slices that its taps read."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -31,6 +31,10 @@ class Window(NamedTuple):
 
     def axes(self, kept: slice) -> "Window":
         return Window._make(field[kept] for field in self)
+
+
+Convolve = Callable[[Array, Array, Window, int], Array]
+"""A convolution or its filter gradient, given the two operands, the window and the number of groups."""
 
 
 def padded(x: Array, window: Window) -> Array:
