@@ -9,13 +9,19 @@ from jax import Array, lax
 from tf2xla_py.cpu.window import Window, largest_divisor, shifted, strided_taps
 
 _LARGE = 1 << 21
+_PASS = 1 << 12
+"""About the most weights in one pass over the result. With their inputs, more would leave the L1 cache."""
 
 
 def convolve(x: Array, w: Array, window: Window, groups: int) -> Array:
     taps = _all_taps(x, window, groups, w.shape[-1])
     rows = jnp.unstack(w.reshape(len(taps), -1))
     terms = [lax.mul(tap, lax.broadcast_in_dim(row, tap.shape, [x.ndim - 1])) for tap, row in zip(taps, rows)]
-    return functools.reduce(lax.add, terms)
+    step = max(_PASS // w.shape[-1], 9)
+    total = functools.reduce(lax.add, terms[:step])
+    for start in range(step, len(terms), step):
+        total = functools.reduce(lax.add, terms[start : start + step], lax.optimization_barrier(total))
+    return total
 
 
 def filter_gradient(x: Array, dy: Array, window: Window, groups: int) -> Array:

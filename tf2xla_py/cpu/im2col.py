@@ -57,9 +57,15 @@ def convolve(x: Array, w: Array, window: Window, groups: int = 1) -> Array:
 def filter_gradient(x: Array, dy: Array, window: Window, groups: int = 1) -> Array:
     columns = patches(x, window, groups)
     if groups == 1:
-        dw = lax.dot_general(
-            lax.squeeze(columns, [1]), dy.reshape(-1, dy.shape[-1]), (((0,), (0,)), ((), ()))
-        )
+        dw = _sum_over_rows(lax.squeeze(columns, [1]), dy.reshape(-1, dy.shape[-1]))
     else:
         dw = jnp.einsum("pgk,pgo->kgo", columns, dy.reshape(len(columns), groups, -1))
     return dw.reshape(*window.size, -1, dy.shape[-1])
+
+
+def _sum_over_rows(a: Array, b: Array) -> Array:
+    """aᵀb. The narrower operand goes first, unless the other is huge: XLA may copy the second."""
+    is_huge = max(a.size, b.size) > 1 << 23
+    if a.size != b.size and (a.size < b.size) == is_huge:
+        return lax.optimization_barrier(_sum_over_rows(b, a)).T
+    return lax.dot_general(a, b, (((0,), (0,)), ((), ())))
