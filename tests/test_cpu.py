@@ -71,13 +71,13 @@ FORMS = {
     "pointwise, strided groups": ((2, 6, 5, 16), (1, 1, 8, 10), {"groups": 2, "strides": (2, 3)}),
     "winograd": ((8, 13, 14, 128), (3, 3, 128, 128), {}),
     "winograd, valid": ((8, 27, 24, 128), (3, 3, 128, 128), {"padding": "VALID"}),
-    "strips": ((2, 13, 9, 48), (3, 3, 48, 64), {}),
-    "strips, cropped": ((3, 11, 12, 32), (3, 5, 32, 40), {"padding": ((-1, 3), (2, -1))}),
-    "strips, spread out": ((1, 4, 5, 48), (3, 3, 48, 48), {"lhs_dilation": (5, 4), "padding": ((2, 0),) * 2}),
-    "strips, 1-D": ((3, 50, 128), (3, 128, 130), {"padding": ((2, 0),)}),
-    "strips, one column": ((2, 10, 7, 128), (3, 1, 128, 128), {}),
-    "strips, 3-D": ((2, 9, 8, 7, 16), (3, 3, 3, 16, 24), {"padding": "VALID"}),
+    "strips": ((2, 33, 29, 48), (3, 3, 48, 64), {}),
+    "strips, cropped": ((3, 31, 32, 32), (3, 5, 32, 40), {"padding": ((-1, 3), (2, -1))}),
+    "strips, 1-D": ((3, 1, 350, 128), (1, 3, 128, 130), {"padding": ((0, 0), (2, 0))}),
+    "strips, one column": ((2, 90, 7, 128), (3, 1, 128, 128), {}),
+    "strips, 3-D": ((2, 13, 14, 15, 16), (3, 3, 3, 16, 24), {"padding": "VALID"}),
     "strips, 3-D, with tiles": ((1, 7, 21, 22, 32), (3, 3, 3, 32, 32), {}),
+    "one row of taps": ((2, 5, 6, 128), (1, 3, 128, 129), {"padding": ((1, 2), (0, 1))}),
     "stem": ((2, 17, 18, 3), (7, 7, 3, 16), {"strides": (2, 2)}),
     "transposed": ((2, 5, 4, 3), (4, 3, 3, 5), {"lhs_dilation": (2, 3), "padding": ((2, 1), (-1, 4))}),
     "1-D": ((2, 20, 4), (5, 4, 6), {"strides": (3,)}),
@@ -90,6 +90,13 @@ FORMS = {
 def test_each_form_and_its_gradients(form):
     x, w, geometry = FORMS[form]
     check(floats(*x), floats(*w, seed=1), **geometry)
+
+
+@pytest.mark.parametrize("form", [form for form in FORMS if form.startswith("strips")])
+def test_strips_take_six_products(form):
+    x, w, geometry = FORMS[form]
+    closed = cpu.tune(jax.make_jaxpr(functools.partial(convolution, **geometry))(floats(*x), floats(*w)))
+    assert sum(eqn.primitive in (lax.conv_general_dilated_p, lax.dot_general_p) for eqn in closed.eqns) == 6
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float16, bfloat16])
@@ -112,7 +119,7 @@ def test_infinities_and_nan_reach_only_the_outputs_that_read_them(form):
 
 @pytest.mark.parametrize(("channels", "columns"), [(128, slice(8, 16)), (64, slice(10, 13))])
 def test_winograd_spreads_an_infinity_over_no_more_than_the_tiles_or_strips_that_read_it(channels, columns):
-    x, w = floats(1, 24, 24, channels), floats(3, 3, channels, channels)
+    x, w = floats(3, 24, 24, channels), floats(3, 3, channels, channels)
     x[0, 9, 11, 5] = np.inf
     actual, expected = np.array(tuned(convolution, x, w)[0]), np.array(convolution(x, w))
     assert not np.isfinite(actual[~np.isfinite(expected)]).any()

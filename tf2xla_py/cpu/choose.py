@@ -33,6 +33,8 @@ def convolve(x: Array, w: Array, window: Window, groups: int) -> Array:
         by_taps = functools.partial(reshape.product_for_each_tap, w=w, window=window)
         scratch = math.prod(x.shape[1:-1]) * w.size // x.shape[-1]
         return reshape.map_chunks(by_taps, x, most=MAX_SCRATCH // (4 * scratch))
+    if window.size == (1, 3) and _is_dense(window) and min(w.shape[-2:]) >= 128:
+        return reshape.each_row(convolve, x, w, window, groups)  # TensorFlow's 1-D, which strips may suit.
     tile = _winograd_tile(x, w.shape[-1], window, groups, least_channels=128)
     if tile and _tiles_size(x, w, tile) <= MAX_SCRATCH:
         return winograd.convolve_tiles(x, w, window, tile)
@@ -86,23 +88,26 @@ def _is_shallow_3d(window: Window, groups: int) -> bool:
 
 
 def _suits_winograd(x: Array, window: Window, groups: int) -> bool:
-    """Many outputs must share the filter's transform."""
+    """Many outputs must share the filter's transform, and few lie on the border."""
     size = window.output_size(x.shape[1:])
     fits = window.size[0] == 3 and groups == 1 and _is_dense(window) and x.dtype == np.float32
-    return fits and size[0] >= 6 and len(x) * math.prod(size) >= 128
-
-
-def _strips_pay(x: Array, outputs: int, window: Window, groups: int) -> bool:
-    """Many products must share each transformed input and output."""
     return (
-        _suits_winograd(x, window, groups) and math.prod(window.size[1:]) * min(x.shape[-1], outputs) >= 128
+        fits and all(n >= 6 for n, k in zip(size, window.size) if k > 1) and len(x) * math.prod(size) >= 128
     )
 
 
+def _strips_pay(x: Array, outputs: int, window: Window, groups: int) -> bool:
+    """Many products must share each transformed value, and be worth a dozen more steps."""
+    taps = math.prod(window.size[1:])
+    pays = taps * min(x.shape[-1], outputs) >= 128 and x.size * taps * outputs >= 1 << 24
+    return pays and _suits_winograd(x, window, groups)
+
+
 def _winograd_tile(x: Array, outputs: int, window: Window, groups: int, least_channels: int) -> int | None:
-    side = min(window.output_size(x.shape[1:]))
-    fits = window.size == (3, 3) and _suits_winograd(x, window, groups) and side >= 6
-    return None if not fits or min(x.shape[-1], outputs) < least_channels else 4 if side >= 20 else 2
+    pays = min(x.shape[-1], outputs) >= least_channels and _suits_winograd(x, window, groups)
+    if window.size != (3, 3) or not pays:
+        return None
+    return 4 if min(window.output_size(x.shape[1:])) >= 20 else 2
 
 
 def _tiles_size(x: Array, w: Array, m: int) -> int:

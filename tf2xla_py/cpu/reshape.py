@@ -73,6 +73,13 @@ def row_by_row(convolve: Convolve, x: Array, w: Array, window: Window, groups: i
     return lax.scan(add_row, jnp.zeros((len(x), *size, w.shape[-1]), x.dtype), (w[:, None], starts))[0]
 
 
+def each_row(convolve: Convolve, x: Array, w: Array, window: Window, groups: int) -> Array:
+    """With one tap on the first axis, that axis joins the batch."""
+    rows = at_tap(x, window.axes(slice(1)), (0,))
+    y = convolve(lax.collapse(rows, 0, 2), w[0], window.axes(slice(1, None)), groups)
+    return y.reshape(len(x), -1, *y.shape[1:])
+
+
 def without_depth(x: Array, window: Window) -> Array:
     """A 3-D convolution's input for the equal 2-D one: depth joins the batch, its taps the channels."""
     joined = lax.concatenate(shifted(x, window.axes(slice(1))), x.ndim - 1)
