@@ -14,6 +14,7 @@ MAX_TERMS = 128
 """The most shifted slices in one sum, which bounds the size of the HLO and the time to compile it."""
 MAX_SCRATCH = 1 << 22
 """The most elements of patches or tiles at a time. More would leave the cache."""
+_MANY_POSITIONS = 128
 
 
 def convolve(x: Array, w: Array, window: Window, groups: int) -> Array:
@@ -27,7 +28,7 @@ def convolve(x: Array, w: Array, window: Window, groups: int) -> Array:
     if 1 < groups <= 8:
         parts = zip(jnp.split(x, groups, -1), jnp.split(w, groups, -1))
         return jnp.concatenate([convolve(*part, window, 1) for part in parts], -1)
-    if math.prod(window.size) == 1:
+    if math.prod(window.size) == 1 or _has_few_positions(x, w, window, groups):
         return im2col.convolve(x, w, window, groups)
     if _has_few_outputs(w, window, groups):
         by_taps = functools.partial(reshape.product_for_each_tap, w=w, window=window)
@@ -39,9 +40,8 @@ def convolve(x: Array, w: Array, window: Window, groups: int) -> Array:
     if tile and _tiles_size(x, w, tile) <= MAX_SCRATCH:
         return winograd.convolve_tiles(x, w, window, tile)
     if _strips_pay(x, w.shape[-1], window, groups):
-        return winograd.convolve_strips(
-            im2col.convolve if math.prod(window.size) == 3 else direct, x, w, window
-        )
+        other_axes = im2col.convolve if math.prod(window.size) == 3 else direct
+        return winograd.convolve_strips(other_axes, x, w, window)
     if _is_shallow_3d(window, groups):
         return reshape.as_2d(convolve, x, w, window)
     return direct(x, w, window, groups)
@@ -83,17 +83,25 @@ def _has_few_outputs(w: Array, window: Window, groups: int) -> bool:
     return fits and outputs <= 4 and math.prod(taps) * outputs <= 2 * inputs
 
 
+def _has_few_positions(x: Array, w: Array, window: Window, groups: int) -> bool:
+    """Then a large filter is most of the work, and a product reads it faster than a convolution does."""
+    fits = groups == 1 and math.prod(window.size) <= 27
+    return fits and w.size >= 1 << 17 and _positions(x, window) < _MANY_POSITIONS
+
+
+def _positions(x: Array, window: Window) -> int:
+    return len(x) * math.prod(window.output_size(x.shape[1:]))
+
+
 def _is_shallow_3d(window: Window, groups: int) -> bool:
     return groups == 1 and len(window.size) == 3 and window.size[0] <= 7
 
 
 def _suits_winograd(x: Array, window: Window, groups: int) -> bool:
     """Many outputs must share the filter's transform, and few lie on the border."""
-    size = window.output_size(x.shape[1:])
     fits = window.size[0] == 3 and groups == 1 and _is_dense(window) and x.dtype == np.float32
-    return (
-        fits and all(n >= 6 for n, k in zip(size, window.size) if k > 1) and len(x) * math.prod(size) >= 128
-    )
+    sides = [n for n, taps in zip(window.output_size(x.shape[1:]), window.size) if taps > 1]
+    return fits and min(sides) >= 6 and _positions(x, window) >= _MANY_POSITIONS
 
 
 def _strips_pay(x: Array, outputs: int, window: Window, groups: int) -> bool:
