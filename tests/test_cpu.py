@@ -67,7 +67,7 @@ FORMS = {
     "narrow groups": ((2, 6, 6, 8), (3, 3, 2, 12), {"groups": 4}),
     "wide groups": ((2, 6, 6, 16), (3, 3, 8, 12), {"groups": 2, "strides": (2, 1)}),
     "pointwise": ((2, 6, 5, 7), (1, 1, 7, 9), {}),
-    "pointwise, fewer outputs": ((2, 6, 5, 9), (1, 1, 9, 7), {}),
+    "pointwise, fewer outputs": ((2, 6, 5, 30), (1, 1, 30, 7), {}),
     "pointwise, huge": ((2, 256, 256, 3), (1, 1, 3, 65), {}),
     "pointwise, strided groups": ((2, 6, 5, 16), (1, 1, 8, 10), {"groups": 2, "strides": (2, 3)}),
     "winograd": ((8, 13, 14, 128), (3, 3, 128, 128), {}),

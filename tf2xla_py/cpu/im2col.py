@@ -40,6 +40,11 @@ def im2col_conv2d(
 
 def patches(x: Array, window: Window, groups: int) -> Array:
     """[output positions, groups, taps × channels of a group]"""
+    if x.ndim == 4 and groups == 1 and x.shape[-1] < 8 and min(window.size) > 1:
+        # Short runs are slow to copy, so one row of taps joins the channels first.
+        (height, width), (down, across) = window.size, window.strides
+        x = lax.concatenate(shifted(x, window._replace(size=(1, width), strides=(1, across))), 3)
+        window = Window((height, 1), (down, 1), ((0, 0), (0, 0)), (1, 1), window.rhs_dilation)
     taps = [tap.reshape(*tap.shape[:-1], groups, -1) for tap in shifted(x, window)]
     joined = lax.concatenate(taps, x.ndim)
     return joined.reshape(-1, *joined.shape[-2:])
@@ -64,8 +69,8 @@ def filter_gradient(x: Array, dy: Array, window: Window, groups: int = 1) -> Arr
 
 
 def _sum_over_rows(a: Array, b: Array) -> Array:
-    """aᵀb. The narrower operand goes first, unless the other is huge: XLA may copy the second."""
+    """aᵀb. A much narrower operand is best first, unless the other is huge: XLA may copy the second."""
     is_huge = max(a.size, b.size) > 1 << 23
-    if a.size != b.size and (a.size < b.size) == is_huge:
+    if a.size < b.size if is_huge else a.size > 3 * b.size:
         return lax.optimization_barrier(_sum_over_rows(b, a)).T
     return lax.dot_general(a, b, (((0,), (0,)), ((), ())))
