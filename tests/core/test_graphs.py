@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import re
 
+import jax
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -174,6 +175,18 @@ def test_the_folder_refuses_to_fill_the_memory():
     model = tx.translate(g, outputs={"y": g.op("Fill", g.op("Max", huge, [0, 1], keep_dims=True), 0.0)})
     with pytest.raises(tx.LimitError, match=r"limits\.max_bytes"):
         model()
+
+
+@pytest.mark.parametrize("place", [np.asarray, jax.device_put])
+def test_running_out_of_memory_after_dispatch_keeps_the_variables(place):
+    g = tx.Graph()
+    x = g.placeholder("x", (None, 1), "float32")
+    largest = g.op("TopKV2", g.op("AddV2", x, g.op("Transpose", x, [1, 0])), 2)[0]
+    total = g.op("AssignAdd", g.variable("total", 0.0), g.op("Max", largest, [0, 1]))
+    model = tx.translate(g, outputs={"y": total})
+    with pytest.raises(tx.LimitError, match="out of memory"):
+        model(place(np.ones((1 << 22, 1), np.float32)))
+    assert model([[1], [1]])["y"] == 2
 
 
 def test_running_out_of_memory_is_our_error():

@@ -49,8 +49,13 @@ class Runner:
         """Only a `pure` call may hold tracers. The caller never changes a `state` in place."""
         try:
             if not pure and (latest := self._latest) and latest.fits(args, state, options):
-                return latest.call(args)
-            return self._run(args, state, options, pure)
+                results, updates = latest.call(args)
+            else:
+                results, updates = self._run(args, state, options, pure)
+            if not pure:  # XLA may yet run out of memory, and the updates must not be kept then.
+                for array in (*results, *updates.values()):
+                    array.block_until_ready()
+            return results, updates
         except jax.errors.JaxRuntimeError as error:
             if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
                 raise
