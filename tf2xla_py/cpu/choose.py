@@ -15,6 +15,7 @@ MAX_TERMS = 128
 MAX_SCRATCH = 1 << 22
 """The most elements of patches or tiles at a time. More would leave the cache."""
 _MANY_POSITIONS = 128
+"""With fewer output positions, reading or transforming the filter is most of the work."""
 
 
 def convolve(x: Array, w: Array, window: Window, groups: int) -> Array:
@@ -84,7 +85,7 @@ def _has_few_outputs(w: Array, window: Window, groups: int) -> bool:
 
 
 def _has_few_positions(x: Array, w: Array, window: Window, groups: int) -> bool:
-    """Then a large filter is most of the work, and a product reads it faster than a convolution does."""
+    """A product reads a large filter faster than a convolution does."""
     fits = groups == 1 and math.prod(window.size) <= 27
     return fits and w.size >= 1 << 17 and _positions(x, window) < _MANY_POSITIONS
 
@@ -112,8 +113,8 @@ def _strips_pay(x: Array, outputs: int, window: Window, groups: int) -> bool:
 
 
 def _winograd_tile(x: Array, outputs: int, window: Window, groups: int, least_channels: int) -> int | None:
-    pays = min(x.shape[-1], outputs) >= least_channels and _suits_winograd(x, window, groups)
-    if window.size != (3, 3) or not pays:
+    fits = window.size == (3, 3) and _suits_winograd(x, window, groups)
+    if not fits or min(x.shape[-1], outputs) < least_channels:
         return None
     return 4 if min(window.output_size(x.shape[1:])) >= 20 else 2
 

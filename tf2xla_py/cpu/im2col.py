@@ -71,6 +71,7 @@ def filter_gradient(x: Array, dy: Array, window: Window, groups: int = 1) -> Arr
 def _sum_over_rows(a: Array, b: Array) -> Array:
     """aᵀb. A much narrower operand is best first, unless the other is huge: XLA may copy the second."""
     is_huge = max(a.size, b.size) > 1 << 23
-    if a.size < b.size if is_huge else a.size > 3 * b.size:
+    swaps = a.size < b.size if is_huge else a.size > 3 * b.size
+    if swaps:
         return lax.optimization_barrier(_sum_over_rows(b, a)).T
     return lax.dot_general(a, b, (((0,), (0,)), ((), ())))
