@@ -25,6 +25,9 @@ FOLDER = pathlib.Path(SCRATCH.name)
 class AnyChecksum:
     """Lets mutated blocks through to the code behind their checksums."""
 
+    def __init__(self, parts):
+        list(parts)  # A tensor is copied as its parts are taken.
+
     def __ne__(self, other):
         return False
 
@@ -62,7 +65,7 @@ def fuzz_checkpoint(data):
 def main():
     target = {"graph": fuzz_graph, "tensor": fuzz_tensor, "checkpoint": fuzz_checkpoint}[sys.argv[1]]
     limits.max_bytes = 1 << 24
-    table.checksum = lambda *parts: AnyChecksum()
+    table.checksum = AnyChecksum
     (FOLDER / "v2.data-00000-of-00001").write_bytes(bytes(range(256)) * 16)
 
     def run(data):

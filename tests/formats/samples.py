@@ -89,7 +89,7 @@ def rewrite_table(path, edit=lambda entries: None, pack=lambda block: block + b"
     def add_block(items):
         block = b"".join(b"\0" + varint(len(key)) + varint(len(value)) + key + value for key, value in items)
         packed, offset = pack(block + b"\0\0\0\0\1\0\0\0"), len(output)
-        output.extend(packed + table.checksum(packed).to_bytes(4, "little"))
+        output.extend(packed + table.checksum([packed]).to_bytes(4, "little"))
         return varint(offset) + varint(len(packed) - 1)
 
     index = [(key, add_block([(key, value)])) for key, value in sorted(entries.items())]

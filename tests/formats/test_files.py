@@ -11,12 +11,16 @@ import zipfile
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from formats import samples
+from formats.samples import v1
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import tf2xla_py as tx
 from tf2xla_py import formats
 from tf2xla_py.errors import Error, ModelFileError
+from tf2xla_py.formats import checkpoint, files
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 1234\n"
 INDEX, SHARD = "tf2/variables/variables.index", "tf2/variables/variables.data-00000-of-00001"
@@ -196,3 +200,56 @@ def test_mutated_files_raise_only_our_errors(models, name):
                 np.testing.assert_array_equal(variables["dense/kernel"], samples.KERNEL)
 
     check()
+
+
+@pytest.fixture
+def large(tmp_path, monkeypatch):
+    """Weights that span two maps, at an aligned and an unaligned offset, in a checkpoint and frozen."""
+    monkeypatch.setattr(checkpoint, "_WINDOW", 1 << 21)
+    random = np.random.default_rng(0)
+    weights = {name: random.random(900_001, np.float32) for name in "ab"}
+
+    def build():
+        for name, value in weights.items():
+            v1.Variable(value, name=name, use_resource=False)
+
+    samples.save_checkpoint(tmp_path / "m", build)
+    with tf.Graph().as_default() as graph:
+        for name, value in weights.items():
+            tf.constant(value, name=name)
+    (tmp_path / "frozen.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    return weights
+
+
+@pytest.mark.parametrize("name", ["m.meta", "frozen.pb"])
+def test_mapped_files_may_be_overwritten_after_load(tmp_path, large, name):
+    model = tx.load(tmp_path / name, outputs=list(large))
+    for path in tmp_path.iterdir():
+        with path.open("r+b") as file:
+            file.write(bytes(path.stat().st_size))
+    for found, expected in zip(model().values(), large.values(), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_the_checksum_covers_the_last_mapped_byte(tmp_path, large):
+    shard = tmp_path / "m.data-00000-of-00001"
+    data = bytearray(shard.read_bytes())
+    data[-1] ^= 1
+    shard.write_bytes(data)
+    variables = formats.read(tmp_path / "m.meta").variables
+    np.testing.assert_array_equal(variables["a"], large["a"])
+    with pytest.raises(ModelFileError, match="fail their checksum"):
+        variables["b"]
+
+
+def test_a_large_text_graph(tmp_path):
+    path = tmp_path / "frozen.pbtxt"
+    path.write_text(f"# {'é' * (1 << 20)}\n{samples.frozen()}", "utf-8-sig")
+    np.testing.assert_array_equal(formats.read(path).nodes["kernel"].attrs["value"], samples.KERNEL)
+
+
+@pytest.mark.parametrize("size", [10, 1 << 21])
+def test_a_file_that_shrinks_between_maps(tmp_path, size):
+    (tmp_path / "shard").write_bytes(bytes(size))
+    with (tmp_path / "shard").open("rb") as file, pytest.raises(ModelFileError, match="became shorter"):
+        files.mapped(file, 1, size)

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -15,11 +16,15 @@ from tf2xla_py import dtypes
 from tf2xla_py.buffers import aligned_empty
 from tf2xla_py.errors import ModelFileError, suggestion
 from tf2xla_py.formats import protos, slices, table, tensors
-from tf2xla_py.formats.files import COPY_AGAIN, about, explaining_damage, opened
+from tf2xla_py.formats.files import COPY_AGAIN, about, explaining_damage, mapped, opened
 from tf2xla_py.formats.protos import Message
 from tf2xla_py.formats.slices import WHOLE_AXIS, Piece
 
 _SUFFIX = r"\.index|(?:\.data)?-\d{5}-of-\d{5}"
+_WINDOW = 1 << 26
+"""The most bytes of a shard that are mapped at a time, as mapped pages count as the process's memory."""
+_BLOCK = 1 << 18
+"""The bytes copied at a time, which are still in the cache for their checksum."""
 
 
 @dataclasses.dataclass
@@ -135,21 +140,29 @@ def _read_v2(shard: Path, entry: Message, dtype: np.dtype, shape: tuple[int, ...
         end, size = entry.offset + entry.size, file.seek(0, os.SEEK_END)
         if not 0 <= entry.offset <= end <= size:
             raise ModelFileError(f"it is truncated: it has {size:,} bytes, and the tensor ends at {end:,}")
-        file.seek(entry.offset)
         if dtype == dtypes.STRING:
             # The lengths are summed as uint32s; their own checksum lies between them and the strings.
-            data = file.read(entry.size)
+            data = bytes(mapped(file, entry.offset, entry.size))
             array = tensors.split_strings(data, shape, gap=4)
             lengths = [len(string) for string in array.flat]
-            found = table.checksum(np.array(lengths, "<u4").tobytes(), data[-sum(lengths) - 4 :])
+            found = table.checksum([np.array(lengths, "<u4").tobytes(), data[-sum(lengths) - 4 :]])
         else:
             tensors.check_size(entry.size, dtype, shape)
             raw = aligned_empty((entry.size,), np.dtype(np.uint8))
-            file.readinto(raw)  # type: ignore[attr-defined]
-            array, found = raw.view(dtype).reshape(shape), table.checksum(raw)
+            array, found = raw.view(dtype).reshape(shape), table.checksum(_fill(raw, file, entry.offset))
         if found != entry.crc32c:
             raise ModelFileError("the tensor's bytes fail their checksum")
         return array
+
+
+def _fill(target: np.ndarray, file: BinaryIO, offset: int) -> Iterator[np.ndarray]:
+    """Copies the file's bytes at `offset` into `target`, and yields each block once it is there."""
+    for start in range(0, len(target), _WINDOW):
+        window = target[start : start + _WINDOW]
+        source = mapped(file, offset + start, len(window))
+        for at in range(0, len(window), _BLOCK):
+            window[at : at + _BLOCK] = source[at : at + _BLOCK]
+            yield window[at : at + _BLOCK]
 
 
 def _list_v1(shards: Iterable[Path]) -> dict[str, _Stored]:

@@ -1,6 +1,8 @@
 """Opening a model's files, and saying what is wrong with one."""
 
 import contextlib
+import mmap
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import BinaryIO
 from tf2xla_py.errors import Error, ModelFileError
 
 COPY_AGAIN = "Copy or download it again"
+_WORTH_A_MAP = 1 << 20
 
 _FOREIGN = {
     rb"\Z": f"it is empty. {COPY_AGAIN}",
@@ -56,6 +59,19 @@ def opened(path: Path) -> Iterator[BinaryIO]:
             raise ModelFileError("the file is missing. Copy or download the whole model again")
         with path.open("rb") as file:
             yield file
+
+
+def mapped(file: BinaryIO, start: int, size: int) -> memoryview:
+    """Part of a file, in place unless it is small. Copy what you keep: the file may be overwritten later."""
+    if start + size > os.fstat(file.fileno()).st_size:
+        raise ModelFileError("it became shorter while it was loading")
+    if size < _WORTH_A_MAP:
+        file.seek(start)
+        return memoryview(file.read(size))
+    slack = start % mmap.ALLOCATIONGRANULARITY
+    # The map is private, as some network file systems allow no other.
+    pages = mmap.mmap(file.fileno(), slack + size, access=mmap.ACCESS_COPY, offset=start - slack)
+    return memoryview(pages)[slack:]
 
 
 @contextlib.contextmanager

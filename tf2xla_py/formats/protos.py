@@ -9,6 +9,7 @@ from tf2xla_py.errors import ModelFileError
 
 Message = Any
 """The classes are made at import, so a type checker cannot see their fields."""
+Bytes = bytes | memoryview
 
 _POOL = descriptor_pool.DescriptorPool()
 _COMPILED = resources.files(__package__).joinpath("tensorflow.binpb").read_bytes()
@@ -19,7 +20,7 @@ def new(kind: str, **fields: Any) -> Message:
     return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"tf2xla_py.{kind}"))(**fields)
 
 
-def parse(target: str | Message, data: bytes) -> Message:
+def parse(target: str | Message, data: Bytes) -> Message:
     """Fills a message, or a new one of the kind named, from its binary form."""
     target = new(target) if isinstance(target, str) else target
     try:
@@ -29,10 +30,10 @@ def parse(target: str | Message, data: bytes) -> Message:
     return target
 
 
-def parse_text(target: str | Message, data: bytes) -> Message:
+def parse_text(target: str | Message, data: Bytes) -> Message:
     target = new(target) if isinstance(target, str) else target
     try:
-        return text_format.Parse(data.decode("utf-8-sig"), target, allow_unknown_field=True)
+        return text_format.Parse(str(data, "utf-8-sig"), target, allow_unknown_field=True)
     except (text_format.ParseError, ValueError, RecursionError) as error:
         raise ModelFileError(
             f"it is not a {target.DESCRIPTOR.name} in protobuf's text format ({str(error)[:300]}). "

@@ -2,7 +2,7 @@
 
 import bisect
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
 import cramjam
@@ -17,7 +17,7 @@ _TRAILER_SIZE = 5  # After each block: its compression, then its checksum.
 _SNAPPY = 1
 
 
-def checksum(*parts: Any) -> int:
+def checksum(parts: Iterable[Any]) -> int:
     """The masked CRC32C of some bytes or flat byte arrays."""
     crc = 0
     for part in parts:
@@ -77,7 +77,7 @@ def _block(file: BinaryIO, offset: int, size: int, budget: Budget) -> Iterator[t
         raise ModelFileError(f"it is truncated: a block ends at byte {offset + size}")
     file.seek(offset)
     data, compression = file.read(size), file.read(1)
-    if checksum(data, compression) != int.from_bytes(file.read(4), "little"):
+    if checksum([data, compression]) != int.from_bytes(file.read(4), "little"):
         raise ModelFileError(f"the block at byte {offset} fails its checksum")
     return _entries(_decompress(data, compression[0], budget), budget)
 
