@@ -5,6 +5,7 @@ import functools
 import pathlib
 from collections.abc import Callable
 
+import jax
 import keras
 import numpy as np
 import tensorflow as tf
@@ -12,6 +13,7 @@ import tensorflow as tf
 import tf2xla_py as tx
 
 RANDOM = np.random.default_rng(0)
+RATE = 1e-12  # So small that the rivals can share the weights.
 
 
 @dataclasses.dataclass
@@ -20,7 +22,7 @@ class Workload:
     inputs: list[np.ndarray]
     flops: int = 0
     is_inference: bool = False
-    load: Callable[..., tx.Model] | None = None
+    load: Callable[..., Callable[..., dict]] | None = None
     """Makes our model, given options. Left out, the function is translated."""
 
 
@@ -109,7 +111,7 @@ def lstm(folder: pathlib.Path) -> Workload:
     return _inference(keras.Sequential([keras.Input((200, 128)), *recurrent]), normal(8, 200, 128), folder)
 
 
-def training_step(_: pathlib.Path) -> Workload:
+def training_step(_: pathlib.Path, in_jax: bool = False) -> Workload:
     images, labels = normal(8, 224, 224, 3), RANDOM.integers(1000, size=8, dtype=np.int32)
     model = fitted("MobileNetV2", images)
 
@@ -119,10 +121,34 @@ def training_step(_: pathlib.Path) -> Workload:
             loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits))
         gradients = tape.gradient(loss, model.trainable_variables)
         for variable, gradient in zip(model.trainable_variables, gradients):
-            variable.assign_sub(1e-12 * gradient)  # So small that the rivals can share the weights.
+            variable.assign_sub(RATE * gradient)
         return [loss, gradients[-2]]
 
-    return Workload(step, [images, labels])
+    return Workload(step, [images, labels], load=functools.partial(_jax_step, model) if in_jax else None)
+
+
+def _jax_step(network: keras.Model, **options) -> Callable[..., dict]:
+    """As in fine-tuning: only the network is translated, and a plain `jax.jit` holds its gradient."""
+    forward = tf.function(lambda images: network(images, training=True), autograph=False)
+    model = tx.translate(forward.get_concrete_function(tf.TensorSpec((8, 224, 224, 3))), **options)
+
+    def loss(weights, variables, images, labels):
+        results, variables = model.apply(variables | weights, images)
+        (logits,) = results.values()
+        return -jax.nn.log_softmax(logits)[np.arange(len(labels)), labels].mean(), variables
+
+    @jax.jit
+    def step(variables, *batch):
+        weights = {name: variables[name] for name in model.trainable}
+        (value, variables), gradients = jax.value_and_grad(loss, has_aux=True)(weights, variables, *batch)
+        stepped = {name: x - RATE * gradients[name] for name, x in weights.items()}
+        return value, gradients["predictions/kernel"], variables | stepped
+
+    def call(*batch):
+        value, gradient, model.variables = step(model.variables, *batch)
+        return {"loss": value, "gradient": gradient}
+
+    return call
 
 
 def ffn(meta_file: pathlib.Path) -> Workload:
@@ -157,4 +183,5 @@ MODELS: dict[str, Callable[[pathlib.Path], Workload]] = {
     "BERT-base, 128 tokens": bert,
     "Two-layer LSTM, 200 steps": lstm,
     "MobileNetV2 training step, batch 8": training_step,
+    "The same training step by jax.grad": functools.partial(training_step, in_jax=True),
 }

@@ -7,7 +7,6 @@ from jax.extend.core import ClosedJaxpr, Var
 
 from tf2xla_py.translator import jaxprs
 
-_PRODUCTS = (lax.conv_general_dilated_p, lax.dot_general_p)
 _FUSED = (lax.add_p, lax.clamp_p, lax.div_p, lax.max_p, lax.mul_p, lax.select_n_p, lax.sub_p)
 
 
@@ -20,7 +19,7 @@ def share_values(closed: ClosedJaxpr) -> ClosedJaxpr:
     jaxpr = closed.jaxpr
     reads = [(eqn, var) for eqn in jaxpr.eqns for var in jaxprs.variables(eqn.invars)]
     users = collections.Counter(var for _, var in reads)
-    shared = {var for eqn, var in reads if eqn.primitive in _PRODUCTS and users[var] > 1}
+    shared = {var for eqn, var in reads if jaxprs.is_product(eqn) and users[var] > 1}
     eqns = []
     for eqn in jaxpr.eqns:
         is_operand = eqn.primitive in _FUSED and eqn.outvars[0] in shared

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-from tf2xla_py.cpu import convolution, fusion, loops, pooling
+from tf2xla_py.cpu import convolution, fusion, loops, memory, pooling
 from tf2xla_py.translator import jaxprs
 
 Replacement = Callable[[JaxprEqn], Callable[..., Any] | None]
@@ -16,7 +16,7 @@ Replacement = Callable[[JaxprEqn], Callable[..., Any] | None]
 def tune(closed: ClosedJaxpr) -> ClosedJaxpr:
     """The same computation, in forms that XLA runs faster on a CPU."""
     closed = convolution.fold_pads(jaxprs.expand(closed, jaxprs.body_of, again=True))
-    closed = fusion.share_values(closed)
+    closed = fusion.share_values(memory.recompute(closed))
     with jax.enable_x64(True):
         closed = jaxprs.expand(closed, _rule(loops.replacement))
         closed = jaxprs.expand(
@@ -32,8 +32,7 @@ def _rule(replacement: Replacement) -> jaxprs.Rule:
         if (function := replacement(eqn)) is None:
             return None
         avals: list[Any] = [atom.aval for atom in (*eqn.invars, *eqn.outvars)]
-        # Empty and symbolic sizes, and the inside of a shard_map, are left as they are.
-        if not all(isinstance(x.size, int) and x.size and not x.sharding.mesh.manual_axes for x in avals):
+        if not all(map(jaxprs.is_plain, avals)):
             return None
         if (key := (eqn.primitive, *avals, *eqn.params.values())) not in traced:
             jaxpr = jaxprs.trace(function, avals[: len(eqn.invars)])

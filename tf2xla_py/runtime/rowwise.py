@@ -7,10 +7,6 @@ from jax.extend.core import JaxprEqn, Literal, Primitive, Var
 
 from tf2xla_py.translator import jaxprs
 
-_ELEMENTWISE = """abs add and clamp convert_element_type div eq erf erfc exp expm1 ge gt integer_pow le log
-    log1p logistic lt max min mul ne neg not or pow reduce_precision rsqrt select_n sqrt square stop_gradient
-    sub tanh"""
-
 
 def _spares_window(*, window_dimensions: Any, window_strides: Any, padding: Any, **_: Any) -> bool:
     return window_dimensions[0] == window_strides[0] == 1 and not any(padding[0])
@@ -24,7 +20,7 @@ def _spares_gather(*, dimension_numbers: Any, **_: Any) -> bool:
 
 # Whether the parameters leave the first axis alone, given that it keeps its size.
 _ON_ALL_OPERANDS: dict[str, Callable[..., bool]] = {
-    **dict.fromkeys([*_ELEMENTWISE.split(), "slice"], lambda **_: True),
+    **dict.fromkeys([*jaxprs.ELEMENTWISE, "slice"], lambda **_: True),
     **dict.fromkeys(["reduce_max", "reduce_min", "reduce_sum"], lambda axes, **_: 0 not in axes),
     "concatenate": lambda dimension: dimension != 0,
     "pad": lambda padding_config: not any(padding_config[0]),

@@ -4,11 +4,16 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend.core import ClosedJaxpr, DebugInfo, Jaxpr, JaxprEqn, Literal, Var
 
 Rule = Callable[[JaxprEqn], ClosedJaxpr | None]
 """Gives the equations that should stand for one, or None to keep it."""
 
+_ELEMENTWISE = """abs add and clamp convert_element_type div eq erf erfc exp expm1 ge gt integer_pow le log
+    log1p logistic lt max min mul ne neg not or pow reduce_precision rsqrt select_n sqrt square stop_gradient
+    sub tanh"""
+ELEMENTWISE = frozenset(_ELEMENTWISE.split())
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 
 
@@ -86,6 +91,16 @@ def assemble(invars: Sequence[Any], eqns: Sequence[JaxprEqn], outvars: Sequence[
 def variables(atoms: Iterable[Any]) -> list[Any]:
     """Leaves out the literals, which are not hashable."""
     return [atom for atom in atoms if not isinstance(atom, Literal)]
+
+
+def is_product(eqn: JaxprEqn) -> bool:
+    return eqn.primitive.name in ("conv_general_dilated", "dot_general")
+
+
+def is_plain(aval: Any) -> bool:
+    """Not empty, of symbolic size, a random key or inside a shard_map: rewrites leave those as they are."""
+    is_numeric = isinstance(getattr(aval, "dtype", None), np.dtype)
+    return is_numeric and isinstance(aval.size, int) and aval.size > 0 and not aval.sharding.mesh.manual_axes
 
 
 def trace(function: Callable[..., Any], avals: Sequence[Any]) -> ClosedJaxpr:

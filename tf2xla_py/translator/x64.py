@@ -14,6 +14,8 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import ad, batching, mlir
 
+from tf2xla_py.translator import recipes
+
 Rewrite = Callable[[ClosedJaxpr], ClosedJaxpr]
 
 
@@ -104,10 +106,14 @@ def _linearized(f: Wide, avals: tuple[Any, ...], live: tuple[int, ...]) -> tuple
         trees[:] = [tree]
         return [*results, *residuals]
 
-    def linear(*args: Any) -> list[Any]:
-        return trees[0].unflatten(args[: -len(live)])(*args[-len(live) :])
+    # On a CPU, keeping a cheap residual costs more than computing it again.
+    is_tuned = f.for_cpu and jax.default_backend() == "cpu"
+    lean, remake = recipes.split(forward, avals, len(types)) if is_tuned else (forward, lambda *kept: kept)
 
-    return Wide(forward, f.for_cpu), Wide(linear, f.for_cpu), len(types), moving
+    def linear(*args: Any) -> list[Any]:
+        return trees[0].unflatten(remake(*args[: -len(live)]))(*args[-len(live) :])
+
+    return Wide(lean, f.for_cpu), Wide(linear, f.for_cpu), len(types), moving
 
 
 def _transpose(cotangents: Sequence[Any], *args: Any, f: Wide) -> list[Any]:
