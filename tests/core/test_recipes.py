@@ -144,3 +144,13 @@ def test_waiting_for_a_product_takes_none_of_its_values(dtype):
     tuned = cpu.tune(closed)
     assert any(eqn.primitive is lax.select_n_p for eqn in tuned.jaxpr.eqns)
     assert_same(jax.jit(jaxpr_as_fun(tuned))(X, w)[1], X * 3)
+
+
+def test_neither_a_padded_input_nor_its_zero_is_kept():
+    def padded(x, w):
+        return tf.reduce_sum(tf.nn.conv2d(tf.pad(x, [[0, 0], [0, 1], [0, 1], [0, 0]]), w, 2, "VALID") ** 2)
+
+    args = X, floats(3, 3, 8, 8)
+    function = as_jax(padded, args)
+    _, pull_back = jax.vjp(lambda w: function(X, w)[0], args[1])
+    assert {x.shape for x in jax.tree.leaves(pull_back)} == {X.shape, (4, 8, 8, 8)}

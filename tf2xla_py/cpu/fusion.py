@@ -7,7 +7,7 @@ from jax.extend.core import ClosedJaxpr, Var
 
 from tf2xla_py.translator import jaxprs
 
-_FUSED = (lax.add_p, lax.clamp_p, lax.div_p, lax.max_p, lax.mul_p, lax.select_n_p, lax.sub_p)
+_FUSED = ("add", "add_any", "clamp", "div", "max", "mul", "select_n", "sub")
 
 
 def share_values(closed: ClosedJaxpr) -> ClosedJaxpr:
@@ -22,7 +22,7 @@ def share_values(closed: ClosedJaxpr) -> ClosedJaxpr:
     shared = {var for eqn, var in reads if jaxprs.is_product(eqn) and users[var] > 1}
     eqns = []
     for eqn in jaxpr.eqns:
-        is_operand = eqn.primitive in _FUSED and eqn.outvars[0] in shared
+        is_operand = eqn.primitive.name in _FUSED and eqn.outvars[0] in shared
         if is_operand or (eqn.primitive is lax.conv_general_dilated_p and users[eqn.outvars[0]] > 1):
             loose = [Var(eqn.outvars[0].aval)]
             eqns.append(eqn.replace(outvars=loose))

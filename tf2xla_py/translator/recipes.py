@@ -32,7 +32,9 @@ def find(eqns: Sequence[JaxprEqn], kept: Iterable[Any]) -> dict[Any, JaxprEqn]:
     exact = _needed_exactly(eqns)
     for eqn in filter(_is_cheap, eqns):
         operands, result = list(filter(is_large, jaxprs.variables(eqn.invars))), eqn.outvars[0]
-        if is_large(result) and result not in exact and all(var in sources for var in operands):
+        if not (result.aval.shape or jaxprs.variables(eqn.invars)):  # A constant, such as a Pad's zero, is best seen as one.
+            recipes[result], sources[result] = eqn, set()
+        elif is_large(result) and result not in exact and all(var in sources for var in operands):
             found = {source for var in operands for source in sources[var]}
             depth = 1 + max((steps.get(var, 0) for var in operands), default=0)
             if len(found) <= 1 and depth <= _MAX_STEPS:
