@@ -11,7 +11,6 @@ from jax.extend.core import jaxpr_as_fun
 import tf2xla_py as tx
 from oracle import assert_same, floats
 from tf2xla_py import cpu
-from tf2xla_py.cpu import memory
 from tf2xla_py.translator import recipes
 
 X = floats(4, 16, 16, 8)
@@ -21,7 +20,7 @@ ACTIVATIONS = {"relu6": tf.nn.relu6, "swish": lambda x: x * tf.sigmoid(x), "leak
 @pytest.fixture(autouse=True)
 def small_values(monkeypatch):
     monkeypatch.setattr(recipes, "LARGE", 1000)
-    monkeypatch.setattr(memory, "MIN_SAVING", 1000)
+    monkeypatch.setattr(recipes, "MIN_SAVING", 1000)
 
 
 def weights_of(depth):
@@ -81,7 +80,7 @@ def test_a_layer_keeps_little_more_than_its_convolutions_result(how):
         compiled = jax.jit(gradient_function(how, args)).lower(*args).compile()
         return compiled.memory_analysis().temp_size_in_bytes
 
-    assert scratch(8) - scratch(4) < 4 * 1.25 * X.nbytes
+    assert scratch(16) - scratch(6) < 10 * 1.25 * X.nbytes
 
 
 TRANSFORMS = {
@@ -128,6 +127,12 @@ def test_a_value_whose_last_bit_matters_is_kept(name):
     assert (jaxpr.outvars[0] in recipes.find(jaxpr.eqns, jaxpr.invars)) == is_dropped
 
 
+@pytest.mark.parametrize(("others", "pays"), [(3, True), (4, False)])
+def test_a_small_share_of_the_memory_is_not_worth_it(others, pays):
+    jaxpr = jax.make_jaxpr(lambda x, *_: (y := x * 2, y @ np.ones(8)))(*[X] * (1 + others)).jaxpr
+    assert bool(recipes.worthwhile(jaxpr.eqns, [*jaxpr.invars, jaxpr.outvars[0]])) == pays
+
+
 def test_a_sum_of_two_large_values_is_kept():
     jaxpr = jax.make_jaxpr(lambda x, y: (x * 2 + x, x * 2 + y))(X, X).jaxpr
     assert [var in recipes.find(jaxpr.eqns, jaxpr.invars) for var in jaxpr.outvars] == [True, False]
@@ -137,7 +142,7 @@ def test_a_sum_of_two_large_values_is_kept():
 def test_waiting_for_a_product_takes_none_of_its_values(dtype):
     def function(x, w):
         y = x * 2
-        return w @ w @ w, y + x
+        return w @ w @ w, y + x, y @ x[0, 0, :8]
 
     w = np.full((4, 4), 3 if dtype is np.int32 else np.nan, dtype)
     closed = jax.make_jaxpr(function)(X, w)

@@ -11,9 +11,6 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, Var
 
 from tf2xla_py.translator import jaxprs, recipes
 
-MIN_SAVING = 1 << 22
-"""The fewest elements that are worth dropping."""
-
 
 def recompute(closed: ClosedJaxpr) -> ClosedJaxpr:
     """Drops the cheap values at the peak of memory, and computes each again where it is next read."""
@@ -22,8 +19,8 @@ def recompute(closed: ClosedJaxpr) -> ClosedJaxpr:
         return closed
     peak, alive = _peak(jaxpr.eqns)
     early = {var for eqn in jaxpr.eqns[:peak] for var in eqn.outvars}
-    dropped = {var: eqn for var, eqn in recipes.find(jaxpr.eqns, alive).items() if var in early}
-    if sum(var.aval.size for var in dropped if var in alive) < MIN_SAVING:
+    dropped = {var: eqn for var, eqn in recipes.worthwhile(jaxpr.eqns, alive).items() if var in early}
+    if not dropped:
         return closed
 
     eqns = list(jaxpr.eqns[:peak])

@@ -1,6 +1,6 @@
 """Finds the large values that cost less to compute again than to keep, such as a batch norm's result."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -13,6 +13,7 @@ Function = Callable[..., Sequence[Any]]
 
 LARGE = 1 << 16
 """The fewest elements in a value that is worth the trouble."""
+MIN_SAVING = 1 << 22
 _MAX_STEPS = 24
 _CHEAP = jaxprs.ELEMENTWISE | {"broadcast_in_dim", "pad", "reshape"}
 
@@ -32,7 +33,9 @@ def find(eqns: Sequence[JaxprEqn], kept: Iterable[Any]) -> dict[Any, JaxprEqn]:
     exact = _needed_exactly(eqns)
     for eqn in filter(_is_cheap, eqns):
         operands, result = list(filter(is_large, jaxprs.variables(eqn.invars))), eqn.outvars[0]
-        if not (result.aval.shape or jaxprs.variables(eqn.invars)):  # A constant, such as a Pad's zero, is best seen as one.
+        if not (
+            result.aval.shape or jaxprs.variables(eqn.invars)
+        ):  # A constant, such as a Pad's zero, is best seen as one.
             recipes[result], sources[result] = eqn, set()
         elif is_large(result) and result not in exact and all(var in sources for var in operands):
             found = {source for var in operands for source in sources[var]}
@@ -40,6 +43,17 @@ def find(eqns: Sequence[JaxprEqn], kept: Iterable[Any]) -> dict[Any, JaxprEqn]:
             if len(found) <= 1 and depth <= _MAX_STEPS:
                 recipes[result], sources[result], steps[result] = eqn, found, depth
     return recipes
+
+
+def worthwhile(eqns: Sequence[JaxprEqn], kept: Collection[Any]) -> dict[Any, JaxprEqn]:
+    """What `find` gives if that frees a fifth of what is `kept`, as after batch norms, and else nothing."""
+    recipes = find(eqns, kept)
+    # XLA fuses the other values into their readers, and so would not have kept them.
+    operands = {var for eqn in filter(jaxprs.is_product, eqns) for var in jaxprs.variables(eqn.invars)}
+    sizes = {var: var.aval.size for var in kept if is_large(var)}
+    saved = sum(size for var, size in sizes.items() if var in recipes and var in operands)
+    rest = sum(size for var, size in sizes.items() if var not in recipes)
+    return recipes if saved >= max(MIN_SAVING, rest // 4) else {}
 
 
 def split(function: Function, avals: Sequence[Any], count: int) -> tuple[Function, Function]:
@@ -51,7 +65,7 @@ def split(function: Function, avals: Sequence[Any], count: int) -> tuple[Functio
     )
     jaxpr = closed.jaxpr
     results, rest = jaxpr.outvars[:count], jaxpr.outvars[count:]
-    recipes = find(jaxpr.eqns, jaxprs.variables([*jaxpr.constvars, *jaxpr.invars, *rest]))
+    recipes = worthwhile(jaxpr.eqns, jaxprs.variables([*jaxpr.constvars, *jaxpr.invars, *rest]))
     eqns = jaxprs.assemble([], list(recipes.values()), rest).jaxpr.eqns
     read = jaxprs.variables([*rest, *(atom for eqn in eqns for atom in eqn.invars)])
     kept = [var for var in dict.fromkeys(read) if var not in recipes]
