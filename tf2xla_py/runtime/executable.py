@@ -12,7 +12,7 @@ from jax.extend.core import ClosedJaxpr, find_top_trace, set_current_trace
 from jax.sharding import Mesh
 
 from tf2xla_py import collector, cpu
-from tf2xla_py.runtime import chunks, hoist
+from tf2xla_py.runtime import chunks, hoist, norms
 from tf2xla_py.runtime.mesh import Replicas
 from tf2xla_py.translator import host, jaxprs
 from tf2xla_py.translator.values import SMALL
@@ -98,6 +98,7 @@ class _Split:
     def __init__(self, closed: ClosedJaxpr, fixed: Sequence[bool], tune: bool) -> None:
         for_cpu = tune and jax.default_backend() == "cpu"
         closed = jaxprs.expand(closed, jaxprs.body_of, again=True)
+        closed = norms.fold(closed, list(itertools.compress(closed.jaxpr.invars, fixed))) if tune else closed
         closed = cpu.tune(chunks.in_chunks(closed)) if for_cpu else closed
         jaxpr = closed.jaxpr
         self._constants = dict(zip(jaxpr.constvars, on_device(closed.consts)))

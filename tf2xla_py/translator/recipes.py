@@ -32,7 +32,8 @@ def find(eqns: Sequence[JaxprEqn], kept: Iterable[Any]) -> dict[Any, JaxprEqn]:
     steps: dict[Any, int] = {}
     exact = _needed_exactly(eqns)
     for eqn in filter(_is_cheap, eqns):
-        operands, result = list(filter(is_large, jaxprs.variables(eqn.invars))), eqn.outvars[0]
+        result: Any = eqn.outvars[0]
+        operands = list(filter(is_large, jaxprs.variables(eqn.invars)))
         if not (
             result.aval.shape or jaxprs.variables(eqn.invars)
         ):  # A constant, such as a Pad's zero, is best seen as one.
