@@ -142,7 +142,8 @@ def _read_v2(shard: Path, entry: Message, dtype: np.dtype, shape: tuple[int, ...
             raise ModelFileError(f"it is truncated: it has {size:,} bytes, and the tensor ends at {end:,}")
         if dtype == dtypes.STRING:
             # The lengths are summed as uint32s; their own checksum lies between them and the strings.
-            data = bytes(mapped(file, entry.offset, entry.size))
+            file.seek(entry.offset)
+            data = file.read(entry.size)
             array = tensors.split_strings(data, shape, gap=4)
             lengths = [len(string) for string in array.flat]
             found = table.checksum([np.array(lengths, "<u4").tobytes(), data[-sum(lengths) - 4 :]])

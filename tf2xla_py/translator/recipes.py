@@ -34,9 +34,8 @@ def find(eqns: Sequence[JaxprEqn], kept: Iterable[Any]) -> dict[Any, JaxprEqn]:
     for eqn in filter(_is_cheap, eqns):
         result: Any = eqn.outvars[0]
         operands = list(filter(is_large, jaxprs.variables(eqn.invars)))
-        if not (
-            result.aval.shape or jaxprs.variables(eqn.invars)
-        ):  # A constant, such as a Pad's zero, is best seen as one.
+        is_constant = not result.aval.shape and not jaxprs.variables(eqn.invars)
+        if is_constant:  # A Pad is folded only if its zero is in sight.
             recipes[result], sources[result] = eqn, set()
         elif is_large(result) and result not in exact and all(var in sources for var in operands):
             found = {source for var in operands for source in sources[var]}
@@ -48,10 +47,12 @@ def find(eqns: Sequence[JaxprEqn], kept: Iterable[Any]) -> dict[Any, JaxprEqn]:
 
 def worthwhile(eqns: Sequence[JaxprEqn], kept: Collection[Any]) -> dict[Any, JaxprEqn]:
     """What `find` gives if that frees a fifth of what is `kept`, as after batch norms, and else nothing."""
+    sizes = {var: var.aval.size for var in kept if is_large(var)}
+    if sum(sizes.values()) < MIN_SAVING:  # Most programs are spared the search.
+        return {}
     recipes = find(eqns, kept)
     # XLA fuses the other values into their readers, and so would not have kept them.
     operands = {var for eqn in filter(jaxprs.is_product, eqns) for var in jaxprs.variables(eqn.invars)}
-    sizes = {var: var.aval.size for var in kept if is_large(var)}
     saved = sum(size for var, size in sizes.items() if var in recipes and var in operands)
     rest = sum(size for var, size in sizes.items() if var not in recipes)
     return recipes if saved >= max(MIN_SAVING, rest // 4) else {}
