@@ -198,6 +198,16 @@ def test_a_pad_of_zeros_becomes_the_convolutions_padding(value, padding):
     assert_same(model(x)["y"], convolution(np.pad(x, amounts, constant_values=value), w, padding="VALID"))
 
 
+def test_a_folded_pad_leaves_the_activation_before_it_free_to_fuse():
+    def network(x, w):
+        padded = lax.pad(lax.max(x, 0.0), 0.0, [(0, 0, 0), (0, 1, 0), (0, 1, 0), (0, 0, 0)])
+        return convolution(padded, w, (2, 2), "VALID", groups=16)
+
+    eqns = cpu.tune(jax.make_jaxpr(network)(floats(1, 8, 8, 16), floats(3, 3, 1, 16))).jaxpr.eqns
+    names = [eqn.primitive.name for eqn in eqns]
+    assert names.count("pad") == 1 and "optimization_barrier" not in names[: names.index("pad")]
+
+
 def test_a_residual_networks_scratch_memory_does_not_grow_with_its_depth():
     def scratch(depth):
         def network(x, filters):

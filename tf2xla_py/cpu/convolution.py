@@ -77,7 +77,7 @@ def fold_pads(closed: ClosedJaxpr) -> ClosedJaxpr:
         elif eqn.primitive is lax.conv_general_dilated_p and not isinstance(eqn.invars[0], Literal):
             eqn = _absorb(eqn, pads[eqn.invars[0]]) if eqn.invars[0] in pads else eqn
         eqns.append(jaxprs.map_bodies(eqn, fold_pads))
-    return ClosedJaxpr(closed.jaxpr.replace(eqns=eqns), closed.consts)
+    return jaxprs.rebuild(closed, eqns)  # A pad left behind would count as a reader of its input.
 
 
 def _absorb(conv: JaxprEqn, pad: JaxprEqn) -> JaxprEqn:

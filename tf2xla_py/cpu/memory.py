@@ -37,8 +37,8 @@ def recompute(closed: ClosedJaxpr) -> ClosedJaxpr:
                 eqns.append(recipe.replace(invars=operands, outvars=[copies[atom]]))
             else:
                 operands = [atom, *products]
-                wait = {"wait": jaxprs.trace(_after, [x.aval for x in operands])}
-                eqns.append(reader.replace(invars=operands, outvars=[copies[atom]], params=wait))
+                wait = jaxprs.trace(_after, [x.aval for x in operands])
+                eqns.append(jaxprs.stand_in(wait, operands, [copies[atom]], reader))
                 del products[:-1]
         return copies[atom]
 
@@ -47,7 +47,7 @@ def recompute(closed: ClosedJaxpr) -> ClosedJaxpr:
         eqns.append(eqn.replace(invars=operands))
         if jaxprs.is_product(eqn) and jaxprs.is_plain(eqn.outvars[0].aval):
             products += eqn.outvars
-    return jaxprs.expand(ClosedJaxpr(jaxpr.replace(eqns=eqns), closed.consts), lambda e: e.params.get("wait"))
+    return jaxprs.rebuild(closed, eqns)
 
 
 def _after(x: Array, *earlier: Array) -> Array:

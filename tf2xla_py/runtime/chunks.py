@@ -45,9 +45,8 @@ def in_chunks(closed: ClosedJaxpr) -> ClosedJaxpr:
     eqns = rowwise.feeders(before, layers, batch) + layers
     loop, operands = _loop(eqns, results, batch, size=-(-batch // steps))
     source = layers[0].source_info.replace(name_stack=type(layers[0].source_info.name_stack)().extend(SCOPE))
-    call = layers[0].replace(invars=operands, outvars=results, params={"loop": loop}, source_info=source)
-    whole = ClosedJaxpr(jaxpr.replace(eqns=[*before, call, *after]), closed.consts)
-    return jaxprs.expand(whole, lambda eqn: eqn.params.get("loop"))
+    call = jaxprs.stand_in(loop, operands, results, layers[0].replace(source_info=source))
+    return jaxprs.rebuild(closed, [*before, call, *after])
 
 
 def _around(eqns: Sequence[JaxprEqn], made: set[Var]) -> tuple[list[JaxprEqn], list[JaxprEqn]]:

@@ -34,9 +34,7 @@ def fold(closed: ClosedJaxpr, weights: Collection[Any]) -> ClosedJaxpr:
         steps = list(layers.steps_after(convolution))
         if any(step.eqn.primitive is lax.mul_p for step in steps):
             changes[id(steps[-1].eqn)] = _folded(convolution, steps)
-    eqns = [new for eqn in jaxpr.eqns for new in changes.get(id(eqn), [eqn])]
-    folded = jaxpr.replace(eqns=jaxprs.assemble([], eqns, jaxpr.outvars).jaxpr.eqns)
-    return jaxprs.expand(ClosedJaxpr(folded, closed.consts), lambda eqn: eqn.params.get("folding"))
+    return jaxprs.rebuild(closed, [new for eqn in jaxpr.eqns for new in changes.get(id(eqn), [eqn])])
 
 
 class _Layers:
@@ -99,7 +97,7 @@ def _folded(convolution: JaxprEqn, steps: Sequence[_Step]) -> list[JaxprEqn]:
         scales, convolution.params["dimension_numbers"], y.aval.shape, *(atom.aval for atom in operands)
     )
     scaled, shift, product = Var(w.aval), Var(y.aval), Var(y.aval)
-    folding = last.replace(invars=operands, outvars=[scaled, shift], params={"folding": body})
+    folding = jaxprs.stand_in(body, operands, [scaled, shift], last)
     if all(scales):
         return [folding, convolution.replace(invars=[x, scaled], outvars=[y])]
     convolution = convolution.replace(invars=[x, scaled], outvars=[product])

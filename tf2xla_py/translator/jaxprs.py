@@ -58,6 +58,19 @@ def expand(closed: ClosedJaxpr, rule: Rule, again: bool = False) -> ClosedJaxpr:
     return ClosedJaxpr(expanded, list(constants.values()))
 
 
+def stand_in(body: ClosedJaxpr, invars: Sequence[Any], outvars: Sequence[Any], source: JaxprEqn) -> JaxprEqn:
+    """Holds the place of `body` until `rebuild`. Its equations will be named after `source`."""
+    return source.replace(invars=list(invars), outvars=list(outvars), params={"stands_for": body})
+
+
+def rebuild(closed: ClosedJaxpr, eqns: Sequence[JaxprEqn]) -> ClosedJaxpr:
+    """With those of `eqns` that it needs in place of its own, and no stand-ins."""
+    jaxpr = closed.jaxpr.replace(eqns=_needed(eqns, closed.jaxpr.outvars))
+    rebuilt = ClosedJaxpr(jaxpr, closed.consts)
+    has_stand_ins = any("stands_for" in eqn.params for eqn in eqns)
+    return expand(rebuilt, lambda eqn: eqn.params.get("stands_for")) if has_stand_ins else rebuilt
+
+
 def map_bodies(eqn: JaxprEqn, edit: Callable[[ClosedJaxpr], ClosedJaxpr]) -> JaxprEqn:
     """Edits the jaxprs that an equation holds, such as a loop's body."""
 
@@ -77,15 +90,20 @@ def map_bodies(eqn: JaxprEqn, edit: Callable[[ClosedJaxpr], ClosedJaxpr]) -> Jax
 
 def assemble(invars: Sequence[Any], eqns: Sequence[JaxprEqn], outvars: Sequence[Any]) -> ClosedJaxpr:
     """A jaxpr of those equations that `outvars` need, or that have effects."""
+    kept = _needed(eqns, outvars)
+    effects = frozenset(effect for eqn in kept for effect in eqn.effects)
+    info = DebugInfo("jit", "model", None, None)
+    return ClosedJaxpr(Jaxpr([], list(invars), list(outvars), kept, effects, info), [])
+
+
+def _needed(eqns: Sequence[JaxprEqn], outvars: Sequence[Any]) -> list[JaxprEqn]:
     needed = set(variables(outvars))
     kept = []
     for eqn in reversed(eqns):
         if eqn.effects or not needed.isdisjoint(eqn.outvars):
             kept.append(eqn)
             needed.update(variables(eqn.invars))
-    effects = frozenset(effect for eqn in kept for effect in eqn.effects)
-    info = DebugInfo("jit", "model", None, None)
-    return ClosedJaxpr(Jaxpr([], list(invars), list(outvars), kept[::-1], effects, info), [])
+    return kept[::-1]
 
 
 def variables(atoms: Iterable[Any]) -> list[Any]:
