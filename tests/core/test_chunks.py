@@ -111,6 +111,6 @@ def test_nodes_keep_their_names_and_follow_their_variables():
 
 @pytest.mark.parametrize("batch", [1, 3])
 def test_winograds_filter_transform_is_done_once(batch):
-    program, _ = two_layers().program(floats(batch, 12, 12, 128))
-    shapes = [var.aval.shape for var in program.executable.parameters]
+    program, leaves = two_layers().program(floats(batch, 12, 12, 128))
+    shapes = [var.aval.shape for var in program.executable.parameters(leaves)]
     assert sum(np.prod(shape) == 16 * 128 * 128 for shape in shapes) == 2 and (3, 3, 128, 128) not in shapes

@@ -41,6 +41,7 @@ FOLDED = {
     ),
     "transposed": lambda x, v: norm(transposed(x, v), v),
     "a constant scale": lambda x, v: convolve(x, v) * [1, -2, 0, 3],
+    "a variable scale": lambda x, v: convolve(x, v) * v["scale"],
 }
 KEPT = {
     "along the width": lambda x, v: norm(convolve(x, v), v, (4, 1)),
@@ -49,7 +50,6 @@ KEPT = {
     "a shared filter": lambda x, v: norm(convolve(norm(convolve(x, v), v), v), v),
     "a fed filter": lambda x, v: norm(convolve(x, {"w": x}), v),
     "fed statistics": lambda x, v: norm(convolve(x, v), v | {"variance": x[0, 0, 0] ** 2}),
-    "a scale that may be infinite": lambda x, v: convolve(x, v) * v["scale"],
     "an infinite scale": lambda x, v: convolve(x, v) * [1, np.inf, 2, 3],
     "a wider result": lambda x, v: norm(convolve(x, {"w": v["w"][..., :1]}), v),
 }
@@ -103,3 +103,27 @@ def test_the_filter_is_made_once_and_again_when_a_variable_changes():
         model(X)
         model.variables[name] = np.asarray(variables[name].assign(variables[name] * 2))
         assert_same(*model(X).values(), *concrete(X))
+
+
+POSITIVE = floats(3, 3, 4, 4, low=0.5)
+EXTREMES = {
+    "an infinite scale": {"variance": [1, 0, 1, 1], "mean": [-1] * 4},
+    "a weight that would overflow": {"w": POSITIVE * 1e20, "scale": [1, 1e20, 1, 1]},
+    "a weight that would underflow": {"w": POSITIVE * 1e-30, "scale": [1, 1e-20, 1, 1]},
+}
+
+
+@pytest.mark.parametrize("name", EXTREMES)
+def test_extreme_weights_are_not_folded_while_they_last(name, foldings):
+    model, concrete, variables = build(
+        lambda x, v: tf.nn.batch_normalization(convolve(x, v), *map(v.get, STATISTICS), variance_epsilon=0)
+    )
+    x = X.copy()
+    x[0, 0, 0, 0], x[1] = np.inf, np.where(X[1] > 0, X[1], 0)
+    usual = dict(model.variables)
+    for values, is_folded in [(usual, True), (EXTREMES[name], False), (usual, True)]:
+        for key, value in values.items():
+            model.variables[key] = np.asarray(variables[key].assign(np.asarray(value, np.float32)))
+        foldings.clear()
+        assert_same(*model(x).values(), *concrete(x))
+        assert bool(foldings) == is_folded

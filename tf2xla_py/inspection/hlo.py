@@ -79,7 +79,7 @@ def _optimized(direct: Direct, platform: str) -> str:
     )
     executable = direct.program.executable
     compiled = executable.lower(direct.leaves).compile()
-    return _relabel(compiled.as_text() or "", direct, executable.parameters)
+    return _relabel(compiled.as_text() or "", direct, executable.parameters(direct.leaves))
 
 
 def _relabel(text: str, direct: Direct, parameters: Sequence[Var]) -> str:

@@ -4,17 +4,17 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 from jax.extend.core import ClosedJaxpr, find_top_trace, set_current_trace
 from jax.sharding import Mesh
 
 from tf2xla_py import collector, cpu
-from tf2xla_py.runtime import chunks, hoist, norms
+from tf2xla_py.runtime import chunks, hoist
 from tf2xla_py.runtime.mesh import Replicas
-from tf2xla_py.translator import host, jaxprs
+from tf2xla_py.runtime.norms import Norms
+from tf2xla_py.translator import jaxprs
 from tf2xla_py.translator.values import SMALL
 from tf2xla_py.translator.x64 import Wide
 
@@ -44,6 +44,7 @@ class Executable:
     def __init__(self, jaxpr: ClosedJaxpr, fixed: Sequence[bool], tune: bool, mesh: Mesh | None) -> None:
         self._jaxpr, self._fixed, self._tune = jaxpr, fixed, tune
         self._replicas = mesh and Replicas(mesh)
+        self._latest: _Prepared | None = None
 
     def replicated(self, args: Sequence[Any]) -> Sequence[Any]:
         """`args` with the fixed ones on every device of the mesh, so that no call has to send them."""
@@ -60,7 +61,8 @@ class Executable:
 
     def with_fixed(self, args: Sequence[Any]) -> Callable[[Sequence[Any]], list[Any]]:
         """A function that runs now, on concrete arrays. It takes the fixed arguments from these `args`."""
-        function, changing, weights = self._split.function, self._split.changing, self._split.weights(args)
+        _, _, split, weights = self._prepare(args)
+        function, changing = split.function, split.changing
         with jax.core.eval_context():
             eager = find_top_trace(())
 
@@ -72,14 +74,13 @@ class Executable:
 
     def lower(self, args: Sequence[Any]) -> jax.stages.Lowered:
         """The program that `with_fixed` runs. The arguments may be shapes, except for the fixed ones."""
-        split = self._split
+        _, _, split, weights = self._prepare(args)
         with jax.enable_x64(True), jax.core.eval_context():
-            return split.function.lower(*[args[index] for index in split.changing], *split.weights(args))
+            return split.function.lower(*[args[index] for index in split.changing], *weights)
 
-    @property
-    def parameters(self) -> list[Any]:
+    def parameters(self, args: Sequence[Any]) -> list[Any]:
         """The jaxpr's variable for each parameter of what `lower` gives."""
-        return self._split.invars
+        return self._prepare(args).split.invars
 
     @functools.cached_property
     def _transformable(self) -> tuple[Wide, list[Any]]:
@@ -87,43 +88,52 @@ class Executable:
         return Wide(function, cpu.tune if self._tune else None), weights
 
     @functools.cached_property
-    def _split(self) -> "_Split":
+    def _norms(self) -> Norms:
+        return Norms(jaxprs.expand(self._jaxpr, jaxprs.body_of, again=True), self._fixed)
+
+    def _prepare(self, args: Sequence[Any]) -> "_Prepared":
+        fixed, latest = list(itertools.compress(args, self._fixed)), self._latest
+        if latest and all(map(operator.is_, fixed, latest.fixed)):
+            return latest
         with jax.enable_x64(True), jax.core.eval_context(), collector.paused():
-            return _Split(self._jaxpr, self._fixed, self._tune)
+            foldable = self._norms.foldable(fixed) if self._tune else []
+            if latest and latest.foldable == foldable:
+                split = latest.split
+            else:
+                split = _Split(self._norms.fold(foldable), self._fixed, self._tune)
+            self._latest = latest = _Prepared(fixed, foldable, split, split.weights(fixed))
+        return latest
 
 
 class _Split:
     """A jitted function of the changing arguments, the weights, and what was made from the weights."""
 
     def __init__(self, closed: ClosedJaxpr, fixed: Sequence[bool], tune: bool) -> None:
-        for_cpu = tune and jax.default_backend() == "cpu"
-        closed = jaxprs.expand(closed, jaxprs.body_of, again=True)
-        closed = norms.fold(closed, list(itertools.compress(closed.jaxpr.invars, fixed))) if tune else closed
-        closed = cpu.tune(chunks.in_chunks(closed)) if for_cpu else closed
+        if for_cpu := tune and jax.default_backend() == "cpu":
+            closed = cpu.tune(chunks.in_chunks(closed))
         jaxpr = closed.jaxpr
-        self._constants = dict(zip(jaxpr.constvars, on_device(closed.consts)))
-        self._fixed = {var: index for index, var in enumerate(jaxpr.invars) if fixed[index]}
-        weights = self._constants | self._fixed
+        self._constants, self._weights = on_device(closed.consts), hoist.weights_of(closed, fixed)
         self._once, eqns = (
-            hoist.split(jaxpr.eqns, weights, jaxpr.outvars)
+            hoist.split(jaxpr.eqns, self._weights, jaxpr.outvars)
             if tune
             else (jaxprs.assemble([], [], []), jaxpr.eqns)
         )
-        used = set(jaxprs.variables([*jaxpr.outvars, *(x for eqn in eqns for x in eqn.invars)]))
-        self.changing = [
-            index for index, var in enumerate(jaxpr.invars) if var in used and var not in weights
-        ]
-        self._kept = [var for var in weights if var in used]
+        used = jaxprs.reads(eqns, jaxpr.outvars)
+        self.changing = [index for index, var in enumerate(jaxpr.invars) if var in used and not fixed[index]]
+        self._kept = [var for var in self._weights if var in used]
         self.invars = [*(jaxpr.invars[i] for i in self.changing), *self._kept, *self._once.jaxpr.outvars]
         function, _ = as_function(jaxprs.assemble(self.invars, eqns, jaxpr.outvars))
         self.function = jax.jit(function, compiler_options=cpu.compiler_options() if for_cpu else None)
-        self._latest: tuple[list[Any], list[Any]] | None = None
 
-    def weights(self, args: Sequence[Any]) -> list[Any]:
-        fixed = [args[index] for index in self._fixed.values()]
-        latest = self._latest
-        if latest is None or not all(map(operator.is_, fixed, latest[0])):
-            values = self._constants | dict(zip(self._fixed, fixed))
-            made = host.evaluate(self._once, [np.asarray(values[var]) for var in self._once.jaxpr.invars])
-            latest = self._latest = fixed, on_device([*(values[var] for var in self._kept), *made])
-        return latest[1]
+    def weights(self, fixed: Sequence[Any]) -> list[Any]:
+        values = dict(zip(self._weights, [*self._constants, *fixed]))
+        return on_device([*(values[var] for var in self._kept), *hoist.evaluate(self._once, values)])
+
+
+class _Prepared(NamedTuple):
+    """What runs for these values of the fixed arguments."""
+
+    fixed: list[Any]
+    foldable: list[bool]
+    split: _Split
+    weights: list[Any]

@@ -111,6 +111,11 @@ def variables(atoms: Iterable[Any]) -> list[Any]:
     return [atom for atom in atoms if not isinstance(atom, Literal)]
 
 
+def reads(eqns: Iterable[JaxprEqn], results: Iterable[Any]) -> set[Any]:
+    """The variables that are operands or results."""
+    return set(variables([*results, *(atom for eqn in eqns for atom in eqn.invars)]))
+
+
 def is_product(eqn: JaxprEqn) -> bool:
     return eqn.primitive.name in ("conv_general_dilated", "dot_general")
 
