@@ -12,8 +12,15 @@ def compiler_options() -> dict[str, int | str]:
     }
     if jax.__version_info__ < (0, 11):  # It would drop our barriers before it fuses.
         options["xla_disable_hlo_passes"] = "cse_barrier_expander"
-    found = set(np.show_config("dicts")["SIMD Extensions"].get("found", ()))
-    if found & {"AVX2", "X86_V3"} and not found & {"AVX512F", "X86_V4"}:
+    if _extensions() & {"AVX2", "X86_V3"} and not has_avx512():
         # Here Eigen's products and convolutions beat those of YNNPACK, XLA's default.
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_REDUCE"
     return options
+
+
+def has_avx512() -> bool:
+    return bool(_extensions() & {"AVX512F", "X86_V4"})
+
+
+def _extensions() -> set[str]:
+    return set(np.show_config("dicts")["SIMD Extensions"].get("found", ()))

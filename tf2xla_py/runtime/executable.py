@@ -11,6 +11,7 @@ from jax.extend.core import ClosedJaxpr, find_top_trace, set_current_trace
 from jax.sharding import Mesh
 
 from tf2xla_py import collector, cpu
+from tf2xla_py.cpu import dense
 from tf2xla_py.runtime import chunks, hoist
 from tf2xla_py.runtime.mesh import Replicas
 from tf2xla_py.runtime.norms import Norms
@@ -111,6 +112,8 @@ class _Split:
     def __init__(self, closed: ClosedJaxpr, fixed: Sequence[bool], tune: bool) -> None:
         if for_cpu := tune and jax.default_backend() == "cpu":
             closed = cpu.tune(chunks.in_chunks(closed))
+            known = hoist.early(closed.jaxpr.eqns, hoist.weights_of(closed, fixed))
+            closed = dense.matrices_first(closed, known)
         jaxpr = closed.jaxpr
         self._constants, self._weights = on_device(closed.consts), hoist.weights_of(closed, fixed)
         self._once, eqns = (
@@ -120,14 +123,20 @@ class _Split:
         )
         used = jaxprs.reads(eqns, jaxpr.outvars)
         self.changing = [index for index, var in enumerate(jaxpr.invars) if var in used and not fixed[index]]
-        self._kept = [var for var in self._weights if var in used]
-        self.invars = [*(jaxpr.invars[i] for i in self.changing), *self._kept, *self._once.jaxpr.outvars]
+        kept = [var for var in self._weights if var in used]
+        self.invars = [*(jaxpr.invars[i] for i in self.changing), *kept, *self._once.jaxpr.outvars]
         function, _ = as_function(jaxprs.assemble(self.invars, eqns, jaxpr.outvars))
         self.function = jax.jit(function, compiler_options=cpu.compiler_options() if for_cpu else None)
+        self._values: dict[Any, Any] = {}
 
     def weights(self, fixed: Sequence[Any]) -> list[Any]:
-        values = dict(zip(self._weights, [*self._constants, *fixed]))
-        return on_device([*(values[var] for var in self._kept), *hoist.evaluate(self._once, values)])
+        """The arguments after the changing ones. What was made from unchanged weights is kept."""
+        old, new = self._values, dict(zip(self._weights, [*self._constants, *fixed]))
+        changed = [var for var, value in new.items() if value is not old.get(var)]
+        once = hoist.affected(self._once, changed) if old else self._once
+        made = zip(once.jaxpr.outvars, on_device(hoist.evaluate(once, new)))
+        values = self._values = old | new | dict(made)
+        return on_device([values[var] for var in self.invars[len(self.changing) :]])
 
 
 class _Prepared(NamedTuple):

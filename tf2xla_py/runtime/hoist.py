@@ -1,7 +1,7 @@
 """Splits off the work that depends only on weights, such as a batch norm's scale or a filter's transform."""
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,47 +20,51 @@ def weights_of(closed: ClosedJaxpr, fixed: Sequence[bool]) -> list[Any]:
     return [*closed.jaxpr.constvars, *itertools.compress(closed.jaxpr.invars, fixed)]
 
 
-class Early:
-    """The equations that can run once for each set of `weights`, and the `values` that they may read."""
+def early(eqns: Sequence[JaxprEqn], weights: Iterable[Any]) -> Collection[Any]:
+    """The weights that are small enough to work on once, and the values that can be made from them then."""
+    # The number of weights that each value is made from.
+    mass = {var: var.aval.size for var in weights if var.aval.size <= _MAX_ELEMENTS}
+    for eqn in eqns:
+        operands = jaxprs.variables(eqn.invars)
+        if not eqn.effects and all(var in mass for var in operands) and host.can_evaluate_equation(eqn):
+            total = min(sum(mass[var] for var in operands), _MAX_ELEMENTS)
+            sizes = [var.aval.size for var in operands + jaxprs.variables(eqn.outvars)]
+            if max(sizes) <= min(max(2 * total, 4096), _MAX_ELEMENTS):
+                mass.update(dict.fromkeys(eqn.outvars, total))
+    return mass.keys()
 
-    def __init__(self, eqns: Sequence[JaxprEqn], weights: Collection[Any]) -> None:
-        self._weights = weights
-        self.eqns: list[JaxprEqn] = []
-        # The number of weights that each value is made from.
-        mass = {var: var.aval.size for var in weights if var.aval.size <= _MAX_ELEMENTS}
-        for eqn in eqns:
-            operands = jaxprs.variables(eqn.invars)
-            if not eqn.effects and all(var in mass for var in operands) and host.can_evaluate_equation(eqn):
-                total = min(sum(mass[var] for var in operands), _MAX_ELEMENTS)
-                sizes = [var.aval.size for var in operands + jaxprs.variables(eqn.outvars)]
-                if max(sizes) <= min(max(2 * total, 4096), _MAX_ELEMENTS):
-                    self.eqns.append(eqn)
-                    mass.update(dict.fromkeys(eqn.outvars, total))
-        self.values = mass.keys()
 
-    def jaxpr(self, results: Sequence[Any]) -> ClosedJaxpr:
-        """From those weights that `results` need."""
-        eqns = jaxprs.assemble([], self.eqns, results).jaxpr.eqns
-        read = jaxprs.reads(eqns, results)
-        return jaxprs.assemble([var for var in self._weights if var in read], eqns, results)
+def part(eqns: Sequence[JaxprEqn], weights: Iterable[Any], results: Sequence[Any]) -> ClosedJaxpr:
+    """A jaxpr to `results`, from those of the weights that they need."""
+    eqns = jaxprs.assemble([], [eqn for eqn in eqns if not eqn.effects], results).jaxpr.eqns
+    read = jaxprs.reads(eqns, results)
+    return jaxprs.assemble([var for var in weights if var in read], eqns, results)
 
 
 def evaluate(once: ClosedJaxpr, weights: Mapping[Any, Any]) -> list[np.ndarray]:
     return host.evaluate(once, [weights[var] for var in once.jaxpr.invars])
 
 
+def affected(once: ClosedJaxpr, changed: Iterable[Any]) -> ClosedJaxpr:
+    """With only those results that depend on the `changed` weights."""
+    jaxpr, stale = once.jaxpr, set(changed)
+    for eqn in jaxpr.eqns:
+        if not stale.isdisjoint(jaxprs.variables(eqn.invars)):
+            stale.update(eqn.outvars)
+    return part(jaxpr.eqns, jaxpr.invars, [var for var in jaxpr.outvars if var in stale])
+
+
 def split(
     eqns: Sequence[JaxprEqn], weights: Collection[Any], results: Sequence[Any]
 ) -> tuple[ClosedJaxpr, list[JaxprEqn]]:
     """A jaxpr from some of the `weights` to what can be computed from them once, and the other equations."""
-    early = Early(eqns, weights)
-    needed = set(jaxprs.variables(results))
+    known, needed = early(eqns, weights), set(jaxprs.variables(results))
     late, stored = [], []
     for eqn in reversed(eqns):
         outputs = [var for var in eqn.outvars if var in needed]
-        if outputs and outputs[0] in early.values and eqn.primitive.name not in _FREE:
+        if outputs and outputs[0] in known and eqn.primitive.name not in _FREE:
             stored += outputs
         elif outputs or eqn.effects:
             late.append(eqn)
             needed.update(jaxprs.variables(eqn.invars))
-    return early.jaxpr(stored), late[::-1]
+    return part(eqns, weights, stored), late[::-1]

@@ -44,9 +44,9 @@ class Norms:
 
     def __init__(self, closed: ClosedJaxpr, fixed: Sequence[bool]) -> None:
         self._closed, self._weights = closed, hoist.weights_of(closed, fixed)
-        early = hoist.Early(closed.jaxpr.eqns, self._weights)
-        self._foldings = list(_Layers(closed, early.values).foldings())
-        self._operands = early.jaxpr([atom for folding in self._foldings for atom in folding.operands])
+        self._foldings = list(_Layers(closed, hoist.early(closed.jaxpr.eqns, self._weights)).foldings())
+        operands = [atom for folding in self._foldings for atom in folding.operands]
+        self._operands = hoist.part(closed.jaxpr.eqns, self._weights, operands)
 
     def foldable(self, fixed: Sequence[Any]) -> list[bool]:
         """For each norm, whether it may be folded while the marked arguments have these values."""
