@@ -13,7 +13,7 @@ from tf2xla_py.runtime import hoist
 @pytest.fixture(autouse=True)
 def small_layers_count(monkeypatch):
     monkeypatch.setattr(options, "has_avx512", lambda: True)
-    monkeypatch.setattr(dense, "_MIN_MATRIX", 64 * 64)
+    monkeypatch.setattr(dense, "_MIN_SIDE", 64)
 
 
 def einsum(equation, x_shape, w_shape):
@@ -35,10 +35,11 @@ SWAPPED = {
 }
 KEPT = {
     "other rows": lambda x, v: x[1:] @ v["w"],
-    "a small matrix": lambda x, v: x @ v["w"][:, 1:],
+    "few outputs": lambda x, v: x @ v["w"][:, 1:],
+    "few inputs": lambda x, v: x[:, 1:] @ v["w"][1:],
     "a fed matrix": lambda x, v: v["w"] @ x,
     "an updated matrix": lambda x, v: x @ v["w"].assign(v["w"] * -1),
-    "a matrix for each batch": einsum("abc,acd->abd", (2, 32, 64), (2, 64, 32)),
+    "a matrix for each batch": einsum("abc,acd->abd", (1, 64, 64), (1, 64, 64)),
     "a matrix that would be copied for each use": lambda x, v: x @ v["w"] @ v["w"],
     "float64": lambda x, v: tf.cast(x, tf.float64) @ tf.cast(v["w"], tf.float64),
 }

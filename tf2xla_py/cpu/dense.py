@@ -17,7 +17,8 @@ from tf2xla_py.translator import jaxprs
 
 _ROWS = (64, 96, 128)
 """Other small counts fill the panels badly, and with more rows the copy is a small part of the work."""
-_MIN_MATRIX = 1 << 18
+_MIN_SIDE = 512
+"""With a narrower matrix, transposing the other operand and the result costs more than is saved."""
 _MAX_COPIES = 1 << 27
 """The most elements in all transposed matrices together. Nor may they outweigh the weights themselves."""
 
@@ -40,9 +41,10 @@ def _gains(eqn: JaxprEqn, fixed: Collection[Any]) -> bool:
     atoms: list[Any] = [*eqn.invars, *eqn.outvars]
     x, w, _ = atoms
     (summed, _), (batch, _) = eqn.params["dimension_numbers"]
-    rows = math.prod(n for axis, n in enumerate(x.aval.shape) if axis not in summed)
-    is_layer = not batch and all(atom.aval.dtype == np.float32 for atom in atoms)
-    return is_layer and rows in _ROWS and w.aval.size >= _MIN_MATRIX and w in fixed
+    depth = math.prod(x.aval.shape[axis] for axis in summed)
+    if batch or depth < _MIN_SIDE or any(atom.aval.dtype != np.float32 for atom in atoms):
+        return False
+    return x.aval.size // depth in _ROWS and w.aval.size // depth >= _MIN_SIDE and w in fixed
 
 
 @functools.lru_cache(64)  # A network repeats its layers.
