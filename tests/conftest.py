@@ -37,3 +37,15 @@ def compiles():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield events
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def calls_of(monkeypatch):
+    """Gives a list that gains the arguments of each call of a module's function."""
+
+    def watch(module, name):
+        calls, function = [], getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *args: calls.append(args) or function(*args))
+        return calls
+
+    return watch

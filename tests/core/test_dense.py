@@ -52,10 +52,8 @@ def build(function):
 
 
 @pytest.fixture
-def swaps(monkeypatch):
-    calls, trace = [], dense._trace
-    monkeypatch.setattr(dense, "_trace", lambda *args: calls.append(args) or trace(*args))
-    return calls
+def swaps(calls_of):
+    return calls_of(dense, "_trace")
 
 
 @pytest.mark.parametrize("name", SWAPPED | KEPT)

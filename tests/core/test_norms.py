@@ -65,10 +65,8 @@ def build(function, dtype=np.float32):
 
 
 @pytest.fixture
-def foldings(monkeypatch):
-    calls, folded = [], norms._folded
-    monkeypatch.setattr(norms, "_folded", lambda *args: calls.append(args) or folded(*args))
-    return calls
+def foldings(calls_of):
+    return calls_of(norms, "_folded")
 
 
 @pytest.mark.parametrize("name", FOLDED | KEPT)

@@ -25,7 +25,9 @@ _MAX_COPIES = 1 << 27
 
 def matrices_first(closed: ClosedJaxpr, fixed: Collection[Any]) -> ClosedJaxpr:
     """`fixed` holds the values whose transposes the caller will compute once."""
-    eqns = closed.jaxpr.eqns if options.has_avx512() else []  # With AVX2, Eigen's products only lose by it.
+    if not options.has_avx512():  # Eigen's products, which we choose with AVX2, are slower this way round.
+        return closed
+    eqns = closed.jaxpr.eqns
     layers: list[Any] = [eqn for eqn in eqns if eqn.primitive is lax.dot_general_p and _gains(eqn, fixed)]
     weights = sum(var.aval.size for var in (*closed.jaxpr.constvars, *closed.jaxpr.invars) if var in fixed)
     if not 0 < sum(eqn.invars[1].aval.size for eqn in layers) <= min(weights, _MAX_COPIES):
