@@ -53,7 +53,7 @@ def build(function):
 
 @pytest.fixture
 def swaps(calls_of):
-    return calls_of(dense, "_trace")
+    return calls_of(dense, "_product")
 
 
 @pytest.mark.parametrize("name", SWAPPED | KEPT)

@@ -1,12 +1,12 @@
 """Replaces the slow equations of a jaxpr. It runs after JAX's transformations, so gradients gain too."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
 import jax
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-from tf2xla_py.cpu import convolution, fusion, loops, memory, pooling
+from tf2xla_py.cpu import convolution, dense, fusion, loops, memory, pooling
 from tf2xla_py.translator import jaxprs
 
 Replacement = Callable[[JaxprEqn], Callable[..., Any] | None]
@@ -23,6 +23,12 @@ def tune(closed: ClosedJaxpr) -> ClosedJaxpr:
             closed, _rule(lambda eqn: convolution.replacement(eqn) or pooling.replacement(eqn))
         )
     return closed
+
+
+def matrices_first(closed: ClosedJaxpr, fixed: Collection[Any]) -> ClosedJaxpr:
+    """`fixed` holds the values whose transposes the caller will compute once."""
+    rule = _rule(lambda eqn: dense.replacement(eqn, fixed))
+    return jaxprs.expand(closed, rule) if dense.pays(closed, fixed) else closed
 
 
 def _rule(replacement: Replacement) -> jaxprs.Rule:

@@ -35,8 +35,7 @@ def in_chunks(closed: ClosedJaxpr) -> ClosedJaxpr:
         return closed
     made = {var for eqn in layers for var in eqn.outvars}
     before, after = _around(jaxpr.eqns, made)
-    read = jaxprs.variables([*jaxpr.outvars, *(atom for eqn in after for atom in eqn.invars)])
-    results = [var for var in dict.fromkeys(read) if var in made]
+    results = [var for var in jaxprs.reads(after, jaxpr.outvars) if var in made]
     widest = max(_width(eqn, batch) for eqn in layers)
     if sum(var.aval.size for var in results) > widest:  # A gradient, say, wants every layer's values.
         return closed

@@ -11,7 +11,7 @@ from jax.extend.core import ClosedJaxpr, find_top_trace, set_current_trace
 from jax.sharding import Mesh
 
 from tf2xla_py import collector, cpu
-from tf2xla_py.cpu import dense
+from tf2xla_py.cpu import rewrite
 from tf2xla_py.runtime import chunks, hoist
 from tf2xla_py.runtime.mesh import Replicas
 from tf2xla_py.runtime.norms import Norms
@@ -113,7 +113,7 @@ class _Split:
         if for_cpu := tune and jax.default_backend() == "cpu":
             closed = cpu.tune(chunks.in_chunks(closed))
             known = hoist.early(closed.jaxpr.eqns, hoist.weights_of(closed, fixed))
-            closed = dense.matrices_first(closed, known)
+            closed = rewrite.matrices_first(closed, known)
         jaxpr = closed.jaxpr
         self._constants, self._weights = on_device(closed.consts), hoist.weights_of(closed, fixed)
         self._once, eqns = (

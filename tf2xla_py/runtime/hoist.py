@@ -36,7 +36,7 @@ def early(eqns: Sequence[JaxprEqn], weights: Iterable[Any]) -> Collection[Any]:
 
 def part(eqns: Sequence[JaxprEqn], weights: Iterable[Any], results: Sequence[Any]) -> ClosedJaxpr:
     """A jaxpr to `results`, from those of the weights that they need."""
-    eqns = jaxprs.assemble([], [eqn for eqn in eqns if not eqn.effects], results).jaxpr.eqns
+    eqns = jaxprs.needed([eqn for eqn in eqns if not eqn.effects], results)
     read = jaxprs.reads(eqns, results)
     return jaxprs.assemble([var for var in weights if var in read], eqns, results)
 

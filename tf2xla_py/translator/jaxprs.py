@@ -1,6 +1,6 @@
 """Edits jaxprs without tracing them again."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, KeysView, Sequence
 from typing import Any
 
 import jax
@@ -65,7 +65,7 @@ def stand_in(body: ClosedJaxpr, invars: Sequence[Any], outvars: Sequence[Any], s
 
 def rebuild(closed: ClosedJaxpr, eqns: Sequence[JaxprEqn]) -> ClosedJaxpr:
     """With those of `eqns` that it needs in place of its own, and no stand-ins."""
-    jaxpr = closed.jaxpr.replace(eqns=_needed(eqns, closed.jaxpr.outvars))
+    jaxpr = closed.jaxpr.replace(eqns=needed(eqns, closed.jaxpr.outvars))
     rebuilt = ClosedJaxpr(jaxpr, closed.consts)
     has_stand_ins = any("stands_for" in eqn.params for eqn in eqns)
     return expand(rebuilt, lambda eqn: eqn.params.get("stands_for")) if has_stand_ins else rebuilt
@@ -89,20 +89,21 @@ def map_bodies(eqn: JaxprEqn, edit: Callable[[ClosedJaxpr], ClosedJaxpr]) -> Jax
 
 
 def assemble(invars: Sequence[Any], eqns: Sequence[JaxprEqn], outvars: Sequence[Any]) -> ClosedJaxpr:
-    """A jaxpr of those equations that `outvars` need, or that have effects."""
-    kept = _needed(eqns, outvars)
+    """A jaxpr of the `needed` equations."""
+    kept = needed(eqns, outvars)
     effects = frozenset(effect for eqn in kept for effect in eqn.effects)
     info = DebugInfo("jit", "model", None, None)
     return ClosedJaxpr(Jaxpr([], list(invars), list(outvars), kept, effects, info), [])
 
 
-def _needed(eqns: Sequence[JaxprEqn], outvars: Sequence[Any]) -> list[JaxprEqn]:
-    needed = set(variables(outvars))
+def needed(eqns: Sequence[JaxprEqn], outvars: Sequence[Any]) -> list[JaxprEqn]:
+    """Those that `outvars` need, or that have effects."""
+    wanted = set(variables(outvars))
     kept = []
     for eqn in reversed(eqns):
-        if eqn.effects or not needed.isdisjoint(eqn.outvars):
+        if eqn.effects or not wanted.isdisjoint(eqn.outvars):
             kept.append(eqn)
-            needed.update(variables(eqn.invars))
+            wanted.update(variables(eqn.invars))
     return kept[::-1]
 
 
@@ -111,9 +112,9 @@ def variables(atoms: Iterable[Any]) -> list[Any]:
     return [atom for atom in atoms if not isinstance(atom, Literal)]
 
 
-def reads(eqns: Iterable[JaxprEqn], results: Iterable[Any]) -> set[Any]:
-    """The variables that are operands or results."""
-    return set(variables([*results, *(atom for eqn in eqns for atom in eqn.invars)]))
+def reads(eqns: Iterable[JaxprEqn], results: Iterable[Any]) -> KeysView[Any]:
+    """The variables that are results or operands, in that order."""
+    return dict.fromkeys(variables([*results, *(atom for eqn in eqns for atom in eqn.invars)])).keys()
 
 
 def is_product(eqn: JaxprEqn) -> bool:

@@ -52,7 +52,7 @@ def worthwhile(eqns: Sequence[JaxprEqn], kept: Collection[Any]) -> dict[Any, Jax
         return {}
     recipes = find(eqns, kept)
     # XLA fuses the other values into their readers, and so would not have kept them.
-    operands = {var for eqn in filter(jaxprs.is_product, eqns) for var in jaxprs.variables(eqn.invars)}
+    operands = jaxprs.reads(filter(jaxprs.is_product, eqns), [])
     saved = sum(size for var, size in sizes.items() if var in recipes and var in operands)
     rest = sum(size for var, size in sizes.items() if var not in recipes)
     return recipes if saved >= max(MIN_SAVING, rest // 4) else {}
@@ -68,9 +68,8 @@ def split(function: Function, avals: Sequence[Any], count: int) -> tuple[Functio
     jaxpr = closed.jaxpr
     results, rest = jaxpr.outvars[:count], jaxpr.outvars[count:]
     recipes = worthwhile(jaxpr.eqns, jaxprs.variables([*jaxpr.constvars, *jaxpr.invars, *rest]))
-    eqns = jaxprs.assemble([], list(recipes.values()), rest).jaxpr.eqns
-    read = jaxprs.variables([*rest, *(atom for eqn in eqns for atom in eqn.invars)])
-    kept = [var for var in dict.fromkeys(read) if var not in recipes]
+    eqns = jaxprs.needed(list(recipes.values()), rest)
+    kept = [var for var in jaxprs.reads(eqns, rest) if var not in recipes]
     first = jaxprs.assemble(jaxpr.invars, jaxpr.eqns, [*results, *kept]).jaxpr
     lean = ClosedJaxpr(first.replace(constvars=jaxpr.constvars, invars=jaxpr.invars), closed.consts)
     return jaxpr_as_fun(lean), jaxpr_as_fun(jaxprs.assemble(kept, eqns, rest))
