@@ -75,7 +75,7 @@ def _export(request: Request, args: argparse.Namespace) -> None:
 
 
 def _report(request: Request, args: argparse.Namespace) -> None:
-    from tf2xla_py.inspection.report import page
+    from tf2xla_py.report import page
 
     feeds = request.shapes()
     with progress("compiling and drawing"):
@@ -85,7 +85,7 @@ def _report(request: Request, args: argparse.Namespace) -> None:
 
 
 def _verify(request: Request, args: argparse.Namespace) -> int:
-    from tf2xla_py.inspection.verify import Verifier
+    from tf2xla_py.verify.compare import Verifier
 
     feeds = request.arrays()
     with progress("running both sides"):

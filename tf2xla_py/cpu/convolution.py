@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
+from tf2xla_py import jaxprs
 from tf2xla_py.cpu import choose
 from tf2xla_py.cpu.window import Window
-from tf2xla_py.translator import jaxprs
 
 
 def replacement(eqn: JaxprEqn) -> Callable[[Array, Array], Array] | None:

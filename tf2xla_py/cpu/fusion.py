@@ -5,7 +5,7 @@ import collections
 from jax import lax
 from jax.extend.core import ClosedJaxpr, Var
 
-from tf2xla_py.translator import jaxprs
+from tf2xla_py import jaxprs
 
 _FUSED = ("add", "add_any", "clamp", "div", "max", "mul", "select_n", "sub")
 

@@ -7,7 +7,7 @@ import jax
 from jax import Array, lax
 from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
-from tf2xla_py.translator import jaxprs
+from tf2xla_py import jaxprs
 
 _MAX_ELEMENTS = 1 << 24
 """The most to hold for all steps at once."""

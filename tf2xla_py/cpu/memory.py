@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Var
 
-from tf2xla_py.translator import jaxprs, recipes
+from tf2xla_py import jaxprs
+from tf2xla_py.jaxprs import recipes
 
 
 def recompute(closed: ClosedJaxpr) -> ClosedJaxpr:

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
+from tf2xla_py import jaxprs
 from tf2xla_py.cpu import convolution, dense, fusion, loops, memory, pooling
-from tf2xla_py.translator import jaxprs
 
 Replacement = Callable[[JaxprEqn], Callable[..., Any] | None]
 """Gives a function that computes what the equation does, or None to keep the equation."""

@@ -1,4 +1,4 @@
-"""Looks inside a model: HLO text, exports, the report and verification.
+"""A model as HLO text, and its exports.
 
 This file imports nothing, so that `tf2xla --help` can list these choices at once.
 """

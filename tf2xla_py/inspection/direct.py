@@ -9,12 +9,13 @@ import jax
 from jax.extend.core import ClosedJaxpr, InconclusiveDimensionOperation, JaxprEqn, Var, subjaxprs
 from jax.interpreters import partial_eval
 
+from tf2xla_py import jaxprs
 from tf2xla_py.inspection.lowering import as_traced
 from tf2xla_py.inspection.scopes import Scopes, anchored
+from tf2xla_py.jaxprs import host
 from tf2xla_py.runtime.program import Program
 from tf2xla_py.runtime.runner import Runner
 from tf2xla_py.runtime.seeds import NO_KEY
-from tf2xla_py.translator import host, jaxprs
 from tf2xla_py.translator.context import OK, RNG, STATUS
 
 

@@ -12,10 +12,10 @@ from typing import Any
 
 from jax.extend.core import ClosedJaxpr
 
+from tf2xla_py import jaxprs
+from tf2xla_py.backends import chunks
 from tf2xla_py.graph import Function, Node
 from tf2xla_py.passes.library import Library
-from tf2xla_py.runtime import chunks
-from tf2xla_py.translator import jaxprs
 
 _ROOT = "jit(model)/"
 _CHUNKS = re.compile(rf"^{chunks.SCOPE}/(while/body/(closed_call/)?)?")

@@ -1,4 +1,4 @@
-"""One module for each family of ops, one plain function for each op. Importing this registers them all."""
+"""A package for each family of ops, a plain function for each op. Importing this registers them all."""
 
 import importlib
 import pkgutil

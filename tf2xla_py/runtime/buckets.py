@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal
 
-from tf2xla_py.runtime import rowwise
+from tf2xla_py import jaxprs
+from tf2xla_py.jaxprs import host, rowwise
 from tf2xla_py.runtime.executable import Executable
 from tf2xla_py.runtime.program import Program, Recent, Results
-from tf2xla_py.translator import host, jaxprs
 from tf2xla_py.translator.values import SMALL
 
 Call = Callable[[Sequence[Any]], list[Any]]

@@ -10,14 +10,13 @@ import jax
 from jax.extend.core import ClosedJaxpr, find_top_trace, set_current_trace
 from jax.sharding import Mesh
 
-from tf2xla_py import collector, cpu
+from tf2xla_py import collector, cpu, jaxprs
+from tf2xla_py.backends import chunks, hoist
+from tf2xla_py.backends.norms import Norms
 from tf2xla_py.cpu import rewrite
-from tf2xla_py.runtime import chunks, hoist
+from tf2xla_py.jaxprs.x64 import Wide
 from tf2xla_py.runtime.mesh import Replicas
-from tf2xla_py.runtime.norms import Norms
-from tf2xla_py.translator import jaxprs
 from tf2xla_py.translator.values import SMALL
-from tf2xla_py.translator.x64 import Wide
 
 
 def as_function(closed: ClosedJaxpr) -> tuple[Callable[..., list[Any]], list[Any]]:

@@ -11,9 +11,9 @@ from tf2xla_py import dtypes
 from tf2xla_py.buffers import snapshot
 from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError, require, suggestion
 from tf2xla_py.graph import TensorSpec
+from tf2xla_py.jaxprs.x64 import Wide
 from tf2xla_py.registry.arguments import natural_dtype
 from tf2xla_py.translator.values import is_traced
-from tf2xla_py.translator.x64 import Wide
 
 
 def by_name(

@@ -9,9 +9,9 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, InconclusiveDimensionOperation, jaxpr_as_fun
 
+from tf2xla_py.jaxprs import host
 from tf2xla_py.registry.binding import Binding
 from tf2xla_py.registry.inputs import Mode
-from tf2xla_py.translator import host
 from tf2xla_py.translator.values import dtype_of, fits, is_static, is_symbolic
 
 Tracing = Callable[[Binding, Sequence[Any]], tuple[list[Any], list[tuple[Any, str]]]]

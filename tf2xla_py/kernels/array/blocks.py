@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.arguments import may_ascend, require_rank, valid_shape, vector
+from tf2xla_py.kernels.helpers.arguments import may_ascend, require_rank, valid_shape, vector
 from tf2xla_py.registry import Static, register_op
 
 

@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.arguments import (
+from tf2xla_py.kernels.helpers.arguments import (
     as_indices,
     may_ascend,
     require_rank,

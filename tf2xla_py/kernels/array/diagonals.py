@@ -9,8 +9,8 @@ from jax import Array, lax
 from jax.core import max_dim, min_dim
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.arguments import may_ascend, require_rank, scalar, valid_shape
 from tf2xla_py.kernels.array.gather import take
+from tf2xla_py.kernels.helpers.arguments import may_ascend, require_rank, scalar, valid_shape
 from tf2xla_py.registry import MaybeStatic, Static, StaticInts, register_op
 from tf2xla_py.translator import as_array, check, is_static
 

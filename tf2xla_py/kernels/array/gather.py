@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.arguments import as_indices, check_indices, scalar, valid_axis, with_size
+from tf2xla_py.kernels.helpers.arguments import as_indices, check_indices, scalar, valid_axis, with_size
 from tf2xla_py.registry import MaybeStatic, Static, register_op
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.arguments import scalar, valid_axis, valid_shape, vector, with_size
+from tf2xla_py.kernels.helpers.arguments import scalar, valid_axis, valid_shape, vector, with_size
 from tf2xla_py.registry import Static, register_op
 from tf2xla_py.translator import static_ints
 

@@ -7,9 +7,9 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.arguments import check_indices, require_rank, valid_axis, vector
 from tf2xla_py.kernels.array.gather import take
 from tf2xla_py.kernels.array.scatter import overwrite
+from tf2xla_py.kernels.helpers.arguments import check_indices, require_rank, valid_axis, vector
 from tf2xla_py.registry import MaybeStatic, Static, register_op
 from tf2xla_py.translator import as_array, check, is_static
 

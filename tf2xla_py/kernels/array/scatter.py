@@ -10,8 +10,8 @@ from jax import Array, lax
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import UnsupportedOpError, require
-from tf2xla_py.kernels.arguments import as_indices, check_indices, require_rank, valid_shape, vector
 from tf2xla_py.kernels.array.gather import checks_indices
+from tf2xla_py.kernels.helpers.arguments import as_indices, check_indices, require_rank, valid_shape, vector
 from tf2xla_py.registry import MaybeStatic, Static, register_op
 
 Update = Callable[[Array, Array, Array], Array]

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.arguments import check_indices, require_rank, valid_axis, vector
+from tf2xla_py.kernels.helpers.arguments import check_indices, require_rank, valid_axis, vector
 from tf2xla_py.registry import MaybeStatic, Static, register_op
 from tf2xla_py.translator import Context
 from tf2xla_py.translator.values import is_traced

@@ -9,8 +9,8 @@ from jax import Array, lax
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import DynamicShapeError, UnsupportedOpError, require
-from tf2xla_py.kernels.arguments import valid_axis, valid_shape, vector
 from tf2xla_py.kernels.cwise.broadcasting import stretch
+from tf2xla_py.kernels.helpers.arguments import valid_axis, valid_shape, vector
 from tf2xla_py.registry import Static, StaticInt, register_op
 
 

@@ -11,12 +11,12 @@ from jax.core import max_dim, min_dim
 from jax.extend.core import InconclusiveDimensionOperation
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.arguments import as_indices, require_rank, valid_shape, vector
 from tf2xla_py.kernels.array.shapes import checked_stretch
-from tf2xla_py.kernels.control.counting import at_most
-from tf2xla_py.kernels.control.subscripts import Subscript
+from tf2xla_py.kernels.helpers.arguments import as_indices, require_rank, valid_shape, vector
 from tf2xla_py.registry import MaybeStatic, Static, register_op
 from tf2xla_py.translator import check, is_static, known_entry
+from tf2xla_py.translator.control.counting import at_most
+from tf2xla_py.translator.control.subscripts import Subscript
 
 
 @register_op("Slice")

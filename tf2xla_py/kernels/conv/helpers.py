@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels import windows
-from tf2xla_py.kernels.arguments import require_shape, require_sizes
-from tf2xla_py.kernels.windows import Ints, Window
+from tf2xla_py.kernels.helpers import windows
+from tf2xla_py.kernels.helpers.arguments import require_shape, require_sizes
+from tf2xla_py.kernels.helpers.windows import Ints, Window
 
 _FORMATS = {1: ("NWC", "NCW"), 2: ("NHWC", "NCHW"), 3: ("NDHWC", "NCDHW")}
 

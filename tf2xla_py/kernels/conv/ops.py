@@ -7,13 +7,13 @@ from typing import Any
 from jax import Array
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels import windows
 from tf2xla_py.kernels.conv.helpers import (
     ConvOpAttrs,
     make_backprop_filter_conv,
     make_backprop_input_conv,
     make_forward_conv,
 )
+from tf2xla_py.kernels.helpers import windows
 from tf2xla_py.registry import StaticInts, register_op
 
 

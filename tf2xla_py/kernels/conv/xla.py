@@ -7,8 +7,8 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.arguments import require_rank, require_shape
-from tf2xla_py.kernels.windows import require_steps
+from tf2xla_py.kernels.helpers.arguments import require_rank, require_shape
+from tf2xla_py.kernels.helpers.windows import require_steps
 from tf2xla_py.kernels.xla import messages
 from tf2xla_py.registry import Static, StaticInt, StaticInts, register_op
 

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.calculus import derivatives, in_float32, keep
 from tf2xla_py.kernels.cwise.broadcasting import binary_op, primitive_op
 from tf2xla_py.kernels.cwise.scaling import scale
+from tf2xla_py.kernels.helpers.calculus import derivatives, in_float32, keep
 from tf2xla_py.registry import register_op
 
 primitive_op("Add", "AddV2")(lax.add)

@@ -5,7 +5,6 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import InvalidArgumentError, require
-from tf2xla_py.kernels.calculus import constant, derivatives, keep
 from tf2xla_py.kernels.cwise.broadcasting import (
     BCast,
     binary_op,
@@ -14,6 +13,7 @@ from tf2xla_py.kernels.cwise.broadcasting import (
     same_shape_op,
     stretch,
 )
+from tf2xla_py.kernels.helpers.calculus import constant, derivatives, keep
 from tf2xla_py.registry import register_op
 
 primitive_op("Less")(lax.lt)

@@ -12,7 +12,7 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from tf2xla_py.kernels.calculus import keep
+from tf2xla_py.kernels.helpers.calculus import keep
 
 
 def scale(gradient: Array, slope: Array) -> Array:

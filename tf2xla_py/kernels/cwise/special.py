@@ -5,10 +5,10 @@ from jax import Array, lax
 from jax.scipy import special
 
 from tf2xla_py.errors import UnsupportedOpError, require
-from tf2xla_py.kernels.calculus import Function, derivatives, in_float32, keep
 from tf2xla_py.kernels.cwise.arithmetic import xlog1py, xlogy
 from tf2xla_py.kernels.cwise.broadcasting import binary_op
 from tf2xla_py.kernels.cwise.unary import register_unary
+from tf2xla_py.kernels.helpers.calculus import Function, derivatives, in_float32, keep
 from tf2xla_py.registry import register_op
 
 

@@ -5,8 +5,8 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.arguments import require_shape
-from tf2xla_py.kernels.calculus import in_float32
+from tf2xla_py.kernels.helpers.arguments import require_shape
+from tf2xla_py.kernels.helpers.calculus import in_float32
 from tf2xla_py.registry import register_op
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.arguments import require_rank
 from tf2xla_py.kernels.array.gather import take
+from tf2xla_py.kernels.helpers.arguments import require_rank
+from tf2xla_py.kernels.helpers.rounding import divide, multiply
 from tf2xla_py.kernels.image.sampling import along, blend, require_images, require_size, transpose
-from tf2xla_py.kernels.rounding import divide, multiply
 from tf2xla_py.registry import StaticInts, register_op
 
 _CUBIC_STEPS = 1024

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from tf2xla_py.errors import require
 from tf2xla_py.kernels.array.gather import take
-from tf2xla_py.kernels.calculus import widen
+from tf2xla_py.kernels.helpers.calculus import widen
 from tf2xla_py.translator.values import fits
 
 

@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.arguments import require_shape
+from tf2xla_py.kernels.helpers.arguments import require_shape
+from tf2xla_py.kernels.helpers.rounding import multiply
 from tf2xla_py.kernels.image.sampling import blend, require_images, require_size, transpose
-from tf2xla_py.kernels.rounding import multiply
 from tf2xla_py.registry import Static, StaticInts, register_op
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.arguments import require_rank, require_shape
+from tf2xla_py.kernels.helpers.arguments import require_rank, require_shape
 from tf2xla_py.kernels.image.greedy import (
     Rule,
     choose_on_host,

@@ -7,10 +7,10 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.arguments import require_shape
-from tf2xla_py.kernels.calculus import derivatives
+from tf2xla_py.kernels.helpers.arguments import require_shape
+from tf2xla_py.kernels.helpers.calculus import derivatives
+from tf2xla_py.kernels.helpers.rounding import divide, multiply, settled
 from tf2xla_py.kernels.quantization.ranges import per_axis
-from tf2xla_py.kernels.rounding import divide, multiply, settled
 from tf2xla_py.registry import register_op
 
 

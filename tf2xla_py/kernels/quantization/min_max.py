@@ -5,8 +5,8 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
+from tf2xla_py.kernels.helpers.rounding import divide, multiply
 from tf2xla_py.kernels.quantization.ranges import largest_scale, per_axis
-from tf2xla_py.kernels.rounding import divide, multiply
 from tf2xla_py.registry import register_op
 from tf2xla_py.translator import check
 

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.arguments import require_shape
-from tf2xla_py.kernels.rounding import divide
+from tf2xla_py.kernels.helpers.arguments import require_shape
+from tf2xla_py.kernels.helpers.rounding import divide
 
 
 def per_axis(shape: Sequence[int], axis: int, **parameters: Array) -> list[Array]:

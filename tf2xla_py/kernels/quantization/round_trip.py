@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tf2xla_py.kernels.arguments import require_shape
-from tf2xla_py.kernels.calculus import derivatives, widen
+from tf2xla_py.kernels.helpers.arguments import require_shape
+from tf2xla_py.kernels.helpers.calculus import derivatives, widen
+from tf2xla_py.kernels.helpers.rounding import divide, multiply
 from tf2xla_py.kernels.quantization.ranges import largest_scale, per_axis, require_axis
-from tf2xla_py.kernels.rounding import divide, multiply
 from tf2xla_py.registry import register_op
 from tf2xla_py.translator import check
 

@@ -8,11 +8,11 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.arguments import require_rank
 from tf2xla_py.kernels.cwise import BCast
+from tf2xla_py.kernels.helpers.arguments import require_rank
+from tf2xla_py.kernels.helpers.rounding import divide, multiply
+from tf2xla_py.kernels.helpers.windows import Window, require_padding, require_steps
 from tf2xla_py.kernels.quantization.ranges import per_axis
-from tf2xla_py.kernels.rounding import divide, multiply
-from tf2xla_py.kernels.windows import Window, require_padding, require_steps
 from tf2xla_py.kernels.xla import messages
 from tf2xla_py.registry import register_op
 from tf2xla_py.translator import check

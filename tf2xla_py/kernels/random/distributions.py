@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.arguments import require_rank, require_shape
+from tf2xla_py.kernels.helpers.arguments import require_rank, require_shape
 from tf2xla_py.kernels.random.philox import Philox
 from tf2xla_py.kernels.random.threefry import Threefry
 from tf2xla_py.translator import check

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.arguments import require_shape
+from tf2xla_py.kernels.helpers.arguments import require_shape
 from tf2xla_py.kernels.random import distributions
 from tf2xla_py.kernels.random.distributions import Distribution, shape_of
 from tf2xla_py.kernels.random.philox import RESERVE, Philox

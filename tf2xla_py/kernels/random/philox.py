@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tf2xla_py.kernels.arguments import require_shape
+from tf2xla_py.kernels.helpers.arguments import require_shape
 
 RESERVE = 256
 """The room that TensorFlow leaves in the stream for each result of a sampler that may have to try again."""

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.calculus import derivatives, widen
 from tf2xla_py.kernels.cwise.special import random_gamma_grad
+from tf2xla_py.kernels.helpers.calculus import derivatives, widen
 from tf2xla_py.kernels.random.philox import RESERVE, Philox, to_normal, to_uniform
 
 

@@ -4,8 +4,8 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import UnsupportedOpError, require
-from tf2xla_py.kernels.arguments import require_shape
-from tf2xla_py.kernels.calculus import widen
+from tf2xla_py.kernels.helpers.arguments import require_shape
+from tf2xla_py.kernels.helpers.calculus import widen
 from tf2xla_py.kernels.random import distributions, rejection
 from tf2xla_py.kernels.random.distributions import Distribution, Stream, shape_of
 from tf2xla_py.kernels.random.philox import Philox

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tf2xla_py.kernels.calculus import widen
+from tf2xla_py.kernels.helpers.calculus import widen
 from tf2xla_py.kernels.random.philox import box_muller, low_bits_to_uniform
 
 

@@ -9,8 +9,8 @@ from jax import Array, lax
 from jax.core import min_dim
 from jax.scipy.special import ndtr
 
-from tf2xla_py.kernels.calculus import derivatives, widen
 from tf2xla_py.kernels.cwise import broadcast
+from tf2xla_py.kernels.helpers.calculus import derivatives, widen
 from tf2xla_py.kernels.random.philox import Philox, per_block, to_normal, to_uniform
 from tf2xla_py.kernels.random.rejection import sample_order
 from tf2xla_py.translator import check

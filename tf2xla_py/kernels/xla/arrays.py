@@ -12,9 +12,9 @@ from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.linalg import spectra
-from tf2xla_py.kernels.linalg.matrices import adjoint_of, as_matrices
-from tf2xla_py.kernels.products import einsum
+from tf2xla_py.kernels.math.linalg import spectra
+from tf2xla_py.kernels.math.linalg.matrices import adjoint_of, as_matrices
+from tf2xla_py.kernels.math.matmul import einsum
 from tf2xla_py.kernels.xla import messages
 from tf2xla_py.kernels.xla.emitting import emit, tensor_type, xla_shape_rules
 from tf2xla_py.registry import StaticInt, StaticInts, register_op

@@ -1,0 +1,266 @@
+import io
+import os
+import pathlib
+import re
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+import tensorflow as tf
+from jax.extend.mlir import deserialize_portable_artifact
+from jax.interpreters import mlir
+
+import tf2xla_py as tx
+from oracle import assert_same, floats
+from tf2xla_py.cli import files, main, process
+
+ROOT = pathlib.Path(__file__).parents[2]
+DIGITS = ROOT / "examples" / "digits"
+v1 = tf.compat.v1
+
+
+@pytest.fixture
+def tf2xla(capsys, tmp_path, monkeypatch):
+    """Runs a command in a scratch folder, and returns its status, its output and its messages."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*argv):
+        try:
+            status = main(list(map(str, argv)))
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def freeze(build, path="graph.pb"):
+    with tf.Graph().as_default() as graph:
+        build()
+    pathlib.Path(path).write_bytes(graph.as_graph_def().SerializeToString())
+    return path
+
+
+def two_inputs():
+    hidden = tf.negative(v1.placeholder("float32", [None, 2], "a"), "hidden")
+    tf.add(hidden, v1.placeholder("float32", [None, 2], "b"), "sum")
+
+
+def with_python():
+    x = tf.numpy_function(np.sqrt, [v1.placeholder("float32", [2], "x")], tf.float32, name="python")
+    tf.negative(x, "y")
+
+
+def fresh_process(*argv, **env):
+    env = (
+        {k: v for k, v in os.environ.items() if not k.startswith("JAX_COMP")}
+        | {"PYTHONPATH": str(ROOT)}
+        | env
+    )
+    return subprocess.Popen([sys.executable, *argv], env=env, stdout=-1, stderr=-1, text=True)
+
+
+def test_show(tf2xla):
+    status, out, _ = tf2xla("show", DIGITS)
+    assert status == 0
+    for row in [
+        r"serving_default +\(image\) -> \(probabilities\)",
+        r"image +float32\[\?,8,8,1\]",
+        r"digits/conv/kernel +float32\[3,3,1,16\] +trainable",
+        r"Conv2D +2",
+    ]:
+        assert re.search(rf"(?m)^  {row}$", out)
+    assert "probabilities  float32[5,10]" in tf2xla("show", DIGITS, "--shape", "image=5,8,8,1")[1]
+
+
+def test_show_lists_what_is_unsupported_and_run_can_start_after_it(tf2xla):
+    path = freeze(with_python)
+    status, out, _ = tf2xla("show", path)
+    assert status == 0 and "PyFunc (it would run Python or touch files): node 'python'" in out
+    status, _, err = tf2xla("run", path)
+    assert status == 1 and "inputs=['python:0']" in err and "--input" in err
+    np.save("x.npy", np.float32([1, 2]))
+    assert tf2xla("run", path, "--input", "python=x.npy") == (0, "y: float32[2]\n[-1. -2.]\n", "")
+
+
+def test_run_saves_what_the_library_computes(tf2xla):
+    np.save("x.npy", images := floats(3, 8, 8, 1, dtype=np.float64))
+    for out in "r.npz", "r.npy":
+        assert tf2xla("run", DIGITS, "--input", "image=x.npy", "--out", out)[0] == 0
+    expected = tx.load(DIGITS)(images)["probabilities"]
+    assert_same(np.load("r.npz")["probabilities"], expected, exact=True)
+    assert_same(np.load("r.npy"), expected, exact=True)
+
+
+def test_run_feeds_seeded_random_data_and_says_so(tf2xla):
+    path = freeze(two_inputs)
+    status, out, err = tf2xla("run", path)
+    assert status == 0 and "no --input for 'a', so it gets random float32[1,2] data (seed 0)" in err
+    assert tf2xla("run", path)[1] == out != tf2xla("run", path, "--seed", -7)[1]
+
+
+@pytest.mark.parametrize(("name", "unfed"), [("a", ["b"]), ("a:0", ["b"]), ("hidden", ["b"]), ("b", ["a"])])
+def test_an_input_may_be_any_tensor_and_the_rest_are_filled_in(tf2xla, name, unfed):
+    np.save("x.npy", np.float32([[100, 200]]))
+    status, _, err = tf2xla("run", freeze(two_inputs), "--input", f"{name}=x.npy", "--out", "r.npz")
+    assert status == 0 and re.findall(r"no --input for '(\w+)'", err) == unfed
+    np.testing.assert_allclose(abs(np.load("r.npz")["sum"]), [[100, 200]], atol=1)
+
+
+def test_any_result_name_and_type_can_be_saved(tf2xla):
+    def build():
+        x = v1.placeholder("float32", [2], "x")
+        tf.negative(x, "file"), tf.negative(x, "allow_pickle"), tf.cast(x, tf.bfloat16, "a/b")
+
+    np.save("x.npy", np.float32([1, 2]))
+    outputs = ["--output=file", "--output=allow_pickle", "--output=a/b:0"]
+    assert tf2xla("run", freeze(build), "--input=x=x.npy", *outputs, "--out=r.npz")[0] == 0
+    saved = {name: array.tolist() for name, array in np.load("r.npz").items()}
+    assert saved == {"file": [-1, -2], "allow_pickle": [-1, -2], "a/b:0": [1, 2]}
+
+
+@pytest.mark.parametrize("command", ["show", "run"])
+def test_names_stay_text(tf2xla, command):
+    graph = v1.GraphDef.FromString(pathlib.Path(freeze(two_inputs)).read_bytes())
+    graph.node[-1].name = "[bold]\x1b[2J\x9b:smile:"
+    pathlib.Path("odd.pb").write_bytes(graph.SerializeToString())
+    status, out, _ = tf2xla(command, "odd.pb")
+    assert status == 0 and "[bold]" in out and ":smile:" in out and not re.search("[\x1b\x9b]", out)
+
+
+def test_hlo_has_colour_only_on_a_terminal(tf2xla, monkeypatch):
+    argv = "hlo", DIGITS, "--shape=image=2,8,8,1", "--platform=tpu", "--node=classify"
+    plain = tx.load(DIGITS).hlo(floats(2, 8, 8, 1), platform="tpu", node="classify")
+    assert tf2xla(*argv) == (0, plain, "")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    coloured = tf2xla(*argv)[1]
+    assert coloured != plain == re.sub(r"\x1b\[[\d;]*m", "", coloured)
+
+
+def test_export_writes_each_format(tf2xla):
+    for out in "m.jax", "m.mlir", "m.mlirbc":
+        status, printed, _ = tf2xla(
+            "export", freeze(two_inputs), "--shape=a=n,2", "--shape=b=n,2", "--out", out
+        )
+        assert status == 0 and "a  float32[n,2]\n  b  float32[n,2]\n\nResults\n  sum  float32[n,2]" in printed
+    exported = jax.export.deserialize(pathlib.Path("m.jax").read_bytes())
+    a, b = floats(3, 2), floats(3, 2, seed=1)
+    assert_same(exported.call(a, b)[0], b - a)
+    assert exported.has_vjp()
+    assert "stablehlo.negate" in pathlib.Path("m.mlir").read_text()
+    with mlir.make_ir_context():
+        assert "stablehlo.negate" in str(deserialize_portable_artifact(pathlib.Path("m.mlirbc").read_bytes()))
+
+
+def test_export_explains_the_status_and_a_missing_gradient(tf2xla):
+    def build():
+        x = tf.debugging.check_numerics(v1.placeholder("float32", [], "x"), "went wrong")
+        tf.identity(tf.while_loop(lambda y: y < 9, lambda y: [y * 2], [x])[0], "y")
+
+    status, out, err = tf2xla("export", freeze(build), "--output=y", "--out=m.jax")
+    assert status == 0 and "only the forward pass" in err
+    assert re.search(r"Status codes\n  2147483647 +success\n  0 +.*went wrong", out)
+
+
+def test_ops(tf2xla):
+    assert tf2xla("ops")[1].split() == tx.supported_ops()
+
+
+@pytest.mark.parametrize(
+    ("argv", "message"),
+    [
+        ("run absent.pb", "no such file"),
+        ("run graph.pb --signature s", "no signature 's'"),
+        ("run graph.pb --output som", "did you mean 'sum'"),
+        ("run graph.pb --shape hiden=1,2", "did you mean 'hidden'"),
+        ("run graph.pb --input a", "expected an input's name, '=' and a value"),
+        ("run graph.pb --input a=absent.npy", "Cannot read 'absent.npy'"),
+        ("run graph.pb --input a=graph.pb", "not an .npy file"),
+        ("run graph.pb --input a=objects.npy", "not an .npy file of numbers"),
+        ("run graph.pb --shape a=1,2 --shape a:0=1,2", "given twice"),
+        ("run graph.pb --shape a=1,3", r"must be float32\[\?,2\]"),
+        ("run graph.pb --shape a=-1,2", "must be like 1,224,224,3"),
+        ("run graph.pb --shape a=1,,2", "must be like 1,224,224,3"),
+        ("run graph.pb --shape a=_,2", "must be like 1,224,224,3"),
+        ("run graph.pb --shape a=n,2", "needs sizes"),
+        ("run graph.pb --out absent/r.npz", "there is no folder"),
+        ("run graph.pb --out .", "it is a folder"),
+        ("run graph.pb --output sum --output hidden --out r.npy", "holds one array"),
+        ("hlo graph.pb --stage mlir", "invalid choice"),
+        ("export graph.pb --out m.onnx", "must end in one of"),
+        ("export graph.pb --out m.mlir --platform cpu,gpu", "expected some of"),
+        ("verify graph.pb --tolerance nan", "expected a number"),
+    ],
+)
+def test_a_mistake_gets_one_message(tf2xla, argv, message):
+    freeze(two_inputs)
+    np.save("objects.npy", np.array([{}]))
+    status, out, err = tf2xla(*argv.split())
+    assert status != 0 and out == "" and err.count("error:") == 1 and re.search(message, err)
+    assert sorted(os.listdir()) == ["graph.pb", "objects.npy"]
+
+
+def test_an_interrupted_write_leaves_the_old_file(tf2xla, monkeypatch):
+    def interrupt(file, array):
+        file.write(b"partial")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(files, "_write_array", interrupt)
+    pathlib.Path("r.npz").write_text("old")
+    status, _, err = tf2xla("run", freeze(two_inputs), "--out=r.npz")
+    assert status == 130 and err.endswith("interrupted\n")
+    assert sorted(os.listdir()) == ["graph.pb", "r.npz"] and pathlib.Path("r.npz").read_text() == "old"
+
+
+def test_out_follows_a_link_and_keeps_the_mode(tf2xla):
+    pathlib.Path("real.txt").touch(0o600)
+    os.symlink("real.txt", "link.txt")
+    assert tf2xla("hlo", freeze(two_inputs), "--out=link.txt")[:2] == (0, "")
+    assert os.path.islink("link.txt") and os.stat("real.txt").st_mode & 0o777 == 0o600
+    assert pathlib.Path("real.txt").read_text().startswith("HloModule")
+
+
+def test_out_may_be_a_pipe(tf2xla):
+    os.mkfifo("pipe")
+    with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        assert tf2xla("run", freeze(two_inputs), "--out=pipe")[0] == 0
+        assert list(np.load(io.BytesIO(reader.read()))) == ["sum"]
+
+
+def test_help_imports_neither_jax_nor_numpy():
+    out, err = fresh_process("-X", "importtime", "-m", "tf2xla_py", "run", "--help").communicate()
+    assert "--input NAME=FILE.npy" in out and "absl" in err and not re.search(r"\b(jax|numpy|rich)\b", err)
+
+
+def test_run_keeps_its_program_in_the_users_cache_and_imports_nothing_needless(tmp_path):
+    argv = "-X", "importtime", "-m", "tf2xla_py", "run", DIGITS
+    out, err = fresh_process(*argv, XDG_CACHE_HOME=str(tmp_path)).communicate()
+    assert out.startswith("probabilities: float32[1,10]") and not re.search(r"(?m) (tensorflow|rich)$", err)
+    assert list((tmp_path / "tf2xla").glob("jit_model-*"))
+
+
+def test_a_closed_pipe_and_an_unusable_cache_are_harmless(tmp_path):
+    (tmp_path / "file").touch()
+    with fresh_process("-m", "tf2xla_py", "run", DIGITS, XDG_CACHE_HOME=str(tmp_path / "file")) as child:
+        child.stdout.close()
+        assert all(line.startswith("tf2xla: ") and "error" not in line for line in child.stderr)
+    assert child.returncode == 141
+
+
+def test_the_users_cache_folder_wins(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        os, "environ", {"JAX_COMPILATION_CACHE_DIR": "theirs", "XDG_CACHE_HOME": str(tmp_path)}
+    )
+    process._use_compile_cache()
+    assert os.environ["JAX_COMPILATION_CACHE_DIR"] == "theirs" and not list(tmp_path.iterdir())
+
+
+def test_the_cache_keeps_the_programs_last_used(tmp_path):
+    for time, name in enumerate(["old-cache", "other", "new-cache", "newest-cache"]):
+        (tmp_path / name).write_bytes(b"1234")
+        os.utime(tmp_path / name, (time, time))
+    process.trim(tmp_path, max_bytes=9)
+    assert sorted(os.listdir(tmp_path)) == ["new-cache", "newest-cache", "other"]

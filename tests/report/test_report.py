@@ -1,0 +1,165 @@
+"""What the report says. test_report_page.py tests the page in a browser."""
+
+import itertools
+import json
+import pathlib
+import re
+import sys
+
+import jax
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf2xla_py as tx
+from oracle import floats
+from tf2xla_py import cli, inspection
+from tf2xla_py.report.contents import contents
+
+DIGITS = pathlib.Path(__file__).parents[2] / "examples" / "digits"
+
+
+def by_name(data):
+    return {node["name"]: node for node in data["nodes"]}
+
+
+def with_op(data, op):
+    return [node for node in data["nodes"] if node["op"] == op]
+
+
+def traced(function, *specs):
+    return contents(tx.translate(tf.function(function, autograph=False).get_concrete_function(*specs)), None)
+
+
+def test_a_node_has_its_attributes_shapes_hlo_and_costs(compiles):
+    g = tx.Graph()
+    x = g.placeholder("x", (2, 6, 6, 3), "float32")
+    y = g.op("Conv2D", x, floats(3, 3, 3, 4), strides=[1, 1, 1, 1], padding="VALID", name="conv")
+    y = g.op("Neg", g.op("Tanh", y, name="squash"), name="flip")
+    data = contents(tx.translate(g, outputs={"y": y}, tune=False), None)
+    assert len(compiles) == 1
+
+    nodes = by_name(data)
+    conv = nodes["conv"]
+    assert conv["attributes"].items() >= {"padding": "VALID", "data_format": "NHWC", "T": "float32"}.items()
+    inputs = [data["nodes"][index]["outputs"][port] for index, port in conv["inputs"]]
+    assert (inputs, conv["outputs"]) == (["float32[2,6,6,3]", "float32[3,3,3,4]"], {0: "float32[2,4,4,4]"})
+    assert [" convolution(" in line for line in conv["hlo"]] == [True]
+    assert (conv["flops"], conv["bytes"]) == (2 * 128 * 27, 4 * (216 + 108 + 128))
+    assert (nodes["squash"]["flops"], nodes["squash"]["bytes"]) == (128, 4 * 256)
+
+    fused = [{key for _, key in k["lines"]} for k in data["kernels"] if k["opcode"] == "fusion"]
+    assert any(keys >= {nodes["squash"]["hloKey"], nodes["flip"]["hloKey"]} for keys in fused)
+    assert (data["memory"]["arguments"], data["memory"]["results"]) == (4 * (216 + 108), 4 * 128)
+
+
+def test_flops_agree_with_xla_and_a_gather_reads_only_its_rows():
+    def model(x, table, rows):
+        pooled = tf.nn.max_pool2d(
+            tf.nn.depthwise_conv2d(x, floats(3, 3, 4, 2), [1] * 4, "VALID"), 2, 2, "VALID"
+        )
+        return tf.einsum("bhwc,cd->bhwd", pooled, floats(8, 16)), tf.gather(table, rows)
+
+    specs = tf.TensorSpec((2, 10, 10, 4)), tf.TensorSpec((1000, 8)), tf.TensorSpec((3,), tf.int32)
+    data = traced(model, *specs)
+    products = jax.jit(
+        lambda x, k, y, w: (
+            jax.lax.conv_general_dilated(x, k, (1, 1), "VALID", feature_group_count=4),
+            y @ w,
+        )
+    ).lower(floats(2, 4, 10, 10), floats(8, 1, 3, 3), floats(2, 4, 4, 8), floats(8, 16))
+    assert (
+        sum(node["flops"] for node in data["nodes"] if node["hasProduct"])
+        == products.cost_analysis()["flops"]
+    )
+    assert with_op(data, "MaxPool")[0]["flops"] == 2 * 8 * 8 * 8
+    assert 2 * 3 * 8 * 4 <= with_op(data, "GatherV2")[0]["bytes"] < 300
+
+
+def test_loops_multiply_where_their_length_is_known():
+    def repeat(x, steps, step):
+        return tf.while_loop(lambda i, _: i < steps, lambda i, x: (i + 1, step(x)), (0, x))[1]
+
+    def model(x, steps):
+        nested = repeat(x, 3, lambda x: repeat(x, 5, lambda x: x @ x))
+        growing = tf.while_loop(
+            lambda x: tf.shape(x)[0] < 16,
+            lambda x: [tf.sin(tf.concat([x, x], 0))],
+            [x],
+            [tf.TensorShape([None, 4])],
+        )
+        return nested, repeat(x, steps, tf.tanh), growing[0]
+
+    data = traced(model, tf.TensorSpec((4, 4)), tf.TensorSpec((), tf.int32))
+    found = {op: with_op(data, op)[0] for op in ("MatMul", "Tanh", "Sin")}
+    assert {op: (node["runs"], node["flops"], node["isPartial"]) for op, node in found.items()} == {
+        "MatMul": (15, 15 * 128, False),
+        "Tanh": (1, 16, True),
+        "Sin": (2, 32 + 64, False),
+    }
+    assert found["MatMul"]["bytes"] == 15 * 128
+    assert any(" dot(" in line for line in found["MatMul"]["hlo"])
+
+
+def test_branches_with_the_same_names_stay_apart():
+    def model(x, y, choice):
+        return tf.cond(choice, lambda: tf.reduce_sum(x * x), lambda: tf.reduce_sum(y * y))
+
+    data = traced(model, tf.TensorSpec((10,)), tf.TensorSpec((7,)), tf.TensorSpec((), tf.bool))
+    boxes = data["boxes"]
+    found = {boxes[boxes[node["box"]]["parent"]]["label"]: node["flops"] for node in with_op(data, "Mul")}
+    assert found == {"then_branch": 10, "else_branch": 7}
+    for node in with_op(data, "Mul"):
+        assert [f"f32[{node['flops']}]" in line for line in node["hlo"]] == [True]
+
+
+def test_a_custom_gradient_is_passed_by():
+    @tf.custom_gradient
+    def steep(x):
+        return tf.sin(x), lambda gradient: 2 * gradient
+
+    data = traced(lambda x: tf.cos(steep(x)), tf.TensorSpec((3,)))
+    assert [with_op(data, op)[0]["flops"] for op in ("Sin", "Cos")] == [3, 3]
+    assert len(data["boxes"][0]["picture"]["edges"]) >= 3
+
+
+def test_the_command_draws_only_what_computes(tmp_path):
+    assert not cli.main(["report", str(DIGITS), "--out", str(tmp_path / "report.html")])
+    data = json.loads(re.search(r'json">(.*?)</script>', (tmp_path / "report.html").read_text())[1])
+    ops = {data["nodes"][box["node"]]["op"] for box in data["boxes"] if box["node"] is not None}
+    assert ops >= {"Input", "Conv2D", "Softmax", "Output"}
+    assert not ops & {"Const", "Identity", "NoOp", "ReadVariableOp", "VarHandleOp"}
+    assert not any("PartitionedCall" in box["label"] for box in data["boxes"])
+    assert with_op(data, "ReadVariableOp")
+
+    picture = data["boxes"][0]["picture"]
+    tops = {box: top for box, _, top, _, _ in picture["boxes"]}
+    assert len(picture["edges"]) == len(tops) - 1
+    assert all(tops[tail] < tops[head] for tail, head, _ in picture["edges"])
+
+
+def test_a_tangle_loses_its_longest_edges_and_says_so():
+    g = tx.Graph()
+    made = [g.placeholder("x", (), "float32")]
+    for _ in range(30):
+        made.append(g.op("AddN", made))
+    picture = contents(tx.translate(g, outputs={"y": made[-1]}), None)["boxes"][0]["picture"]
+    assert picture["omitted"] > 0
+    assert len(picture["edges"]) + picture["omitted"] == 30 * 31 // 2 + 1
+    assert {(tail, head) for tail, head, _ in picture["edges"]} >= set(itertools.pairwise(range(1, 33)))
+
+
+def test_a_graph_with_dynamic_shapes_is_refused():
+    g = tx.Graph()
+    model = tx.translate(g, outputs={"y": g.op("Where", g.placeholder("x", (4,), "bool"))})
+    with pytest.raises(tx.UnsupportedOpError, match="not one static program"):
+        contents(model, jax.ShapeDtypeStruct((4,), np.bool_))
+
+
+def test_without_the_extra_the_error_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    monkeypatch.delattr(inspection, "report")
+    for name in [name for name in sys.modules if name.startswith("tf2xla_py.report")]:
+        monkeypatch.delitem(sys.modules, name)
+    with pytest.raises(tx.Error, match=r"needs pygraphviz.*\[report\]"):
+        __import__("tf2xla_py.report")

@@ -1,0 +1,1 @@
+"""The jaxpr passes that run between translation and XLA."""

@@ -1,0 +1,154 @@
+"""Keeps 64-bit types exact under a caller's 32-bit transformations.
+
+JAX lowers, batches and transposes a function long after it has left any `enable_x64` scope. So the function
+goes inside a primitive of its own, whose every rule enters the scope again.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
+from jax.interpreters import ad, batching, mlir
+
+from tf2xla_py.jaxprs import recipes
+
+Rewrite = Callable[[ClosedJaxpr], ClosedJaxpr]
+
+
+class Wide:
+    """A function from arrays to a list of arrays that always runs in 64-bit mode. It holds no tracer.
+
+    `for_cpu` rewrites its jaxpr, and those of its derivatives, when they are lowered for a CPU.
+    """
+
+    def __init__(self, function: Callable[..., Sequence[Any]], for_cpu: Rewrite | None = None) -> None:
+        self.jitted = jax.jit(function)
+        self.for_cpu = for_cpu
+        self.eager = jax.jit(lambda *args: self.on(jax.default_backend(), list(map(jax.typeof, args)))(*args))
+        # Without this, a gradient outside of jit would compile on every call.
+        self._derived: dict[Hashable, Any] = {}
+
+    def __call__(self, *args: Any) -> list[Any]:
+        # A weakly typed float32 would turn into a float64 inside the scope.
+        strong = [jnp.asarray(x, jax.typeof(x).dtype) if jax.typeof(x).weak_type else x for x in args]
+        with jax.enable_x64(True):
+            return _call_p.bind(*strong, f=self)
+
+    def __repr__(self) -> str:
+        return "model"
+
+    def on(self, platform: str, avals: Sequence[Any]) -> Callable[..., Any]:
+        jaxpr = self.jitted.trace(*avals).jaxpr
+        return jaxpr_as_fun(self.for_cpu(jaxpr) if self.for_cpu and platform == "cpu" else jaxpr)
+
+    def derive(self, make: Callable[..., Any], *key: Hashable) -> Any:
+        if (make, key) not in self._derived:
+            self._derived[make, key] = make(self, *key)
+        return self._derived[make, key]
+
+
+def _run(*args: Any, f: Wide) -> Sequence[Any]:
+    with jax.enable_x64(True):
+        return f.eager(*args)
+
+
+def _result_types(*avals: Any, f: Wide) -> list[Any]:
+    with jax.enable_x64(True):
+        return list(f.jitted.trace(*avals).jaxpr.out_avals)
+
+
+def _lower(ctx: mlir.LoweringRuleContext, *args: Any, f: Wide) -> Any:
+    int64 = ir.RankedTensorType.get((), ir.IntegerType.get_signless(64))
+    ctx = ctx.replace(dim_var_values=[stablehlo.convert(int64, size) for size in ctx.dim_var_values])
+    with jax.enable_x64(True):
+        platform = ",".join(ctx.platforms or ctx.module_context.platforms)
+        return mlir.lower_fun(f.on(platform, ctx.avals_in))(ctx, *args)
+
+
+def _batch(args: Sequence[Any], axes: Sequence[int | None], *, f: Wide) -> tuple[list[Any], list[int]]:
+    results = f.derive(_batched, tuple(axes))(*args)
+    return results, [0] * len(results)
+
+
+def _batched(f: Wide, axes: tuple[int | None, ...]) -> Wide:
+    return Wide(jax.vmap(f.jitted, axes), f.for_cpu)
+
+
+def _jvp(args: Sequence[Any], tangents: Sequence[Any], *, f: Wide) -> tuple[list[Any], list[Any]]:
+    live = tuple(i for i, tangent in enumerate(tangents) if type(tangent) is not ad.Zero)
+    with jax.enable_x64(True):
+        forward, linear, count, moving = f.derive(_linearized, tuple(map(jax.typeof, args)), live)
+    outputs = forward(*args)
+    results, residuals = outputs[:count], outputs[count:]
+    found = dict(zip(moving, linear(*residuals, *[tangents[i] for i in live])))
+    with jax.enable_x64(True):
+        zeros = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
+    return results, [found.get(i, zero) for i, zero in enumerate(zeros)]
+
+
+def _linearized(f: Wide, avals: tuple[Any, ...], live: tuple[int, ...]) -> tuple[Wide, Wide, int, list[int]]:
+    """Splits off the linear part, so that reverse mode runs the forward pass once."""
+    types = f.jitted.trace(*avals).jaxpr.out_avals
+    moving = [i for i, aval in enumerate(types) if jnp.issubdtype(aval.dtype, jnp.inexact)]
+    trees: list[Any] = []
+
+    def forward(*args: Any) -> list[Any]:
+        def of_live(*values: Any) -> tuple[list[Any], Any]:
+            results = f.jitted(*_replace(args, live, values))
+            return [results[i] for i in moving], results
+
+        _, tangent_map, results = jax.linearize(of_live, *[args[i] for i in live], has_aux=True)
+        residuals, tree = jax.tree.flatten(tangent_map)
+        trees[:] = [tree]
+        return [*results, *residuals]
+
+    # On a CPU, keeping a cheap residual costs more than computing it again.
+    is_tuned = f.for_cpu and jax.default_backend() == "cpu"
+    lean, remake = recipes.split(forward, avals, len(types)) if is_tuned else (forward, lambda *kept: kept)
+
+    def linear(*args: Any) -> list[Any]:
+        return trees[0].unflatten(remake(*args[: -len(live)]))(*args[-len(live) :])
+
+    return Wide(lean, f.for_cpu), Wide(linear, f.for_cpu), len(types), moving
+
+
+def _transpose(cotangents: Sequence[Any], *args: Any, f: Wide) -> list[Any]:
+    linear = {i: arg.aval for i, arg in enumerate(args) if ad.is_undefined_primal(arg)}
+    live = tuple(i for i, cotangent in enumerate(cotangents) if type(cotangent) is not ad.Zero)
+    transposed = f.derive(_transposed, len(args), tuple(linear.items()), live)
+    fixed = [arg for i, arg in enumerate(args) if i not in linear]
+    found = dict(zip(linear, transposed(*fixed, *[cotangents[i] for i in live])))
+    return [found.get(i) for i in range(len(args))]
+
+
+def _transposed(f: Wide, count: int, linear: tuple[tuple[int, Any], ...], live: tuple[int, ...]) -> Wide:
+    positions, avals = zip(*linear)
+    fixed = [i for i in range(count) if i not in positions]
+
+    def transposed(*args: Any) -> list[Any]:
+        def of_linear(*values: Any) -> list[Any]:
+            results = f.jitted(*_replace([None] * count, [*fixed, *positions], args[: len(fixed)] + values))
+            return [results[i] for i in live]
+
+        specs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
+        return list(jax.linear_transpose(of_linear, *specs)(list(args[len(fixed) :])))
+
+    return Wide(transposed, f.for_cpu)
+
+
+def _replace(items: Sequence[Any], positions: Sequence[int], values: Sequence[Any]) -> list[Any]:
+    return list((dict(enumerate(items)) | dict(zip(positions, values))).values())
+
+
+_call_p = Primitive("x64_call")
+_call_p.multiple_results = True
+_call_p.def_impl(_run)
+_call_p.def_abstract_eval(_result_types)
+mlir.register_lowering(_call_p, _lower)
+batching.primitive_batchers[_call_p] = _batch
+ad.primitive_jvps[_call_p] = _jvp
+ad.primitive_transposes[_call_p] = _transpose

@@ -1,1 +1,0 @@
-"""Conditionals, loops and optionals."""

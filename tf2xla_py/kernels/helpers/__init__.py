@@ -1,0 +1,1 @@
+"""What the families of kernels share. No op is registered here."""

@@ -1,0 +1,1 @@
+"""Matmuls, reductions, sorting and linear algebra."""

@@ -1,0 +1,81 @@
+"""Segments with sorted ids, the last of which decides how many there are.
+
+That makes the result's shape depend on data, so these ops run in NumPy unless the data is being traced.
+"""
+
+import functools
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from tf2xla_py.bounds import limits
+from tf2xla_py.errors import require
+from tf2xla_py.kernels.helpers.arguments import require_rank
+from tf2xla_py.kernels.helpers.calculus import widen
+from tf2xla_py.kernels.math.segments.unsorted import segment_max, segment_min, segment_prod, segment_sum
+from tf2xla_py.registry import MaybeStatic, Static, register_op
+from tf2xla_py.translator.values import is_traced
+
+_TRACED: dict[np.ufunc, Any] = {
+    np.add: segment_sum,
+    np.multiply: segment_prod,
+    np.maximum: functools.partial(segment_max, finite=False),
+    np.minimum: functools.partial(segment_min, finite=False),
+}
+
+
+def reduce_sorted(ufunc: np.ufunc, data: MaybeStatic, segment_ids: Static) -> MaybeStatic:
+    """An empty segment is 1 in a product, and otherwise 0."""
+    is_used, empty = _sizes(data, segment_ids) > 0, int(ufunc is np.multiply)
+    if is_traced(data):
+        reduced = _TRACED[ufunc](data, jnp.asarray(segment_ids), len(is_used))
+        return jnp.where(per_row(is_used, data), reduced, empty)
+    rows, starts = widen(np.asarray(data)), np.searchsorted(segment_ids, np.flatnonzero(is_used))
+    result = np.full((len(is_used), *data.shape[1:]), empty, data.dtype)
+    with np.errstate(all="ignore"):
+        result[is_used] = ufunc.reduceat(rows, starts, dtype=rows.dtype)
+    return result
+
+
+def _register(name: str, ufunc: np.ufunc) -> None:
+    @register_op(name, dynamic=True)
+    def kernel(data: MaybeStatic, segment_ids: Static) -> MaybeStatic:
+        return reduce_sorted(ufunc, data, segment_ids)
+
+
+_register("SegmentSum", np.add)
+_register("SegmentProd", np.multiply)
+_register("SegmentMax", np.maximum)
+_register("SegmentMin", np.minimum)
+
+
+@register_op("SegmentMean", dynamic=True)
+def segment_mean(data: MaybeStatic, segment_ids: Static) -> MaybeStatic:
+    total = reduce_sorted(np.add, widen(data), segment_ids)
+    sizes = per_row(np.bincount(segment_ids).clip(1), total)
+    if data.dtype.kind not in "iu":
+        return (total / sizes.astype(total.real.dtype)).astype(data.dtype)
+    sizes = sizes.astype(f"{data.dtype.kind}8")
+    return (total // sizes + ((total < 0) & (total % sizes != 0))).astype(data.dtype)  # Toward zero.
+
+
+def per_row(values: Any, rows: MaybeStatic) -> Any:
+    """A vector, shaped to scale the rows of an array."""
+    return values.reshape(values.shape + (1,) * (rows.ndim - 1))
+
+
+def _sizes(data: MaybeStatic, segment_ids: np.ndarray) -> np.ndarray:
+    require_rank(1, segment_ids=segment_ids)
+    require(
+        data.shape[:1] == segment_ids.shape,
+        f"data must have a row for each of the {len(segment_ids)} segment_ids, got shape {data.shape}",
+    )
+    misplaced = segment_ids[segment_ids < np.maximum.accumulate(segment_ids.clip(0))]
+    require(
+        not misplaced.size, f"segment_ids must be sorted and non-negative, unlike {misplaced[:4].tolist()}"
+    )
+    size = int(segment_ids.max(initial=0)) * max(math.prod(data.shape[1:]), 1) * data.dtype.itemsize
+    limits.enforce("max_bytes", size, "The size in bytes of the segments")
+    return np.bincount(segment_ids)

@@ -1,0 +1,1 @@
+"""Ops on what outlasts a node: variables, optimizers' slots and lists."""

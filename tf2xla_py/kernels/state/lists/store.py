@@ -1,0 +1,294 @@
+"""How a list is held.
+
+An element written at an index known at compile time stays a value of its own, so such a list may be ragged,
+and on the host costs no compile. For an index known only at run time the elements are packed into arrays.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.core import max_dim, min_dim
+
+from tf2xla_py.errors import DynamicShapeError
+from tf2xla_py.registry import Value
+from tf2xla_py.registry.schema import Shape
+from tf2xla_py.translator import Variable, as_array, dtype_of, is_static, static_ints
+from tf2xla_py.translator.control import forms
+from tf2xla_py.translator.control.counting import Size, at_most
+from tf2xla_py.translator.control.forms import Composite, Form, Hole
+from tf2xla_py.translator.values import is_traced
+
+Index = Any
+"""A `Size`, or a traced int32."""
+
+INT32 = np.dtype(np.int32)
+
+
+class UnsizedError(DynamicShapeError):
+    """A list grows, and nothing says by how much."""
+
+
+def is_size(index: Index) -> bool:
+    return type(index) is int or jax.export.is_symbolic_dim(index)
+
+
+def as_index(value: Value) -> Index:
+    """A scalar as a `Size` if it is known."""
+    is_known = is_static(value) or (isinstance(value, jax.Array) and not is_traced(value))
+    return value.item() if is_known else value
+
+
+def as_value(index: Index) -> Value:
+    return static_ints(index, INT32) if is_size(index) else index
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Layout:
+    """The form of the packed elements. What they all share, such as a saved shape, stays static."""
+
+    form: Form = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Layout) and forms.same(self.form, other.form)
+
+    def __hash__(self) -> int:
+        return 0
+
+
+@jax.tree_util.register_pytree_node_class
+@dataclasses.dataclass(eq=False)
+class TensorList(Composite):
+    """Never changed in place. An element that is neither loose nor packed has not been written."""
+
+    element_dtype: np.dtype
+    element_shape: Shape
+    """As declared."""
+    length: Index = 0
+    bound: Size = 0
+    """The most that `length` can be."""
+    max_length: Size = -1
+    """What a push may not go past, or -1."""
+    loose: Mapping[int, Value] = dataclasses.field(default_factory=dict)
+    """These hide the packed ones."""
+    layout: Layout = Layout()
+    capacity: Size = 0
+    columns: tuple[Value, ...] = ()
+    """For each hole in the layout, an array of `capacity` rows."""
+    is_stack: bool = False
+    """Whether pushes and pops may have left rows past the end that are not zeros."""
+
+    def __post_init__(self) -> None:
+        self.length = as_index(self.length)
+        if is_size(self.length):
+            self.bound = self.length
+
+    _FACTS = ("element_dtype", "element_shape", "bound", "max_length", "layout", "capacity", "is_stack")
+
+    def tree_flatten(self) -> tuple[Any, Any]:
+        size, traced = (self.length, None) if is_size(self.length) else (None, self.length)
+        return (traced, self.columns, self.loose), (size, *(getattr(self, name) for name in self._FACTS))
+
+    @classmethod
+    def tree_unflatten(cls, facts: Any, parts: Any) -> "TensorList":
+        (size, *rest), (traced, columns, loose) = facts, parts
+        length = traced if size is None else size
+        return cls(length=length, columns=columns, loose=loose, **dict(zip(cls._FACTS, rest)))
+
+    def but(self, **changes: Any) -> "TensorList":
+        return dataclasses.replace(self, **changes)
+
+    def of_rows(self, tensor: Value) -> "TensorList":
+        """A list like this one, of the tensor's rows."""
+        count, layout = tensor.shape[0], Layout(Hole(tensor.shape[1:], dtype_of(tensor)))
+        return self.but(
+            length=count, loose={}, layout=layout, capacity=count, columns=(tensor,), is_stack=False
+        )
+
+    # Elements. The caller has checked the index.
+
+    def get(self, index: Index) -> Value | None:
+        """None if the element is sure not to have been written."""
+        if type(index) is int and (index in self.loose or at_most(self.capacity, index)):
+            return self.loose.get(index)
+        whole = self if type(index) is int and at_most(index + 1, self.capacity) else self.packed()
+        return forms.fill(whole.layout.form, [row(column, index) for column in whole.columns])
+
+    def set(self, index: Index, element: Value) -> "TensorList":
+        if type(index) is int:
+            return self.but(loose={**self.loose, index: element})
+        return self.packed(forms.open_form(common_form([self], element)))._write(index, element)
+
+    def push(self, element: Value) -> "TensorList":
+        longer = self.but(length=self.length + 1, bound=self.bound + 1, is_stack=True)
+        if type(self.length) is int:
+            return longer.set(self.length, element)
+        return longer.packed(common_form([self], element))._write(self.length, element)
+
+    def pop(self) -> tuple["TensorList", Value | None]:
+        last = self.length - 1
+        loose = {index: x for index, x in self.loose.items() if type(last) is not int or index < last}
+        whole = self if type(last) is int else self.packed()
+        shorter = whole.but(
+            length=last, bound=max_dim(self.bound - 1, 0), loose=loose if whole is self else {}
+        )
+        return shorter.but(is_stack=True), whole.get(last)
+
+    def resized(self, length: Size) -> "TensorList":
+        """For a list of a known length. New elements are unwritten."""
+        whole = self if type(length) is int and type(self.length) is int else self.packed()
+        capacity = min_dim(whole.capacity, min_dim(self.length, length))
+        return whole.but(
+            length=length,
+            loose={index: x for index, x in whole.loose.items() if index < length},
+            capacity=capacity,
+            columns=tuple(first_rows(column, capacity) for column in whole.columns),
+            is_stack=False,
+        )
+
+    def _write(self, index: Index, element: Value) -> "TensorList":
+        rows = [lax.expand_dims(as_array(x), [0]) for x in forms.take(element, self.layout.form)]
+        columns = [
+            lax.dynamic_update_slice(as_array(column), x, _corner(index, x), allow_negative_indices=False)
+            for column, x in zip(self.columns, rows)
+        ]
+        return self.but(columns=tuple(columns))
+
+    # Packing.
+
+    def has_gaps(self) -> bool:
+        """Whether there may be elements that are neither loose nor packed."""
+        if type(self.length) is not int or type(self.capacity) is not int:
+            return not at_most(self.bound, self.capacity)
+        return self.capacity + sum(index >= self.capacity for index in self.loose) < self.length
+
+    def packed(self, form: Form = None, capacity: Size = 0) -> "TensorList":
+        """The list with nothing loose, and a row for each element that it may have."""
+        if (form := common_form([self]) if form is None else form) is None:
+            return self
+        capacity = max_dim(capacity, max_dim(self.capacity, self.bound))
+        if self.layout == Layout(form):
+            columns = list(self.columns)
+        elif self.capacity == 0:
+            columns = [forms.zeros((0, *x.shape), x.dtype) for x in forms.holes(form)]
+        else:
+            columns = map_rows(lambda element: forms.take(element, form), self)
+        if self.loose:
+            indices = sorted(self.loose)
+            rows = zip(*(forms.take(self.loose[index], form) for index in indices))
+            stacked = [jnp.stack(list(map(as_array, column))) for column in rows]
+            if len(indices) == capacity:
+                columns = stacked
+            else:
+                columns = [
+                    as_array(_padded(column, capacity)).at[np.array(indices, INT32)].set(x)
+                    for column, x in zip(columns, stacked)
+                ]
+        columns = [_padded(column, capacity) for column in columns]
+        return self.but(loose={}, layout=Layout(form), capacity=capacity, columns=tuple(columns))
+
+    # Forms.
+
+    def join(self, other: "TensorList") -> "TensorList":
+        if (self.element_dtype, self.max_length) != (other.element_dtype, other.max_length):
+            raise DynamicShapeError("it is one of two lists that differ in their types or their limits")
+        layout, bound = Layout(common_form([self, other])), max_dim(self.bound, other.bound)
+        capacity = 0 if layout.form is None else max_dim(bound, max_dim(self.capacity, other.capacity))
+        if all(not x.loose and (x.layout, x.capacity) == (layout, capacity) for x in (self, other)):
+            columns = list(map(forms.join, self.columns, other.columns))
+        else:
+            columns = [Hole((capacity, *x.shape), x.dtype) for x in forms.holes(layout.form)]
+        return self.but(
+            element_shape=_either_shape(self.element_shape, other.element_shape),
+            length=forms.join(as_value(self.length), as_value(other.length)),
+            bound=bound,
+            loose={},
+            layout=layout,
+            capacity=capacity,
+            columns=tuple(columns),
+            is_stack=self.is_stack or other.is_stack,
+        )
+
+    def take(self, form: "TensorList") -> list[Value]:
+        columns = self.packed(form.layout.form, form.capacity).columns
+        return forms.take_each([as_value(self.length), *columns], [as_value(form.length), *form.columns])
+
+    def with_bound(self, bound: Size, spare: Size = 0) -> "TensorList":
+        """For a form: the same, for lists of up to `bound` elements, with rows for `spare` more."""
+        capacity = 0 if self.layout.form is None else max_dim(self.capacity, bound + spare)
+        columns = tuple(Hole((capacity, *x.shape[1:]), x.dtype) for x in self.columns)
+        return self.but(bound=bound, capacity=capacity, columns=columns)
+
+    def is_longer(self, other: Form) -> bool:
+        """Whether the two forms differ only in how many elements they allow."""
+        return (
+            isinstance(other, TensorList)
+            and self.bound != other.bound
+            and forms.same(self, other.with_bound(self.bound, self.capacity - self.bound))
+        )
+
+
+def common_form(lists: Sequence[TensorList], *more: Value) -> Form:
+    """The form that all their elements fit, and `more` too; None if there are none."""
+    loose = [*(element for x in lists for element in x.loose.values()), *more]
+    if any(isinstance(x, Variable) and x.name.startswith(":") for x in loose):
+        raise DynamicShapeError("a tensor array is kept for each step of a loop")
+    try:
+        form = functools.reduce(forms.join, [*(x.layout.form for x in lists), *map(forms.form_of, loose)])
+    except DynamicShapeError as error:
+        raise DynamicShapeError(f"a list's element has no one type: {error}") from None
+    return forms.open_form(form) if any(x.has_gaps() for x in lists) else form
+
+
+def map_rows(function: Callable[..., list[Value]], *lists: TensorList) -> list[Value]:
+    """Applies a function of one packed element from each list to all of them."""
+
+    def one(*rows: list[Value]) -> list[jax.Array]:
+        return list(map(as_array, function(*(forms.fill(x.layout.form, r) for x, r in zip(lists, rows)))))
+
+    return jax.vmap(one, axis_size=lists[0].capacity)(*(list(map(as_array, x.columns)) for x in lists))
+
+
+def row(array: Value, index: Index) -> Value:
+    if type(index) is int:
+        return (
+            lax.index_in_dim(array, index, keepdims=False)
+            if is_traced(array)
+            else np.asarray(array)[index, ...]
+        )
+    sizes = (1, *array.shape[1:])
+    found = lax.dynamic_slice(as_array(array), _corner(index, array), sizes, allow_negative_indices=False)
+    return lax.squeeze(found, [0])
+
+
+def first_rows(array: Value, count: Size) -> Value:
+    if array.shape[0] == count:
+        return array
+    return (
+        np.asarray(array)[:count] if type(count) is int and not is_traced(array) else as_array(array)[:count]
+    )
+
+
+def _corner(index: Index, array: Value) -> list[Any]:
+    return [as_array(as_value(index)), *[np.int32(0)] * (array.ndim - 1)]
+
+
+def _padded(column: Value, capacity: Size) -> Value:
+    count, *shape = column.shape
+    if count == capacity:
+        return column
+    if count == 0:
+        return forms.zeros((capacity, *shape), dtype_of(column))
+    config = [(0, capacity - count, 0), *[(0, 0, 0)] * len(shape)]
+    return lax.pad(as_array(column), np.zeros((), dtype_of(column)), config)
+
+
+def _either_shape(a: Shape, b: Shape) -> Shape:
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return tuple(x if x == y else None for x, y in zip(a, b))

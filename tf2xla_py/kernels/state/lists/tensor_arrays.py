@@ -1,0 +1,230 @@
+"""TF1's tensor arrays. Their `flow` tensors only order the ops."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from jax.core import max_dim
+
+from tf2xla_py.errors import require
+from tf2xla_py.kernels.state.lists import access, handles
+from tf2xla_py.kernels.state.lists.access import merge
+from tf2xla_py.kernels.state.lists.arithmetic import add, scatter_add, zeros_of
+from tf2xla_py.kernels.state.lists.store import INT32, Index, TensorList, as_value
+from tf2xla_py.registry import MaybeStatic, Static, StaticInt, StaticInts, Value, register_op
+from tf2xla_py.registry.schema import Shape
+from tf2xla_py.translator import Context, Variable, is_static
+from tf2xla_py.translator.control import forms
+from tf2xla_py.translator.control.counting import at_most, if_known
+
+_FLOW = np.zeros((), np.float32)
+_ONCE = "A second write, or a read of a cleared element, is refused only at an index known at compile time."
+
+
+def _versions(op: str) -> tuple[str, ...]:
+    return op, f"{op}V2", f"{op}V3"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Rules:
+    grows: bool = False
+    clears: bool = True
+    has_one_shape: bool = False
+    sums_writes: bool = False
+    written: frozenset[int] = frozenset()
+    read: frozenset[int] = frozenset()
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class TensorArray(forms.Composite):
+    items: TensorList
+    rules: _Rules = dataclasses.field(metadata={"static": True})
+
+    def join(self, other: "TensorArray") -> "TensorArray":
+        a, b = self.rules, other.rules
+        rules = dataclasses.replace(
+            a, grows=a.grows and b.grows, written=a.written & b.written, read=a.read & b.read
+        )
+        return TensorArray(forms.join(self.items, other.items), rules)
+
+    def take(self, form: "TensorArray") -> list[Value]:
+        return forms.take(self.items, form.items)
+
+
+def _look_up(ctx: Context, handle: Variable) -> TensorArray:
+    return handles.look_up(ctx, handle, TensorArray, "tensor array")
+
+
+def _to_read(ctx: Context, handle: Variable, dtype: np.dtype, indices: Sequence[Index]) -> TensorList:
+    array = _look_up(ctx, handle)
+    access.require_dtype(array.items, dtype)
+    read = set(array.rules.read)
+    for index in (index for index in indices if type(index) is int):
+        require(
+            not (array.rules.clears and index in read),
+            f"Could not read index {index} twice, because it was cleared; set clear_after_read=False",
+        )
+        read.add(index)
+    if len(read) > len(array.rules.read):
+        ctx.write(handle, TensorArray(array.items, dataclasses.replace(array.rules, read=frozenset(read))))
+    return array.items
+
+
+def _store(ctx: Context, handle: Variable, items: TensorList, indices: Sequence[Index]) -> None:
+    rules = _look_up(ctx, handle).rules
+    written = set(rules.written)
+    for index in (index for index in indices if type(index) is int):
+        refusal = f"Could not write to index {index}, because it has already been"
+        require(index not in rules.read, f"{refusal} read")
+        require(rules.sums_writes or index not in written, f"{refusal} written to")
+        written.add(index)
+    if rules.has_one_shape and not access.is_defined(items.element_shape):
+        items = items.but(element_shape=merge(items.element_shape, *access.element_shapes(items)))
+    ctx.write(handle, TensorArray(items, dataclasses.replace(rules, written=frozenset(written))))
+
+
+def _listed(indices: Value) -> list[int]:
+    return indices.ravel().tolist() if is_static(indices) else []
+
+
+@register_op(*_versions("TensorArray"), ignores=["tensor_array_name"], limit=_ONCE)
+def tensor_array(
+    ctx: Context,
+    size: StaticInt,
+    *,
+    dtype: np.dtype,
+    element_shape: Shape,
+    dynamic_size: bool,
+    clear_after_read: bool,
+    identical_element_shapes: bool = False,
+) -> list[Value]:
+    require(not at_most(size, -1), f"size must not be negative, got {size}")
+    rules = _Rules(dynamic_size, clear_after_read, identical_element_shapes)
+    handle = handles.create(ctx, TensorArray(TensorList(dtype, element_shape, size), rules))
+    return [handle, _FLOW][: len(ctx.node.output_types())]
+
+
+@register_op(*_versions("TensorArrayGrad"), "TensorArrayGradWithShape")
+def gradient_array(
+    ctx: Context, handle: Variable, flow_in: Value, shape_to_prepend: StaticInts = (), *, source: str
+) -> list[Value]:
+    """One for each `source`, however often it is asked for. The forward array stops growing."""
+    gradient = Variable(f"{handle.name}{source}#gradient/", handle.dtype)
+    if gradient.name not in ctx.state:
+        array = _look_up(ctx, handle)
+        if array.rules.grows:
+            ctx.write(handle, TensorArray(array.items, dataclasses.replace(array.rules, grows=False)))
+        shape = array.items.element_shape
+        zeros = zeros_of(array.items.but(length=access.known_length(ctx, array.items)), shape_to_prepend)
+        zeros = zeros.but(element_shape=None if shape is None else (*shape_to_prepend, *shape))
+        ctx.write(gradient, TensorArray(zeros, _Rules(sums_writes=True)))
+    return [gradient, flow_in][: len(ctx.node.output_types())]
+
+
+@register_op(*_versions("TensorArraySize"))
+def size(ctx: Context, handle: Variable, flow_in: Value) -> Value:
+    return as_value(_look_up(ctx, handle).items.length)
+
+
+@register_op(*_versions("TensorArrayClose"))
+def close(ctx: Context, handle: Variable) -> None:
+    _look_up(ctx, handle)
+    ctx.write(handle, None)
+
+
+@register_op(*_versions("TensorArrayRead"))
+def read(ctx: Context, handle: Variable, index: MaybeStatic, flow_in: Value, *, dtype: np.dtype) -> Value:
+    position = access.read_index(ctx, index)
+    items = _to_read(ctx, handle, dtype, [position])
+    access.check_index(ctx, items, position)
+    return access.unwritten(items) if (element := items.get(position)) is None else element
+
+
+@register_op(*_versions("TensorArrayWrite"))
+def write(ctx: Context, handle: Variable, index: MaybeStatic, value: MaybeStatic, flow_in: Value) -> Value:
+    array, position = _look_up(ctx, handle), access.read_index(ctx, index)
+    access.require_element(items := array.items, value)
+    if array.rules.grows:
+        items = access.with_room_for(ctx, items, position)
+    else:
+        access.check_index(ctx, items, position)
+    element = add(items.get(position), value) if array.rules.sums_writes else value
+    _store(ctx, handle, items.set(position, element), [position])
+    return flow_in
+
+
+@register_op(*_versions("TensorArrayGather"))
+def gather(
+    ctx: Context,
+    handle: Variable,
+    indices: MaybeStatic,
+    flow_in: Value,
+    *,
+    dtype: np.dtype,
+    element_shape: Shape,
+) -> Value:
+    indices = if_known(ctx, indices)
+    items = _to_read(ctx, handle, dtype, _listed(indices))
+    return access.gather(ctx, items, indices, merge(items.element_shape, element_shape))
+
+
+@register_op("TensorArrayPack")
+def pack(ctx: Context, handle: Variable, flow_in: Value, *, dtype: np.dtype, element_shape: Shape) -> Value:
+    indices = np.arange(access.known_length(ctx, _look_up(ctx, handle).items), dtype=INT32)
+    return gather(ctx, handle, indices, flow_in, dtype=dtype, element_shape=element_shape)
+
+
+@register_op(*_versions("TensorArrayScatter"))
+def scatter(
+    ctx: Context, handle: Variable, indices: MaybeStatic, value: MaybeStatic, flow_in: Value
+) -> Value:
+    array = _look_up(ctx, handle)
+    items, indices = array.items, if_known(ctx, indices)
+    if array.rules.grows and indices.size:
+        indices = ctx.known(indices, "indices")
+        items = access.with_room_for(ctx, items, max(_listed(indices)))
+    if array.rules.sums_writes:
+        items = scatter_add(ctx, items, indices, value)
+    else:
+        items = access.scatter(ctx, items, indices, value)
+    _store(ctx, handle, items, _listed(indices))
+    return flow_in
+
+
+@register_op("TensorArrayUnpack")
+def unpack(ctx: Context, handle: Variable, value: MaybeStatic, flow_in: Value) -> Value:
+    require(value.ndim > 0, "value must be at least a vector, got a scalar")
+    _sized(ctx, _look_up(ctx, handle), value.shape[0])
+    return scatter(ctx, handle, np.arange(value.shape[0], dtype=INT32), value, flow_in)
+
+
+@register_op(*_versions("TensorArrayConcat"))
+def concat(
+    ctx: Context, handle: Variable, flow_in: Value, *, dtype: np.dtype, element_shape_except0: Shape
+) -> tuple[Value, Value]:
+    length = access.known_length(ctx, _look_up(ctx, handle).items)
+    items = _to_read(ctx, handle, dtype, range(length) if type(length) is int else ())
+    return access.concat(
+        ctx, items, None if element_shape_except0 is None else (None, *element_shape_except0)
+    )
+
+
+@register_op(*_versions("TensorArraySplit"))
+def split(ctx: Context, handle: Variable, value: MaybeStatic, lengths: Static, flow_in: Value) -> Value:
+    array, elements = _look_up(ctx, handle), access.split(value, lengths)
+    items = _sized(ctx, array, len(elements))
+    for index, element in enumerate(elements):
+        access.require_element(items, element)
+        items = items.set(index, add(items.get(index), element) if array.rules.sums_writes else element)
+    _store(ctx, handle, items, range(len(elements)))
+    return flow_in
+
+
+def _sized(ctx: Context, array: TensorArray, count: int) -> TensorList:
+    """For an op that writes every element."""
+    length = access.known_length(ctx, array.items)
+    wanted = max_dim(length, count) if array.rules.grows else length
+    require(wanted == count, f"the tensor array has {length} elements, but the value has {count}")
+    return array.items.but(length=length).resized(count)

@@ -1,0 +1,170 @@
+"""TF2's lists, which are values."""
+
+import numpy as np
+from jax.core import max_dim
+
+from tf2xla_py.errors import require
+from tf2xla_py.kernels.state.lists import access
+from tf2xla_py.kernels.state.lists.access import merge, read_index, read_shape, require_dtype
+from tf2xla_py.kernels.state.lists.store import TensorList, as_value
+from tf2xla_py.registry import MaybeStatic, Static, StaticInt, StaticInts, Value, register_op
+from tf2xla_py.registry.schema import Shape
+from tf2xla_py.translator import Context, dtype_of, static_ints
+from tf2xla_py.translator.control.counting import at_most, if_known
+from tf2xla_py.translator.control.forms import Hole
+
+
+@register_op("EmptyTensorList")
+def empty(
+    ctx: Context, element_shape: Static, max_num_elements: StaticInt, *, element_dtype: np.dtype
+) -> TensorList:
+    return TensorList(element_dtype, read_shape(element_shape), max_length=max_num_elements)
+
+
+@register_op("TensorListReserve")
+def reserve(
+    ctx: Context, element_shape: Static, num_elements: StaticInt, *, element_dtype: np.dtype
+) -> TensorList:
+    require(not at_most(num_elements, -1), f"num_elements must not be negative, got {num_elements}")
+    return TensorList(element_dtype, read_shape(element_shape), num_elements)
+
+
+@register_op("TensorListFromTensor")
+def from_tensor(ctx: Context, tensor: MaybeStatic, element_shape: Static) -> TensorList:
+    require(tensor.ndim > 0, "tensor must be at least a vector, got a scalar")
+    items = TensorList(dtype_of(tensor), read_shape(element_shape))
+    access.require_element(items, Hole(tensor.shape[1:], dtype_of(tensor)))
+    return items.of_rows(tensor)
+
+
+@register_op("TensorListSplit")
+def split(ctx: Context, tensor: MaybeStatic, element_shape: Static, lengths: Static) -> TensorList:
+    elements, shape = access.split(tensor, lengths), read_shape(element_shape)
+    require(shape != (), "element_shape must be at least of rank 1")
+    merge(shape and (None, *shape[1:]), (None, *tensor.shape[1:]))
+    return TensorList(dtype_of(tensor), shape, len(elements), loose=dict(enumerate(elements)))
+
+
+@register_op("TensorListScatter", "TensorListScatterV2")
+def scatter(
+    ctx: Context, tensor: MaybeStatic, indices: Static, element_shape: Static, num_elements: StaticInt = -1
+) -> TensorList:
+    require(not at_most(num_elements, -2), f"num_elements must be at least -1, got {num_elements}")
+    length = int(indices.max(initial=-1)) + 1 if num_elements == -1 else num_elements
+    return access.scatter(
+        ctx, TensorList(dtype_of(tensor), read_shape(element_shape), length), indices, tensor
+    )
+
+
+@register_op("TensorListScatterIntoExistingList")
+def scatter_into(ctx: Context, items: TensorList, tensor: MaybeStatic, indices: Static) -> TensorList:
+    require_dtype(items, dtype_of(tensor))
+    length = max_dim(access.known_length(ctx, items), int(indices.max(initial=-1)) + 1)
+    return access.scatter(ctx, resize(ctx, items, length), indices, tensor)
+
+
+@register_op("TensorListResize")
+def resize(ctx: Context, items: TensorList, size: StaticInt) -> TensorList:
+    require(not at_most(size, -1), f"size must not be negative, got {size}")
+    return items.but(length=access.known_length(ctx, items)).resized(size)
+
+
+@register_op("TensorListLength")
+def length(items: TensorList) -> Value:
+    return as_value(items.length)
+
+
+@register_op("TensorListElementShape")
+def element_shape(items: TensorList, *, shape_type: np.dtype) -> np.ndarray:
+    shape = items.element_shape
+    return static_ints(-1 if shape is None else [-1 if size is None else size for size in shape], shape_type)
+
+
+@register_op("TensorListGetItem")
+def get_item(
+    ctx: Context,
+    items: TensorList,
+    index: MaybeStatic,
+    element_shape: MaybeStatic,
+    *,
+    element_dtype: np.dtype,
+) -> Value:
+    require_dtype(items, element_dtype)
+    access.check_index(ctx, items, position := read_index(ctx, index))
+    if (element := items.get(position)) is not None:
+        return element
+    shape = merge(items.element_shape, read_shape(ctx.known(element_shape, "element_shape")))
+    return access.unwritten(items, shape, *[] if access.is_defined(shape) else access.element_shapes(items))
+
+
+@register_op("TensorListSetItem")
+def set_item(
+    ctx: Context, items: TensorList, index: MaybeStatic, item: Value, *, resize_if_index_out_of_bounds: bool
+) -> TensorList:
+    access.require_element(items, item := ctx.dereference(item))
+    position = read_index(ctx, index)
+    if resize_if_index_out_of_bounds:
+        items = access.with_room_for(ctx, items, position)
+    else:
+        access.check_index(ctx, items, position)
+    return items.set(position, item)
+
+
+@register_op("TensorListPushBack")
+def push_back(ctx: Context, items: TensorList, tensor: Value) -> TensorList:
+    return access.push(ctx, items, ctx.dereference(tensor))
+
+
+@register_op("TensorListPopBack")
+def pop_back(
+    ctx: Context, items: TensorList, element_shape: Static, *, element_dtype: np.dtype
+) -> tuple[TensorList, Value]:
+    require_dtype(items, element_dtype)
+    return access.pop(ctx, items, read_shape(element_shape))
+
+
+@register_op("TensorListStack")
+def stack(
+    ctx: Context, items: TensorList, element_shape: Static, *, element_dtype: np.dtype, num_elements: int
+) -> Value:
+    require_dtype(items, element_dtype)
+    if num_elements != -1:
+        message = f"the list must have {num_elements} elements"
+        if isinstance(items.length, int):
+            require(items.length == num_elements, f"{message}, but has {items.length}")
+        else:
+            ctx.check(ctx.array(as_value(items.length)) == num_elements, message)
+            items = items.but(length=num_elements)
+    return access.stack(ctx, items, merge(items.element_shape, read_shape(element_shape)))
+
+
+@register_op("TensorListGather")
+def gather(
+    ctx: Context, items: TensorList, indices: MaybeStatic, element_shape: Static, *, element_dtype: np.dtype
+) -> Value:
+    require_dtype(items, element_dtype)
+    shape = merge(items.element_shape, read_shape(element_shape))
+    if indices.shape == (0,):
+        items = TensorList(element_dtype, shape)
+    return access.gather(ctx, items, if_known(ctx, indices), shape)
+
+
+@register_op("TensorListConcat")
+def concat(
+    ctx: Context, items: TensorList, *, element_dtype: np.dtype, element_shape: Shape
+) -> tuple[Value, Value]:
+    require_dtype(items, element_dtype)
+    return access.concat(ctx, items, element_shape)
+
+
+@register_op("TensorListConcatV2")
+def concat_v2(
+    ctx: Context,
+    items: TensorList,
+    element_shape: Static,
+    leading_dims: StaticInts,
+    *,
+    element_dtype: np.dtype,
+) -> tuple[Value, Value]:
+    require_dtype(items, element_dtype)
+    return access.concat(ctx, items, read_shape(element_shape), leading_dims)

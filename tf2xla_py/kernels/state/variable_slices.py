@@ -1,0 +1,95 @@
+"""Reading and updating parts of variables."""
+
+from collections.abc import Callable
+
+import numpy as np
+from jax import Array, lax
+
+from tf2xla_py import dtypes
+from tf2xla_py.errors import require
+from tf2xla_py.kernels.array.gather import gather, gather_nd
+from tf2xla_py.kernels.array.scatter import DUPLICATES, UPDATES, Update, multiply, overwrite, update_slices
+from tf2xla_py.kernels.array.slicing import strided_slice_update
+from tf2xla_py.kernels.helpers.arguments import as_indices, check_indices
+from tf2xla_py.kernels.state.variables import read_variable, updated
+from tf2xla_py.registry import MaybeStatic, Static, register_op
+from tf2xla_py.translator import Context, Variable, check
+
+
+@register_op("ResourceGather", ignores=["validate_indices"])
+def resource_gather(
+    ctx: Context, resource: Variable, indices: MaybeStatic, *, batch_dims: int, dtype: np.dtype
+) -> Array:
+    return gather(_read(ctx, resource, dtype), indices, batch_dims=batch_dims)
+
+
+@register_op("ResourceGatherNd")
+def resource_gather_nd(ctx: Context, resource: Variable, indices: MaybeStatic, *, dtype: np.dtype) -> Array:
+    return gather_nd(_read(ctx, resource, dtype), indices)
+
+
+@register_op("StridedSliceAssign", "ResourceStridedSliceAssign")
+def strided_slice_assign(
+    ctx: Context,
+    ref: Variable,
+    begin: MaybeStatic,
+    end: MaybeStatic,
+    strides: Static,
+    value: Array,
+    **masks: int,
+) -> Variable | None:
+    ctx.write(ref, strided_slice_update(_read(ctx, ref, value.dtype), begin, end, strides, value, **masks))
+    return updated(ref)
+
+
+def _read(ctx: Context, variable: Variable, dtype: np.dtype) -> Array:
+    return ctx.array(read_variable(ctx, variable, dtype=dtype))
+
+
+def _scatter_rows(update: Update) -> Callable[..., Variable | None]:
+    def kernel(ctx: Context, ref: Variable, indices: MaybeStatic, updates: Array) -> Variable | None:
+        old = _read(ctx, ref, updates.dtype)
+        is_resource = ref.dtype == dtypes.RESOURCE
+        # TensorFlow lets a scalar update a scalar resource, as if that were one row.
+        require(old.ndim or (is_resource and not updates.ndim), f"variable {ref.name!r} has no rows")
+        x = old if old.ndim else old[None]
+        wanted = (*indices.shape, *x.shape[1:])
+        require(updates.shape in ((), wanted), f"updates must have shape {wanted} or (), got {updates.shape}")
+        check_indices(indices, x.shape[0])
+        if update is _divide_rows and (is_resource or not dtypes.is_inexact(x.dtype)):
+            check(updates != 0, "updates must not hold 0")
+        rows = updates if updates.ndim else lax.broadcast(updates, wanted)
+        ctx.write(ref, update(x, lax.expand_dims(as_indices(indices), [-1]), rows).reshape(old.shape))
+        return updated(ref)
+
+    return kernel
+
+
+def _scatter_slices(update: Update) -> Callable[..., Variable | None]:
+    def kernel(
+        ctx: Context, ref: Variable, indices: MaybeStatic, updates: Array, *, bad_indices_policy: str
+    ) -> Variable | None:
+        x = _read(ctx, ref, updates.dtype)
+        ctx.write(ref, update_slices(update, x, indices, updates, bad_indices_policy))
+        return updated(ref)
+
+    return kernel
+
+
+def _divide_rows(x: Array, indices: Array, updates: Array) -> Array:
+    """One row at a time, since the product of a repeated row's divisors could overflow."""
+    if 0 in (*x.shape, *updates.shape):
+        return x
+
+    def divide(x: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
+        index, divisor = row
+        return x.at[index].set(lax.div(x[index], divisor)), None
+
+    return lax.scan(divide, x, (indices.ravel(), updates.reshape(-1, *x.shape[1:])))[0]
+
+
+for _name, _update in (UPDATES | {"Mul": multiply, "Div": _divide_rows}).items():
+    _limit = DUPLICATES if _update is overwrite else ""
+    register_op(f"Scatter{_name}", f"ResourceScatter{_name}", limit=_limit)(_scatter_rows(_update))
+    if _name in UPDATES:
+        register_op(f"ScatterNd{_name}", f"ResourceScatterNd{_name}", limit=_limit)(_scatter_slices(_update))

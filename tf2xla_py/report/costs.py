@@ -1,0 +1,115 @@
+"""Counts each node's FLOPs and bytes in the direct translation. docs/report.md has the rules in words."""
+
+import collections
+import dataclasses
+import math
+from typing import Any
+
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+
+from tf2xla_py import jaxprs
+from tf2xla_py.report.trace import Visit, visit_of
+
+_PRODUCTS = frozenset({"dot_general", "conv_general_dilated"})
+_CONTROL = frozenset({"scan", "while", "cond", "checkpoint", "remat", "remat2"})
+_SLICES = frozenset({"slice", "dynamic_slice", "gather"})
+_MOVES = _SLICES | {
+    *("bitcast_convert_type", "broadcast_in_dim", "concatenate", "copy", "dynamic_update_slice", "iota"),
+    *("pad", "reshape", "rev", "scatter", "sharding_constraint", "split", "squeeze", "stack"),
+    *("stop_gradient", "tile", "transpose", "unstack"),
+}  # fmt: skip
+_ROUGH = frozenset({"cholesky", "eig", "eigh", "lu", "qr", "sort", "svd", "top_k", "call_exported"})
+"""These do more than one operation for each element, by an amount that depends on the algorithm."""
+
+Owned = list[tuple[int | None, JaxprEqn]]
+"""Equations, each after the index of its entry."""
+
+
+@dataclasses.dataclass
+class Cost:
+    flops: int = 0
+    bytes: int = 0
+    runs: int = 0
+    """How often the node runs in one call of the model."""
+    is_partial: bool = False
+    """Whether the true numbers may be higher."""
+    has_product: bool = False
+
+
+def costs(jaxpr: Jaxpr) -> dict[int | None, Cost]:
+    """By the index of the entry. A loop's or a branch's own cost leaves out that of the nodes in it."""
+    found: dict[int | None, Cost] = collections.defaultdict(Cost)
+    seen: set[Visit] = set()
+
+    def add(jaxpr: Jaxpr, caller: int | None, runs: int, is_partial: bool) -> None:
+        visits = [visit_of(str(eqn.source_info.name_stack)) for eqn in jaxpr.eqns]
+        for visit in set(filter(None, visits)) - seen:
+            seen.add(visit)
+            found[visit.entry].runs += runs
+        owned = [(visit.entry if visit else caller, eqn) for visit, eqn in zip(visits, jaxpr.eqns)]
+        plain = []
+        for owner, eqn in owned:
+            name, cost = eqn.primitive.name, found[owner]
+            cost.is_partial |= is_partial or name in _ROUGH
+            if name in _CONTROL:
+                for body in jaxprs_in_params(eqn.params):
+                    add(body, owner, runs * eqn.params.get("length", 1), is_partial or name == "while")
+            else:
+                plain.append((owner, eqn))
+                cost.flops += runs * _flops(eqn)
+                cost.has_product |= name in _PRODUCTS
+        for (owner, _), size in _traffic(jaxpr, owned, plain).items():
+            found[owner].bytes += runs * size
+
+    add(jaxpr, None, 1, False)
+    return found
+
+
+def _traffic(jaxpr: Jaxpr, owned: Owned, plain: Owned) -> dict[tuple[int | None, Any], int]:
+    """The bytes of each array that enters or leaves a node. What a node keeps to itself is free."""
+    maker = {var: owner for owner, eqn in owned for var in eqn.outvars}
+    crossing = set(jaxprs.variables(jaxpr.outvars))
+    for owner, eqn in owned:
+        crossing.update(x for x in jaxprs.variables(eqn.invars) if maker.get(x, -1) != owner)
+    sizes: dict[tuple[int | None, Any], int] = {}
+    for owner, eqn in plain:
+        for atom, size in zip([*eqn.invars, *eqn.outvars], _touched(eqn)):
+            if not isinstance(atom, Literal) and atom in crossing:
+                sizes[owner, atom] = min(_bytes(atom), sizes.get((owner, atom), 0) + size)
+    return sizes
+
+
+def _touched(eqn: JaxprEqn) -> list[int]:
+    """How many bytes of each operand an equation reads, then of each result it writes."""
+    name, sizes = eqn.primitive.name, list(map(_bytes, [*eqn.invars, *eqn.outvars]))
+    if name in _SLICES:
+        sizes[0] = sizes[-1]
+    elif name == "dynamic_update_slice" or name.startswith("scatter"):
+        sizes[0], sizes[-1] = 0, sizes[2 if name.startswith("scatter") else 1]
+    return sizes
+
+
+def _bytes(atom: Any) -> int:
+    return math.prod(atom.aval.shape) * atom.aval.dtype.itemsize
+
+
+def _flops(eqn: JaxprEqn) -> int:
+    name, params = eqn.primitive.name, eqn.params
+    if name in _MOVES:
+        return 0
+    shapes: list[Any] = [getattr(atom.aval, "shape", ()) for atom in [*eqn.invars, *eqn.outvars]]
+    sizes = list(map(math.prod, shapes))
+    if name == "dot_general":
+        (contracted, _), _ = params["dimension_numbers"]
+        return 2 * sizes[-1] * math.prod(shapes[0][axis] for axis in contracted)
+    if name == "conv_general_dilated":
+        taps = math.prod(shapes[1][axis] for axis in params["dimension_numbers"].rhs_spec[1:])
+        return 2 * sizes[-1] * taps // math.prod(params["lhs_dilation"])
+    if name == "triangular_solve":
+        return sizes[-1] * shapes[0][-1]
+    if name == "fft":
+        return round(5 * max(sizes) * math.log2(max(math.prod(params["fft_lengths"]), 1)))
+    if "window_dimensions" in params:
+        windows = sizes[0] if name.startswith("select_and_scatter") else sizes[-1]
+        return windows * math.prod(params["window_dimensions"])
+    return sizes[2] if name.startswith("scatter") else max(sizes, default=0)

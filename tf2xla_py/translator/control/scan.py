@@ -1,0 +1,173 @@
+"""Repeats a traced step with `lax.scan` or `lax.while_loop`.
+
+A step that reads or writes an array's rows one after the other does so through the scan's inputs and outputs.
+If the array were carried, each step of the gradient would copy all of it.
+"""
+
+import collections
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array, lax
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+
+from tf2xla_py import jaxprs
+from tf2xla_py.registry import Value
+from tf2xla_py.translator import Context, dtype_of, is_static, static_ints
+from tf2xla_py.translator.control.counting import Counter, Size, Trips, at_most
+from tf2xla_py.translator.gradients import refuse_gradient
+
+
+class _Stream(NamedTuple):
+    """A `dynamic_slice` or `dynamic_update_slice` of another row at each step."""
+
+    eqn: JaxprEqn
+    start: Size
+    backward: bool
+
+    def rows(self, array: Array, steps: Size) -> Array:
+        rows = lax.slice_in_dim(array, self.start, self.start + steps)
+        return lax.expand_dims(lax.rev(rows, [0]) if self.backward else rows, [1])
+
+    def place(self, array: Array, rows: Array) -> Array:
+        rows = lax.squeeze(lax.rev(rows, [0]) if self.backward else rows, [1])
+        return (
+            rows if rows.shape == array.shape else lax.dynamic_update_slice_in_dim(array, rows, self.start, 0)
+        )
+
+
+def repeat(ctx: Context, step: ClosedJaxpr, entry: Sequence[Value], trips: Trips) -> list[Value]:
+    """The values after the last step. The first of them says whether to take another."""
+    jaxpr, steps = step.jaxpr, trips.steps
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*step.consts, *entry]))
+    following = {var: out for var, out in zip(jaxpr.invars, jaxpr.outvars) if out is not var}
+    counters = _Counters(jaxpr.eqns, following, values)
+    reads, writes = ([], []) if steps is None else _streams(jaxpr, following, values, counters, steps)
+
+    written = [stream.eqn.invars[0] for stream in writes]
+    carried = [var for var in following if var not in written]
+    fixed = [var for var in jaxpr.invars if var not in following]
+    dropped = {id(stream.eqn) for stream in (*reads, *writes)}
+    lean = jaxpr.replace(
+        invars=[*fixed, *carried, *(stream.eqn.outvars[0] for stream in reads)],
+        eqns=[eqn for eqn in jaxpr.eqns if id(eqn) not in dropped],
+        outvars=[*map(following.get, carried), *(stream.eqn.invars[1] for stream in writes)],
+    )
+    constants = [ctx.array(values[var]) for var in fixed]
+
+    def advance(carry: list[Array], rows: list[Array]) -> tuple[list[Array], list[Array]]:
+        results = jax.core.eval_jaxpr(lean, step.consts, *constants, *carry, *rows)
+        return results[: len(carried)], results[len(carried) :]
+
+    def rows_of(streams: Sequence[_Stream]) -> list[Array]:
+        return [stream.rows(ctx.array(values[stream.eqn.invars[0]]), steps) for stream in streams]
+
+    carry, rows = [ctx.array(values[var]) for var in carried], list[Array]()
+    if steps is None:
+        carry = lax.while_loop(lambda carry: carry[0], lambda carry: advance(carry, [])[0], carry)
+        carry = refuse_gradient(carry, reverse=_no_gradient(ctx.node.name))
+    elif trips.is_exact:
+        carry, rows = _scan(advance, carry, rows_of(reads), steps)
+    else:
+        # Without this, the gradient would keep a copy of the weights for each step.
+        @functools.partial(jax.checkpoint, prevent_cse=False)
+        def advance_or_wait(carry: list[Array], rows: tuple[list[Array], list[Array]]) -> Any:
+            return lax.cond(carry[0], lambda: advance(carry, rows[0]), lambda: (carry, rows[1]))
+
+        carry, rows = _scan(advance_or_wait, carry, (rows_of(reads), rows_of(writes)), steps)
+
+    finals = dict(zip(carried, carry))
+    finals |= {var: stream.place(ctx.array(values[var]), x) for var, stream, x in zip(written, writes, rows)}
+    if trips.is_exact:
+        finals |= {var: x for var in carried if (x := counters.final(ctx, var, steps)) is not None}
+    return [finals.get(var, values[var]) for var in jaxpr.invars]
+
+
+def _scan(advance: Any, carry: list[Array], rows: Any, steps: Size) -> tuple[list[Array], list[Array]]:
+    if isinstance(steps, int):
+        return lax.scan(advance, carry, rows, length=steps)
+    return lax.scan(lambda carry, xs: advance(carry, xs[0]), carry, (rows, lax.iota(np.int32, steps)))
+
+
+def _no_gradient(node: str) -> str:
+    return (
+        f"The number of steps of loop {node!r} depends on data, so it has no reverse-mode gradient. "
+        "Give tf.while_loop a constant maximum_iterations of at most 10,000, or use jax.jvp"
+    )
+
+
+class _Counters:
+    """The integers in a step that are a carried one plus a constant."""
+
+    def __init__(self, eqns: Sequence[JaxprEqn], following: dict[Any, Any], values: dict[Any, Value]) -> None:
+        self._following, self._values = following, values
+        self._offsets = {
+            var: (var, 0) for var in following if not var.aval.shape and var.aval.dtype.kind == "i"
+        }
+        self._maxima = {eqn.outvars[0]: eqn.invars for eqn in eqns if eqn.primitive.name == "max"}
+        for eqn in eqns:
+            if sign := {"add": 1, "sub": -1}.get(eqn.primitive.name):
+                for x, y in [eqn.invars, eqn.invars[::-1]] if sign > 0 else [eqn.invars]:
+                    if (base := self._offset(x)) and isinstance(y, Literal) and not np.ndim(y.val):
+                        self._offsets[eqn.outvars[0]] = base[0], base[1] + sign * int(y.val)
+
+    def _offset(self, atom: Any) -> tuple[Any, int] | None:
+        return None if isinstance(atom, Literal) else self._offsets.get(atom)
+
+    def _stride(self, var: Any) -> int | None:
+        after = self._offset(self._following[var])
+        return after[1] if after and after[0] is var else None
+
+    def __getitem__(self, atom: Any) -> Counter | None:
+        if not (found := self._offset(atom)):
+            return None
+        start, stride = self._values[found[0]], self._stride(found[0])
+        return Counter(start.item() + found[1], stride) if is_static(start) and stride is not None else None
+
+    def final(self, ctx: Context, var: Any, steps: Size) -> Value | None:
+        """A carried value after `steps`, if that needs no loop."""
+        start, after = self._values[var], self._following[var]
+        if var not in self._offsets or isinstance(after, Literal):
+            return None
+        if (stride := self._stride(var)) is not None:
+            if is_static(start):
+                return _wrapped(start.item() + steps * stride, dtype_of(start))
+            return lax.add(start, ctx.array(_wrapped(steps * stride, start.dtype)))
+        # The length of a list that is written at a counter.
+        kept, index = self._maxima.get(after, (None, None))
+        if kept is var and is_static(start) and (counter := self[index]) and at_most(1, steps):
+            return _wrapped(jax.core.max_dim(start.item(), counter.span(steps)[1]), dtype_of(start))
+        return None
+
+
+def _wrapped(number: Size, dtype: np.dtype) -> np.ndarray:
+    return static_ints((number + 2**63) % 2**64 - 2**63 if isinstance(number, int) else number, dtype)
+
+
+def _streams(
+    jaxpr: Any, following: dict[Any, Any], values: dict[Any, Value], counters: _Counters, steps: Size
+) -> tuple[list[_Stream], list[_Stream]]:
+    """The reads of arrays that never change, and the writes to arrays that nothing reads."""
+    atoms = [*jaxpr.outvars, *(atom for eqn in jaxpr.eqns for atom in eqn.invars)]
+    uses = collections.Counter(jaxprs.variables(atoms))
+    reads, writes = [], []
+    for eqn in jaxpr.eqns:
+        if eqn.primitive.name not in ("dynamic_slice", "dynamic_update_slice"):
+            continue
+        is_read, array, result = eqn.primitive.name == "dynamic_slice", eqn.invars[0], eqn.outvars[0]
+        row, shape = (result if is_read else eqn.invars[1]).aval.shape, array.aval.shape
+        if not shape or row != (1, *shape[1:]) or isinstance(array, Literal) or array not in values:
+            continue
+        counter = counters[eqn.invars[1 if is_read else 2]]
+        if counter is None or abs(counter.stride) != 1:
+            continue
+        low, high = counter.span(steps)
+        if at_most(0, low) and at_most(high + 1, shape[0]):
+            if is_read and array not in following:
+                reads.append(_Stream(eqn, low, counter.stride < 0))
+            elif not is_read and following.get(array) is result and uses[array] == uses[result] == 1:
+                writes.append(_Stream(eqn, low, counter.stride < 0))
+    return reads, writes
