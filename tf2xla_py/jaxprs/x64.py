@@ -17,17 +17,23 @@ from jax.interpreters import ad, batching, mlir
 from tf2xla_py.jaxprs import recipes
 
 Rewrite = Callable[[ClosedJaxpr], ClosedJaxpr]
+Function = Callable[..., Sequence[Any]]
+Interpreter = Callable[[ClosedJaxpr], Function | None]
+"""Gives a function that evaluates a jaxpr on concrete arrays, or None to leave that to `jax.jit`."""
 
 
-class Wide:
+class X64Function:
     """A function from arrays to a list of arrays that always runs in 64-bit mode. It holds no tracer.
 
     `for_cpu` rewrites its jaxpr, and those of its derivatives, when they are lowered for a CPU.
+    `interpreter` is offered the same jaxprs, not rewritten, once for each set of types that runs eagerly.
     """
 
-    def __init__(self, function: Callable[..., Sequence[Any]], for_cpu: Rewrite | None = None) -> None:
+    def __init__(
+        self, function: Function, for_cpu: Rewrite | None = None, interpreter: Interpreter | None = None
+    ) -> None:
         self.jitted = jax.jit(function)
-        self.for_cpu = for_cpu
+        self.for_cpu, self.interpreter = for_cpu, interpreter
         self.eager = jax.jit(lambda *args: self.on(jax.default_backend(), list(map(jax.typeof, args)))(*args))
         # Without this, a gradient outside of jit would compile on every call.
         self._derived: dict[Hashable, Any] = {}
@@ -45,23 +51,32 @@ class Wide:
         jaxpr = self.jitted.trace(*avals).jaxpr
         return jaxpr_as_fun(self.for_cpu(jaxpr) if self.for_cpu and platform == "cpu" else jaxpr)
 
+    def like(self, function: Function) -> "X64Function":
+        """Another function, which runs in the same ways."""
+        return X64Function(function, self.for_cpu, self.interpreter)
+
     def derive(self, make: Callable[..., Any], *key: Hashable) -> Any:
         if (make, key) not in self._derived:
             self._derived[make, key] = make(self, *key)
         return self._derived[make, key]
 
 
-def _run(*args: Any, f: Wide) -> Sequence[Any]:
+def _run(*args: Any, f: X64Function) -> Sequence[Any]:
     with jax.enable_x64(True):
-        return f.eager(*args)
+        interpreted = f.interpreter and f.derive(_interpreted, *map(jax.typeof, args))
+        return (interpreted or f.eager)(*args)
 
 
-def _result_types(*avals: Any, f: Wide) -> list[Any]:
+def _interpreted(f: X64Function, *avals: Any) -> Function | None:
+    return f.interpreter and f.interpreter(f.jitted.trace(*avals).jaxpr)
+
+
+def _result_types(*avals: Any, f: X64Function) -> list[Any]:
     with jax.enable_x64(True):
         return list(f.jitted.trace(*avals).jaxpr.out_avals)
 
 
-def _lower(ctx: mlir.LoweringRuleContext, *args: Any, f: Wide) -> Any:
+def _lower(ctx: mlir.LoweringRuleContext, *args: Any, f: X64Function) -> Any:
     int64 = ir.RankedTensorType.get((), ir.IntegerType.get_signless(64))
     ctx = ctx.replace(dim_var_values=[stablehlo.convert(int64, size) for size in ctx.dim_var_values])
     with jax.enable_x64(True):
@@ -69,16 +84,16 @@ def _lower(ctx: mlir.LoweringRuleContext, *args: Any, f: Wide) -> Any:
         return mlir.lower_fun(f.on(platform, ctx.avals_in))(ctx, *args)
 
 
-def _batch(args: Sequence[Any], axes: Sequence[int | None], *, f: Wide) -> tuple[list[Any], list[int]]:
+def _batch(args: Sequence[Any], axes: Sequence[int | None], *, f: X64Function) -> tuple[list[Any], list[int]]:
     results = f.derive(_batched, tuple(axes))(*args)
     return results, [0] * len(results)
 
 
-def _batched(f: Wide, axes: tuple[int | None, ...]) -> Wide:
-    return Wide(jax.vmap(f.jitted, axes), f.for_cpu)
+def _batched(f: X64Function, axes: tuple[int | None, ...]) -> X64Function:
+    return f.like(jax.vmap(f.jitted, axes))
 
 
-def _jvp(args: Sequence[Any], tangents: Sequence[Any], *, f: Wide) -> tuple[list[Any], list[Any]]:
+def _jvp(args: Sequence[Any], tangents: Sequence[Any], *, f: X64Function) -> tuple[list[Any], list[Any]]:
     live = tuple(i for i, tangent in enumerate(tangents) if type(tangent) is not ad.Zero)
     with jax.enable_x64(True):
         forward, linear, count, moving = f.derive(_linearized, tuple(map(jax.typeof, args)), live)
@@ -90,7 +105,9 @@ def _jvp(args: Sequence[Any], tangents: Sequence[Any], *, f: Wide) -> tuple[list
     return results, [found.get(i, zero) for i, zero in enumerate(zeros)]
 
 
-def _linearized(f: Wide, avals: tuple[Any, ...], live: tuple[int, ...]) -> tuple[Wide, Wide, int, list[int]]:
+def _linearized(
+    f: X64Function, avals: tuple[Any, ...], live: tuple[int, ...]
+) -> tuple[X64Function, X64Function, int, list[int]]:
     """Splits off the linear part, so that reverse mode runs the forward pass once."""
     types = f.jitted.trace(*avals).jaxpr.out_avals
     moving = [i for i, aval in enumerate(types) if jnp.issubdtype(aval.dtype, jnp.inexact)]
@@ -113,10 +130,10 @@ def _linearized(f: Wide, avals: tuple[Any, ...], live: tuple[int, ...]) -> tuple
     def linear(*args: Any) -> list[Any]:
         return trees[0].unflatten(remake(*args[: -len(live)]))(*args[-len(live) :])
 
-    return Wide(lean, f.for_cpu), Wide(linear, f.for_cpu), len(types), moving
+    return f.like(lean), f.like(linear), len(types), moving
 
 
-def _transpose(cotangents: Sequence[Any], *args: Any, f: Wide) -> list[Any]:
+def _transpose(cotangents: Sequence[Any], *args: Any, f: X64Function) -> list[Any]:
     linear = {i: arg.aval for i, arg in enumerate(args) if ad.is_undefined_primal(arg)}
     live = tuple(i for i, cotangent in enumerate(cotangents) if type(cotangent) is not ad.Zero)
     transposed = f.derive(_transposed, len(args), tuple(linear.items()), live)
@@ -125,7 +142,9 @@ def _transpose(cotangents: Sequence[Any], *args: Any, f: Wide) -> list[Any]:
     return [found.get(i) for i in range(len(args))]
 
 
-def _transposed(f: Wide, count: int, linear: tuple[tuple[int, Any], ...], live: tuple[int, ...]) -> Wide:
+def _transposed(
+    f: X64Function, count: int, linear: tuple[tuple[int, Any], ...], live: tuple[int, ...]
+) -> X64Function:
     positions, avals = zip(*linear)
     fixed = [i for i in range(count) if i not in positions]
 
@@ -137,7 +156,7 @@ def _transposed(f: Wide, count: int, linear: tuple[tuple[int, Any], ...], live: 
         specs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
         return list(jax.linear_transpose(of_linear, *specs)(list(args[len(fixed) :])))
 
-    return Wide(transposed, f.for_cpu)
+    return f.like(transposed)
 
 
 def _replace(items: Sequence[Any], positions: Sequence[int], values: Sequence[Any]) -> list[Any]:

@@ -14,7 +14,7 @@ from tf2xla_py import collector, cpu, jaxprs
 from tf2xla_py.backends import chunks, hoist
 from tf2xla_py.backends.norms import Norms
 from tf2xla_py.cpu import rewrite
-from tf2xla_py.jaxprs.x64 import Wide
+from tf2xla_py.jaxprs.x64 import X64Function
 from tf2xla_py.runtime.mesh import Replicas
 from tf2xla_py.translator.values import SMALL
 
@@ -83,9 +83,9 @@ class Executable:
         return self._prepare(args).split.invars
 
     @functools.cached_property
-    def _transformable(self) -> tuple[Wide, list[Any]]:
+    def _transformable(self) -> tuple[X64Function, list[Any]]:
         function, weights = as_function(self._jaxpr)
-        return Wide(function, cpu.tune if self._tune else None), weights
+        return X64Function(function, cpu.tune if self._tune else None), weights
 
     @functools.cached_property
     def _norms(self) -> Norms:

@@ -11,7 +11,7 @@ from tf2xla_py import dtypes
 from tf2xla_py.buffers import snapshot
 from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError, require, suggestion
 from tf2xla_py.graph import TensorSpec
-from tf2xla_py.jaxprs.x64 import Wide
+from tf2xla_py.jaxprs.x64 import X64Function
 from tf2xla_py.registry.arguments import natural_dtype
 from tf2xla_py.translator.values import is_traced
 
@@ -100,5 +100,5 @@ def _convert(value: Any, dtype: np.dtype, what: str, abstract: bool) -> Any:
 
 
 @functools.cache
-def _cast(dtype: np.dtype) -> Wide:
-    return Wide(lambda x: [x.astype(dtype)])
+def _cast(dtype: np.dtype) -> X64Function:
+    return X64Function(lambda x: [x.astype(dtype)])
