@@ -13,7 +13,7 @@ import tensorflow as tf
 
 import tf2xla_py as tx
 from oracle import floats
-from tf2xla_py import cli, inspection
+from tf2xla_py import cli
 from tf2xla_py.report.contents import contents
 
 DIGITS = pathlib.Path(__file__).parents[2] / "examples" / "digits"
@@ -158,7 +158,7 @@ def test_a_graph_with_dynamic_shapes_is_refused():
 
 def test_without_the_extra_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "pygraphviz", None)
-    monkeypatch.delattr(inspection, "report")
+    monkeypatch.delattr(tx, "report")
     for name in [name for name in sys.modules if name.startswith("tf2xla_py.report")]:
         monkeypatch.delitem(sys.modules, name)
     with pytest.raises(tx.Error, match=r"needs pygraphviz.*\[report\]"):

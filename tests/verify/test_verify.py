@@ -130,8 +130,8 @@ def test_tensorflow_writes_to_no_input_or_variable_of_ours(tmp_path):
 
 def test_without_tensorflow(verify, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow", None)
-    for name in "verify", "reference":
-        monkeypatch.delitem(sys.modules, f"tf2xla_py.inspection.{name}")
+    for name in "compare", "reference":
+        monkeypatch.delitem(sys.modules, f"tf2xla_py.verify.{name}")
     status, _, err = verify(DIGITS)
     assert status == 1 and "pip install '.[tensorflow]'" in err
 
