@@ -16,6 +16,7 @@ from tf2xla_py.graph import VARIABLE_OPS, GraphData, TensorSpec, variable_name
 from tf2xla_py.inspection import export, hlo
 from tf2xla_py.inspection.direct import Direct
 from tf2xla_py.inspection.lowering import symbolic_sizes
+from tf2xla_py.passes.draws import assign_counters
 from tf2xla_py.passes.ends import Ends, cut
 from tf2xla_py.passes.library import Library
 from tf2xla_py.passes.statistics import batch_norm_statistics
@@ -25,8 +26,9 @@ from tf2xla_py.runtime import feeds as feeding
 from tf2xla_py.runtime.mesh import automatic
 from tf2xla_py.runtime.program import Options, Program
 from tf2xla_py.runtime.runner import Runner
-from tf2xla_py.runtime.seeds import NO_KEY, key_from_rng, key_from_seed
+from tf2xla_py.runtime.seeds import key_from_rng, key_from_seed
 from tf2xla_py.translator.context import RNG, Source
+from tf2xla_py.translator.draws import NO_KEY, first_state
 from tf2xla_py.translator.values import is_traced
 
 Arrays = dict[str, jax.Array]
@@ -58,10 +60,11 @@ class Model:
         library = Library(graph)
         ends = cut(library, signature, inputs, outputs)
         check_support(ends.main, library)
-        source = Source(library, functools.partial(unsupported, ends.main, library))
+        main, counters = assign_counters(ends.main, library)
+        source = Source(library, functools.partial(unsupported, ends.main, library), counters=counters)
         source.custom_calls = frozenset([custom_calls] if isinstance(custom_calls, str) else custom_calls)
         source.mesh = None if mesh is None else automatic(mesh)
-        self.runner = Runner(source, ends.main, list(ends.outputs))
+        self.runner = Runner(source, main, list(ends.outputs))
         self.options = Options(checks, tune)
         self.inputs = dict(ends.inputs)
         self._declared_outputs = dict(ends.outputs)
@@ -75,7 +78,10 @@ class Model:
         self._specs |= {name: TensorSpec(None, dtypes.UNKNOWN) for name in used if name not in self._specs}
         trainable = graph.trainable - (thawed and thawed & batch_norm_statistics(ends.main, library))
         self.trainable = [name for name in self._variables if name in trainable]
-        self._checked: dict[str, Any] = {**self._variables, RNG: key_from_seed(seed, mesh)}
+        self._checked: dict[str, Any] = {
+            **self._variables,
+            RNG: first_state(key_from_seed(seed, mesh), counters),
+        }
         self._lock = threading.RLock()
 
     def __repr__(self) -> str:
@@ -173,7 +179,7 @@ class Model:
             current = self._state()
         state = self._conform(variables, current)
         options = self.options if checks is None else self.options._replace(checks=checks)
-        key = NO_KEY if rng is None else key_from_rng(rng)
+        key = first_state(NO_KEY if rng is None else key_from_rng(rng), self.runner.source.counters)
         results, updates = self.runner(
             list(map(_keep_64_bits, arrays)), {**state, RNG: key}, options, pure=True
         )

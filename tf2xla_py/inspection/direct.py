@@ -15,8 +15,8 @@ from tf2xla_py.inspection.scopes import Scopes, anchored
 from tf2xla_py.jaxprs import host
 from tf2xla_py.runtime.program import Program
 from tf2xla_py.runtime.runner import Runner
-from tf2xla_py.runtime.seeds import NO_KEY
 from tf2xla_py.translator.context import OK, RNG, STATUS
+from tf2xla_py.translator.draws import NO_KEY, first_state
 
 
 class Direct:
@@ -41,6 +41,7 @@ class Direct:
         self.values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*program.jaxpr.consts, *leaves]))
         self.inputs: dict[Var, str] = dict(zip(feeds, inputs))
         self.variables: dict[Var, str] = {state[name]: name for name in variables if name in state}
+        self._key, self._counters = state[RNG], runner.source.counters
         self._rng = {state[RNG]: "rng"} if RNG in updates else {}
         self.values[state[RNG]] = NO_KEY  # A loop or a call may be handed the key, and draw nothing.
 
@@ -80,6 +81,8 @@ class Direct:
 
         def model(*args: Any) -> list[Any]:
             values = self.values | dict(zip(parameters, args))
+            if self._key in used:
+                values[self._key] = first_state(values[self._key], self._counters)
             operands = [values[var] for var in used]
             return jax.core.eval_jaxpr(jaxpr, [], *operands) if needs_trace else as_traced(jaxpr, *operands)
 

@@ -9,6 +9,7 @@ from tf2xla_py.bounds import limits
 from tf2xla_py.errors import ModelFileError
 from tf2xla_py.graph import CALL_OPS, Function, FunctionRef, GraphData, Node, Tensor
 from tf2xla_py.passes.gradients import connect_gradients
+from tf2xla_py.passes.marks import marked
 from tf2xla_py.passes.order import postorder
 from tf2xla_py.registry import schema_of
 
@@ -113,7 +114,7 @@ def _expand(
         after = tuple(prefix + name for name in node.after if name in function.nodes)
         if not after and all(tensor in arguments for tensor in node.inputs):
             after = gate
-        attrs = node.attrs
+        attrs = marked(node, function, call)
         if "frame_name" in attrs:
             attrs = {**attrs, "frame_name": prefix + attrs["frame_name"]}
         body.append(Node(prefix + node.name, node.op, tuple(map(outer, node.inputs)), attrs, after))

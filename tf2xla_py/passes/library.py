@@ -74,6 +74,14 @@ class Library:
         self._prepared[name] = self._tidy(dataclasses.replace(function, name=name, effects=effects))
         return FunctionRef(name)
 
+    def add_copy(self, function: Function) -> str:
+        """Adds a variant of one of these functions, with the same gradient. Returns its name."""
+        name = self._names.claim(function.name)
+        self._prepared[name] = dataclasses.replace(function, name=name)
+        if gradient := self.graph.gradients.get(function.name):
+            self.graph = dataclasses.replace(self.graph, gradients={**self.graph.gradients, name: gradient})
+        return name
+
     def has_effect(self, node: Node) -> bool:
         """Whether running the node matters even if its outputs go unused."""
         if (schema := schema_of(node.op)) is None:

@@ -19,6 +19,7 @@ from tf2xla_py.runtime.program import Options
 from tf2xla_py.runtime.runner import Runner
 from tf2xla_py.runtime.seeds import key_from_rng, key_from_seed
 from tf2xla_py.translator.context import CURRENT, RNG, Source
+from tf2xla_py.translator.draws import first_state
 from tf2xla_py.translator.values import dtype_of, is_traced
 
 
@@ -52,7 +53,9 @@ def _call(op: str, /, *args: Any, name: str | None = None, rng: Any = None, **kw
     has_array = any(isinstance(value, np.ndarray) for value in call.attrs.values())
     runner = (_runner.__wrapped__ if has_array else _runner)(*key)
     arrays = [snapshot(x) if type(x) is np.ndarray else x for x in inputs if dtype_of(x) != dtypes.STRING]
-    state = {RNG: key_from_seed(None) if rng is None else key_from_rng(rng)} if call.schema.stateful else {}
+    state = {}
+    if call.schema.stateful:
+        state[RNG] = first_state(key_from_seed(None) if rng is None else key_from_rng(rng), counters=1)
     results, updates = runner(arrays, state, Options(), pure=True)
     is_frozen = rng is None and is_traced(updates.get(RNG))
     require(not is_frozen, f"{op} is random, so under a JAX transformation it needs rng=jax.random.key(...)")

@@ -7,8 +7,6 @@ import numpy as np
 
 from tf2xla_py.errors import InvalidArgumentError
 
-NO_KEY = np.zeros(2, np.uint32)
-
 
 def key_from_seed(seed: int | None, mesh: jax.sharding.Mesh | None = None) -> np.ndarray:
     key = np.random.SeedSequence(None if seed is None else seed % 2**64).generate_state(2)

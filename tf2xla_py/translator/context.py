@@ -20,7 +20,7 @@ from tf2xla_py.registry import KERNELS, Opaque, Value
 from tf2xla_py.registry.binding import Binding, bind
 from tf2xla_py.registry.inputs import Mode, Parameter
 from tf2xla_py.registry.kernel import VARIANT_KERNELS
-from tf2xla_py.translator import fold
+from tf2xla_py.translator import draws, fold
 from tf2xla_py.translator.gradients import OVERRIDE, refuse_override
 from tf2xla_py.translator.origins import Origins, Step
 from tf2xla_py.translator.values import SMALL, Variable, describe, dtype_of, is_static, is_symbolic, is_traced
@@ -29,7 +29,7 @@ from tf2xla_py.translator.values import SMALL, Variable, describe, dtype_of, is_
 STATUS = ":status"
 """The index in `Context.failures` of the first check that failed, or OK."""
 RNG = ":rng"
-"""The two words of the Threefry key that stateful random ops draw from."""
+"""The key and the counters of the stateful random ops; see `draws`."""
 OK = np.asarray(np.iinfo(np.int32).max, np.int32)
 
 CURRENT: contextvars.ContextVar["Context"] = contextvars.ContextVar("context")
@@ -60,6 +60,8 @@ class Source:
     """The devices that sharding annotations refer to: XLA's device i is `mesh.devices.flat[i]`."""
     custom_calls: frozenset[str] = frozenset()
     """The targets in native code that the user lets the model call."""
+    counters: int = 1
+    """How many counters the random state has."""
 
 
 class Context:
@@ -254,9 +256,10 @@ class Context:
 
     def random_key(self) -> jax.Array:
         """A JAX key that no other node, loop step or call gets."""
-        keys = jax.random.split(jax.random.wrap_key_data(self.state[RNG], impl="threefry2x32"))
-        self.state[RNG] = jax.random.key_data(keys[0])
-        return keys[1]
+        key, count, self.state[RNG] = draws.advance(self.state[RNG], 0, 1)
+        words, (low, high) = (lax.bitcast_convert_type(x[0], np.uint32) for x in (key, count))
+        first = jax.random.wrap_key_data(words, impl="threefry2x32")
+        return jax.random.fold_in(jax.random.fold_in(first, high), low)
 
     def check(self, ok: Any, message: str) -> None:
         if isinstance(ok, bool | np.generic | np.ndarray):

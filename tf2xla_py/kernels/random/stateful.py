@@ -1,8 +1,12 @@
-"""The random ops that hide their state. Here each draw gets its own stream, from the model's key."""
+"""The random ops that hide their state.
+
+As in TensorFlow, a node's seeds choose its stream, and its counter says how far along it is. Here the model's
+key is mixed in too, so a key of zero gives TensorFlow's numbers.
+"""
 
 import functools
+import math
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -10,22 +14,27 @@ from jax import Array, lax
 from tf2xla_py.errors import require
 from tf2xla_py.kernels.random import distributions, rejection
 from tf2xla_py.kernels.random.distributions import Distribution, shape_of
-from tf2xla_py.kernels.random.philox import Philox
+from tf2xla_py.kernels.random.philox import RESERVE, Philox
 from tf2xla_py.kernels.random.truncated import truncated_normal_between
+from tf2xla_py.passes.marks import COUNTER
 from tf2xla_py.registry import Static, StaticInt, register_op
-from tf2xla_py.translator import Context
+from tf2xla_py.translator import Context, draws
+from tf2xla_py.translator.context import RNG
+
+_UNSEEDED = 0x9E3779B97F4A7C15
+"""The first seed of the nodes that have none. Their second is the index of their counter."""
 
 _random_op = functools.partial(
     register_op,
     ignores=["seed", "seed2"],
-    limit="Draws from the model's `seed` or `rng` and ignores the node's seeds, so the numbers differ.",
+    limit="The model's `seed` or `rng` is mixed into the node's seeds, so the numbers differ.",
 )
 
 
 def _register(name: str, distribution: Distribution) -> None:
     @_random_op(name)
     def draw(ctx: Context, shape: Static, *, dtype: np.dtype) -> Array:
-        return distribution(_stream(ctx), shape_of(shape), dtype)
+        return distribution(_reserve(ctx, math.prod(shape_of(shape))), shape_of(shape), dtype)
 
 
 _register("RandomUniform", distributions.uniform)
@@ -35,12 +44,13 @@ _register("TruncatedNormal", distributions.truncated_normal)
 
 @_random_op("RandomUniformInt")
 def uniform_int(ctx: Context, shape: Static, minval: Array, maxval: Array) -> Array:
-    return distributions.integers(_stream(ctx), shape_of(shape), minval, maxval)
+    return distributions.integers(_reserve(ctx, math.prod(shape_of(shape))), shape_of(shape), minval, maxval)
 
 
 @_random_op("Multinomial")
 def multinomial(ctx: Context, logits: Array, num_samples: StaticInt, *, output_dtype: np.dtype) -> Array:
-    return distributions.multinomial(_stream(ctx), logits, num_samples, output_dtype)
+    size = 2 * math.prod(logits.shape[:1]) * ((num_samples + 3) // 4 * 4)  # Whole blocks, of doubles.
+    return distributions.multinomial(_reserve(ctx, size), logits, num_samples, output_dtype)
 
 
 @_random_op("ParameterizedTruncatedNormal")
@@ -55,24 +65,31 @@ def parameterized_truncated_normal(
         f"the parameters must be scalars or vectors of 1 or {sizes[0]}, got shapes {shapes}",
     )
     parameters = [x.reshape(()) if x.size == 1 else x for x in parameters]
-    return truncated_normal_between(_stream(ctx), sizes[::-1], *parameters).T
+    return truncated_normal_between(_reserve(ctx, math.prod(sizes)), sizes[::-1], *parameters).T
 
 
 @_random_op("RandomGamma")
 def gamma(ctx: Context, shape: Static, alpha: Array) -> Array:
-    return rejection.gamma(_stream(ctx), shape_of(shape) + alpha.shape, alpha)
+    sizes = shape_of(shape) + alpha.shape
+    return rejection.gamma(_reserve(ctx, math.prod(sizes)), sizes, alpha)
 
 
 @_random_op("RandomPoisson", "RandomPoissonV2")
 def poisson(ctx: Context, shape: Static, rate: Array, *, dtype: np.dtype) -> Array:
-    return rejection.poisson(_stream(ctx), shape_of(shape) + rate.shape, rate, dtype)
+    sizes = shape_of(shape) + rate.shape
+    return rejection.poisson(_reserve(ctx, math.prod(sizes)), sizes, rate, dtype)
 
 
 @_random_op("RandomShuffle")
 def shuffle(ctx: Context, value: Array) -> Array:
-    return distributions.shuffle(_stream(ctx), lax.stop_gradient(value))
+    blocks = (math.prod(value.shape[:1]) + 2) // 4  # A word for each row but the last.
+    return distributions.shuffle(_reserve(ctx, blocks, room=1), lax.stop_gradient(value))
 
 
-def _stream(ctx: Context) -> Philox:
-    key = lax.bitcast_convert_type(jax.random.key_data(ctx.random_key()), np.uint64)
-    return Philox(key[None], jnp.zeros(2, np.uint64))
+def _reserve(ctx: Context, size: int, room: int = RESERVE) -> Philox:
+    """The node's stream as it stands. Its counter moves on by `room` blocks for each of `size` results."""
+    attrs = ctx.node.attrs
+    counter, seeds = attrs.get(COUNTER, 0), (attrs.get("seed", 0), attrs.get("seed2", 0))
+    seed, seed2 = (np.array([x % 2**64], np.uint64) for x in (seeds if any(seeds) else (_UNSEEDED, counter)))
+    key, count, ctx.state[RNG] = draws.advance(ctx.state[RNG], counter, size * room)
+    return Philox(key ^ seed, jnp.concatenate([count, seed2]))

@@ -19,6 +19,7 @@ from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError
 from tf2xla_py.graph import FunctionRef
 from tf2xla_py.translator import Context
 from tf2xla_py.translator.context import CURRENT, RNG, Source
+from tf2xla_py.translator.draws import NO_KEY, first_state
 from tf2xla_py.translator.gradients import refuse_gradient
 
 
@@ -35,7 +36,7 @@ def trace_apart(source: Source, function: FunctionRef, args: Sequence[Any]) -> C
     """A function that XLA will call from within an operation, where no check or state can get out."""
 
     def run(*args: Array) -> list[Array]:
-        inner = Context(source, {RNG: np.zeros(2, np.uint32)}, checks=False)
+        inner = Context(source, {RNG: first_state(NO_KEY, source.counters)}, checks=False)
         results = inner.call(function, args)
         if inner.updates():
             raise UnsupportedOpError(f"function {function.name!r} has variables or random ops")

@@ -1,0 +1,27 @@
+"""The attributes that tell a random op where it runs, which inlining would otherwise lose."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from tf2xla_py.graph import Function, Node
+from tf2xla_py.registry import schema_of
+
+COUNTER = "_counter"
+"""Which of the model's counters a stateful random op advances."""
+SITE = "_site"
+"""A function that TensorFlow does not inline, then the path to the node in it. Its callers share kernels."""
+
+
+@functools.cache
+def has_seeds(op: str) -> bool:
+    schema = schema_of(op)
+    return schema is not None and schema.stateful and "seed2" in schema.attrs
+
+
+def marked(node: Node, function: Function, call: Node) -> Mapping[str, Any]:
+    """The attributes of a node of `function`, once that is inlined at `call`."""
+    site = (function.name,) if function.attrs.get("_noinline") else call.attrs.get(SITE)
+    if site and (has_seeds(node.op) or node.functions() or schema_of(node.op) is None):
+        return {**node.attrs, SITE: (*site, node.name)}
+    return node.attrs
