@@ -1,5 +1,7 @@
 """Tensor lists, tensor arrays and stacks."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -174,7 +176,65 @@ def map_over_selection(x):
     return tf.map_fn(tf.tanh, tf.boolean_mask(x, x[:, 0] > 0))
 
 
+def concat_v2(x, i, leading, shape=(-1, 2)):
+    return raw("TensorListConcatV2", put(reserve(3), i, x), shape, np.int64(leading), element_dtype=F)
+
+
+def written_if(x, wanted):
+    return tf.cond(wanted, lambda: put(reserve(2), 0, x), lambda: reserve(2))
+
+
+def unlike(size, **options):
+    return array(size, infer_shape=False, **options)
+
+
+def first_steps(x, steps, items):
+    return repeat(steps, lambda i, y: y.write(i, x), items)
+
+
+def array_written_if(x, wanted):
+    handle, flow = raw("TensorArrayV3", 2, dtype=F, identical_element_shapes=True)
+    flow = tf.cond(wanted, lambda: raw("TensorArrayWriteV3", handle, 0, x, flow)[0], lambda: flow)
+    return raw("TensorArrayReadV3", handle, 1, flow, dtype=F)
+
+
+def either(name, function, good, bad, v1=False):
+    """TensorFlow gives zeros for the one last input and refuses the other, be it fed or constant."""
+    for place in (np.asarray, lambda x: const(np.asarray(x))):
+        yield dataclasses.replace(graph(name, function, X, place(good)), v1=v1)
+        yield dataclasses.replace(graph(name, function, X, place(bad)), v1=v1).refused("written")
+
+
+def gather(items, indices):
+    return lists.tensor_list_gather(items, indices, F)
+
+
+def pop(items):
+    return lists.tensor_list_pop_back(items, F)[1]
+
+
 X = floats(3, 2)
+UNWRITTEN = [
+    *either("get", lambda x, p: get(written_if(x, p), 1), True, False),
+    *either("stack", lambda x, p: stack(written_if(x, p)), True, False),
+    *either("gather", lambda x, i: gather(put(reserve(3), i, x), [0, 1]), ints(1), ints(2)),
+    *either("pop", lambda x, i: pop(put(reserve(3), i, x)), ints(2), ints(1)),
+    *either("loop", lambda x, n: stack(repeat(n, lambda i, y: put(y, i, x), reserve(3))), ints(1), ints(0)),
+    *either("read", lambda x, i: unlike(3).write(1, x).read(i), ints(1), ints(2), v1=True),
+    *either("pack", lambda x, n: first_steps(x, n, unlike(3)).stack(), ints(3), ints(2), v1=True),
+    *either("one shape", array_written_if, True, False, v1=True),
+    graph("a gap", lambda x: unlike(2).write(0, x).concat(), X).in_tf1().refused("unwritten"),
+    graph(
+        "grown past a gap", lambda x: first_steps(x, 2, unlike(0, dynamic_size=True)).write(3, x).stack(), X
+    )
+    .in_tf1()
+    .refused("unwritten"),
+    graph("a declared shape", lambda x: unlike(2, element_shape=x.shape).write(0, x).stack(), X).in_tf1(),
+    graph("leading_dims", lambda x: concat_v2(x, 1, [1, 3, 5]), X),
+    graph("too few leading_dims", lambda x: concat_v2(x, 1, [1]), X),
+    graph("leading_dims and a whole shape", lambda x: concat_v2(x, 1, [1, 3, 0], [3, 2]), X),
+    graph("leading_dims and a fed index", lambda x, i: concat_v2(x, i, [1, 2, 5]), X, ints(1)).dynamic(),
+]
 CASES = [
     graph("elements", elements, X, ints(2)).with_gradient(),
     graph("ragged", ragged, X),
@@ -229,8 +289,19 @@ CASES = [
     .in_tf1()
     .refused("already been written"),
     graph("a second read", read_twice, X).in_tf1().refused("cleared"),
+    *UNWRITTEN,
 ]
 test_against_tensorflow = compare(CASES)
+
+
+@pytest.mark.parametrize("v1", [False, True])
+def test_a_loop_that_fills_its_list_tracks_nothing(v1):
+    def fill(x):
+        return first_steps(x, 5, unlike(5)).stack()
+
+    case = dataclasses.replace(graph("", fill, X), v1=v1)
+    built, _, tensors = case.build()
+    assert "pred[5]" not in case.translate(built, tensors).hlo(case.feeds)
 
 
 def test_a_new_length_compiles_nothing(compiles):

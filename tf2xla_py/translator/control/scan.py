@@ -19,6 +19,7 @@ from tf2xla_py.registry import Value
 from tf2xla_py.translator import Context, dtype_of, is_static, static_ints
 from tf2xla_py.translator.control.counting import Counter, Size, Trips, at_most
 from tf2xla_py.translator.gradients import refuse_gradient
+from tf2xla_py.translator.values import is_traced
 
 
 class _Stream(NamedTuple):
@@ -37,6 +38,18 @@ class _Stream(NamedTuple):
         return (
             rows if rows.shape == array.shape else lax.dynamic_update_slice_in_dim(array, rows, self.start, 0)
         )
+
+    def marked(self, values: dict[Any, Value], steps: Size) -> Value | None:
+        """A list's mask of written rows after `steps`, which needs no loop."""
+        array, update = self.eqn.invars[:2]
+        mask, row = values[array], update.val if isinstance(update, Literal) else values.get(update)
+        if not is_static(mask) or mask.dtype != bool or row is None or is_traced(row):
+            return None
+        if not isinstance(self.start + steps, int):
+            return None
+        mask = mask.copy()
+        mask[self.start : self.start + steps] = row
+        return mask
 
 
 def repeat(ctx: Context, step: ClosedJaxpr, entry: Sequence[Value], trips: Trips) -> list[Value]:
@@ -83,6 +96,8 @@ def repeat(ctx: Context, step: ClosedJaxpr, entry: Sequence[Value], trips: Trips
     finals |= {var: stream.place(ctx.array(values[var]), x) for var, stream, x in zip(written, writes, rows)}
     if trips.is_exact:
         finals |= {var: x for var in carried if (x := counters.final(ctx, var, steps)) is not None}
+        known = {var: x for var, x in values.items() if var not in carried}
+        finals |= {var: x for var, s in zip(written, writes) if (x := s.marked(known, steps)) is not None}
     return [finals.get(var, values[var]) for var in jaxpr.invars]
 
 

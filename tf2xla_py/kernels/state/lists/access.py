@@ -98,6 +98,29 @@ def unwritten(items: TensorList, *shapes: Shape) -> Value:
     return forms.zeros(shape or (), items.element_dtype)
 
 
+def check_written(
+    ctx: Context, items: TensorList, shape: Shape, indices: Value = None, each: bool = False
+) -> None:
+    """Unless the shape is declared, TensorFlow reads only if one, or `each`, of these elements is written."""
+    if is_defined(shape := merge(items.element_shape, shape)):
+        return
+    if indices is None:
+        is_sure = not each and bool(items.loose)
+    else:
+        is_sure = is_plain(indices) and all(index in items.loose for index in indices.ravel().tolist())
+    if is_sure or items.is_full():
+        return
+    mask = items.mask()
+    if indices is None:
+        found = first_rows(mask, known_length(ctx, items)) if each else mask
+    elif is_plain(indices) and not is_traced(mask):
+        found = np.take(np.asarray(mask), indices, mode="clip")
+    else:
+        found = jnp.take(as_array(mask), as_array(indices), mode="clip")
+    cause = "an element is unwritten, and nothing gives" if each else "there is no written element to give"
+    ctx.check(found.all() if each else found.any(), f"{cause} the rest of the shape {show(shape)}")
+
+
 def _require_arrays(items: TensorList) -> None:
     if not dtypes.is_numeric(items.element_dtype):
         raise UnsupportedOpError(
@@ -143,6 +166,8 @@ def with_room_for(ctx: Context, items: TensorList, index: Index) -> TensorList:
         return items.resized(max_dim(items.length, index + 1))
     if items.is_stack or is_size(items.length):
         items = items.resized(known_length(ctx, items))
+    if items.layout.form is not None:  # Spare rows are about to fall within the length.
+        items = items.packed().but(written=items.mask())
     length = lax.max(ctx.array(as_value(items.length)), ctx.array(as_value(index + 1)))
     return items.but(length=length, bound=max_dim(items.bound, span[1] + 1))
 
@@ -161,6 +186,7 @@ def push(ctx: Context, items: TensorList, element: Value) -> TensorList:
 
 def pop(ctx: Context, items: TensorList, shape: Shape) -> tuple[TensorList, Value]:
     ctx.check(items.bound != 0 and _is_less(0, items.length), "there is no element to pop: the list is empty")
+    check_written(ctx, items, shape, as_value(items.length - 1), each=True)
     shorter, element = items.pop()
     return shorter, unwritten(items, shape) if element is None else element
 
@@ -232,7 +258,7 @@ def scatter(ctx: Context, items: TensorList, indices: Value, tensor: Value) -> T
         rows = {index: row(tensor, position) for position, index in enumerate(indices.tolist())}
         return items.but(loose={**items.loose, **rows})
     items = items.packed(common_form([items, items.of_rows(tensor)]))
-    return items.but(columns=(as_array(items.columns[0]).at[ctx.array(indices)].set(ctx.array(tensor)),))
+    return items.with_rows(indices, as_array(items.columns[0]).at[ctx.array(indices)].set(ctx.array(tensor)))
 
 
 def concat(ctx: Context, items: TensorList, shape: Shape, leading: Sequence[int] = ()) -> tuple[Value, Value]:
@@ -244,11 +270,11 @@ def concat(ctx: Context, items: TensorList, shape: Shape, leading: Sequence[int]
     rest = merge(*(x[1:] for x in known))
     require(is_defined(rest), f"there is no written element to take the rest of the shape {show(rest)} from")
     assert rest is not None
-    firsts = {x[0] for x in (items.element_shape, *shapes) if x and x[0] is not None}
+    firsts = {x[0] for x in known if x[0] is not None}
     if length == 0:
         return forms.zeros((0, *rest), items.element_dtype), np.zeros(0, np.int64)
-    if len(firsts) == 1:
-        first = firsts.pop()
+    first = firsts.pop() if len(firsts) == 1 else None
+    if first is not None and (items.is_full() or all(size == first for size in leading)):
         stacked = stack(ctx, items, (first, *rest))
         lengths = (
             np.full(length, first, np.int64)
@@ -258,11 +284,16 @@ def concat(ctx: Context, items: TensorList, shape: Shape, leading: Sequence[int]
         return (stacked if is_traced(stacked) else np.asarray(stacked)).reshape(
             length * first, *rest
         ), lengths
-    elements = list(map(items.get, range(length)))
+    mask = items.mask()
+    mask = ctx.known(mask, "which elements are written") if is_traced(mask) else np.asarray(mask)
+    elements = [items.get(index) if mask[index] else None for index in range(length)]
     for index, element in enumerate(elements):
         if element is None:
-            require(index < len(leading), f"element {index} is unwritten, and nothing gives its length")
-            elements[index] = forms.zeros((leading[index], *rest), items.element_dtype)
+            size = leading[index] if index < len(leading) else first
+            require(
+                size is not None and size >= 0, f"element {index} is unwritten, and nothing gives its length"
+            )
+            elements[index] = forms.zeros((size, *rest), items.element_dtype)
     return joined("concatenate", elements), np.array([len(x) for x in elements], np.int64)  # type: ignore[arg-type]
 
 

@@ -51,7 +51,7 @@ def scatter_add(ctx: Context, items: TensorList, indices: Value, tensor: Value) 
             items = items.set(index, add(items.get(index), row(tensor, position)))
         return items
     items = items.packed(common_form([items, items.of_rows(tensor)]))
-    return items.but(columns=(as_array(items.columns[0]).at[ctx.array(indices)].add(ctx.array(tensor)),))
+    return items.with_rows(indices, as_array(items.columns[0]).at[ctx.array(indices)].add(ctx.array(tensor)))
 
 
 def _add_lists(a: TensorList, b: TensorList) -> TensorList:
@@ -70,7 +70,8 @@ def _add_lists(a: TensorList, b: TensorList) -> TensorList:
     if (form := common_form([a, b])) is None:
         return a
     capacity = a.join(b).capacity
-    return _map_packed(add, a.packed(form, capacity), b.packed(form, capacity))
+    written = None if a.is_full() or b.is_full() else a.mask(capacity) | b.mask(capacity)
+    return _map_packed(add, a.packed(form, capacity), b.packed(form, capacity)).but(written=written)
 
 
 @register_op("ZerosLike")

@@ -22,7 +22,7 @@ from tf2xla_py.translator import Variable, as_array, dtype_of, is_static, static
 from tf2xla_py.translator.control import forms
 from tf2xla_py.translator.control.counting import Size, at_most
 from tf2xla_py.translator.control.forms import Composite, Form, Hole
-from tf2xla_py.translator.values import is_traced
+from tf2xla_py.translator.values import is_symbolic, is_traced
 
 Index = Any
 """A `Size`, or a traced int32."""
@@ -82,6 +82,8 @@ class TensorList(Composite):
     """For each hole in the layout, an array of `capacity` rows."""
     is_stack: bool = False
     """Whether pushes and pops may have left rows past the end that are not zeros."""
+    written: Value = None
+    """Whether each packed row has been written; None if all have, up to the length."""
 
     def __post_init__(self) -> None:
         self.length = as_index(self.length)
@@ -92,13 +94,16 @@ class TensorList(Composite):
 
     def tree_flatten(self) -> tuple[Any, Any]:
         size, traced = (self.length, None) if is_size(self.length) else (None, self.length)
-        return (traced, self.columns, self.loose), (size, *(getattr(self, name) for name in self._FACTS))
+        parts = traced, self.columns, self.written, self.loose
+        return parts, (size, *(getattr(self, name) for name in self._FACTS))
 
     @classmethod
     def tree_unflatten(cls, facts: Any, parts: Any) -> "TensorList":
-        (size, *rest), (traced, columns, loose) = facts, parts
+        (size, *rest), (traced, columns, written, loose) = facts, parts
         length = traced if size is None else size
-        return cls(length=length, columns=columns, loose=loose, **dict(zip(cls._FACTS, rest)))
+        return cls(
+            length=length, columns=columns, written=written, loose=loose, **dict(zip(cls._FACTS, rest))
+        )
 
     def but(self, **changes: Any) -> "TensorList":
         return dataclasses.replace(self, **changes)
@@ -106,8 +111,16 @@ class TensorList(Composite):
     def of_rows(self, tensor: Value) -> "TensorList":
         """A list like this one, of the tensor's rows."""
         count, layout = tensor.shape[0], Layout(Hole(tensor.shape[1:], dtype_of(tensor)))
-        return self.but(
-            length=count, loose={}, layout=layout, capacity=count, columns=(tensor,), is_stack=False
+        return TensorList(
+            self.element_dtype,
+            self.element_shape,
+            count,
+            count,
+            self.max_length,
+            {},
+            layout,
+            count,
+            (tensor,),
         )
 
     # Elements. The caller has checked the index.
@@ -116,6 +129,8 @@ class TensorList(Composite):
         """None if the element is sure not to have been written."""
         if type(index) is int and (index in self.loose or at_most(self.capacity, index)):
             return self.loose.get(index)
+        if type(index) is int and is_static(self.written) and not self.written[index]:
+            return None
         whole = self if type(index) is int and at_most(index + 1, self.capacity) else self.packed()
         return forms.fill(whole.layout.form, [row(column, index) for column in whole.columns])
 
@@ -128,7 +143,8 @@ class TensorList(Composite):
         longer = self.but(length=self.length + 1, bound=self.bound + 1, is_stack=True)
         if type(self.length) is int:
             return longer.set(self.length, element)
-        return longer.packed(common_form([self], element))._write(self.length, element)
+        roomy = self.packed(common_form([self], element), longer.bound)
+        return roomy._write(self.length, element).but(length=longer.length, bound=longer.bound, is_stack=True)
 
     def pop(self) -> tuple["TensorList", Value | None]:
         last = self.length - 1
@@ -149,6 +165,7 @@ class TensorList(Composite):
             capacity=capacity,
             columns=tuple(first_rows(column, capacity) for column in whole.columns),
             is_stack=False,
+            written=None if whole.written is None else first_rows(whole.written, capacity),
         )
 
     def _write(self, index: Index, element: Value) -> "TensorList":
@@ -157,7 +174,37 @@ class TensorList(Composite):
             lax.dynamic_update_slice(as_array(column), x, _corner(index, x), allow_negative_indices=False)
             for column, x in zip(self.columns, rows)
         ]
-        return self.but(columns=tuple(columns))
+        if (written := self.written) is not None:
+            written = lax.dynamic_update_slice(
+                as_array(written), np.ones(1, bool), _corner(index, written), allow_negative_indices=False
+            )
+        return self.but(columns=tuple(columns), written=written)
+
+    def with_rows(self, indices: Value, column: Value) -> "TensorList":
+        """For a packed list of arrays: `column` is its own, after a write at these indices."""
+        return self.but(
+            columns=(column,), written=None if self.written is None else _marked(self.written, indices)
+        )
+
+    # What has been written.
+
+    def is_full(self) -> bool:
+        """Whether every element is sure to have been written."""
+        is_marked = self.written is None or (is_static(self.written) and bool(self.written.all()))
+        return is_marked and not self.has_gaps()
+
+    def mask(self, size: Size = 0) -> Value:
+        """Whether there is a written element at each index, for at least `size` and all that it may have."""
+        written = self.written
+        if written is None or self.is_stack:
+            is_known = type(self.capacity) is int and type(self.length) is int
+            length = self.length if is_known else as_array(as_value(self.length))
+            is_inside = (np if is_known else jnp).arange(self.capacity, dtype=INT32) < length
+            written = is_inside if written is None else is_inside & written
+        size = max_dim(size, max_dim(self.capacity, self.bound))
+        if type(size) is int and not is_traced(written):
+            written = np.pad(written, (0, size - self.capacity))
+        return _marked(_padded(written, size), np.array(list(self.loose), INT32))
 
     # Packing.
 
@@ -190,7 +237,13 @@ class TensorList(Composite):
                     for column, x in zip(columns, stacked)
                 ]
         columns = [_padded(column, capacity) for column in columns]
-        return self.but(loose={}, layout=Layout(form), capacity=capacity, columns=tuple(columns))
+        written = self.mask(capacity) if self._needs_mask() else None
+        return self.but(
+            loose={}, layout=Layout(form), capacity=capacity, columns=tuple(columns), written=written
+        )
+
+    def _needs_mask(self) -> bool:
+        return self.written is not None or self.has_gaps()
 
     # Forms.
 
@@ -199,8 +252,12 @@ class TensorList(Composite):
             raise DynamicShapeError("it is one of two lists that differ in their types or their limits")
         layout, bound = Layout(common_form([self, other])), max_dim(self.bound, other.bound)
         capacity = 0 if layout.form is None else max_dim(bound, max_dim(self.capacity, other.capacity))
+        needs_mask = layout.form is not None and (self._needs_mask() or other._needs_mask())
+        written = Hole((capacity,), bool) if needs_mask else None
         if all(not x.loose and (x.layout, x.capacity) == (layout, capacity) for x in (self, other)):
             columns = list(map(forms.join, self.columns, other.columns))
+            if self.written is not None and other.written is not None:
+                written = forms.join(self.written, other.written)
         else:
             columns = [Hole((capacity, *x.shape), x.dtype) for x in forms.holes(layout.form)]
         return self.but(
@@ -212,17 +269,22 @@ class TensorList(Composite):
             capacity=capacity,
             columns=tuple(columns),
             is_stack=self.is_stack or other.is_stack,
+            written=written,
         )
 
     def take(self, form: "TensorList") -> list[Value]:
         columns = self.packed(form.layout.form, form.capacity).columns
-        return forms.take_each([as_value(self.length), *columns], [as_value(form.length), *form.columns])
+        written = self.mask(form.capacity) if isinstance(form.written, Hole) else None
+        return forms.take_each(
+            [as_value(self.length), *columns, written], [as_value(form.length), *form.columns, form.written]
+        )
 
     def with_bound(self, bound: Size, spare: Size = 0) -> "TensorList":
         """For a form: the same, for lists of up to `bound` elements, with rows for `spare` more."""
         capacity = 0 if self.layout.form is None else max_dim(self.capacity, bound + spare)
         columns = tuple(Hole((capacity, *x.shape[1:]), x.dtype) for x in self.columns)
-        return self.but(bound=bound, capacity=capacity, columns=columns)
+        written = None if self.written is None else Hole((capacity,), bool)
+        return self.but(bound=bound, capacity=capacity, columns=columns, written=written)
 
     def is_longer(self, other: Form) -> bool:
         """Whether the two forms differ only in how many elements they allow."""
@@ -286,6 +348,16 @@ def _padded(column: Value, capacity: Size) -> Value:
         return forms.zeros((capacity, *shape), dtype_of(column))
     config = [(0, capacity - count, 0), *[(0, 0, 0)] * len(shape)]
     return lax.pad(as_array(column), np.zeros((), dtype_of(column)), config)
+
+
+def _marked(mask: Value, indices: Value) -> Value:
+    if indices.shape == (0,):
+        return mask
+    if is_traced(mask) or not is_static(indices) or is_symbolic(indices):
+        return as_array(mask).at[as_array(indices)].set(True)
+    mask = np.array(mask)
+    mask[indices] = True
+    return mask
 
 
 def _either_shape(a: Shape, b: Shape) -> Shape:

@@ -85,6 +85,15 @@ def _store(ctx: Context, handle: Variable, items: TensorList, indices: Sequence[
     ctx.write(handle, TensorArray(items, dataclasses.replace(rules, written=frozenset(written))))
 
 
+def _check_written(ctx: Context, handle: Variable, indices: Value = None, shape: Shape = None) -> None:
+    """If the elements have one shape, any write declares it."""
+    array = _look_up(ctx, handle)
+    if array.rules.has_one_shape:
+        access.check_written(ctx, array.items, shape)
+    else:
+        access.check_written(ctx, array.items, shape, indices, each=True)
+
+
 def _listed(indices: Value) -> list[int]:
     return indices.ravel().tolist() if is_static(indices) else []
 
@@ -119,7 +128,9 @@ def gradient_array(
         shape = array.items.element_shape
         zeros = zeros_of(array.items.but(length=access.known_length(ctx, array.items)), shape_to_prepend)
         zeros = zeros.but(element_shape=None if shape is None else (*shape_to_prepend, *shape))
-        ctx.write(gradient, TensorArray(zeros, _Rules(sums_writes=True)))
+        ctx.write(
+            gradient, TensorArray(zeros, _Rules(has_one_shape=array.rules.has_one_shape, sums_writes=True))
+        )
     return [gradient, flow_in][: len(ctx.node.output_types())]
 
 
@@ -139,6 +150,7 @@ def read(ctx: Context, handle: Variable, index: MaybeStatic, flow_in: Value, *, 
     position = access.read_index(ctx, index)
     items = _to_read(ctx, handle, dtype, [position])
     access.check_index(ctx, items, position)
+    _check_written(ctx, handle, as_value(position))
     return access.unwritten(items) if (element := items.get(position)) is None else element
 
 
@@ -167,7 +179,9 @@ def gather(
 ) -> Value:
     indices = if_known(ctx, indices)
     items = _to_read(ctx, handle, dtype, _listed(indices))
-    return access.gather(ctx, items, indices, merge(items.element_shape, element_shape))
+    gathered = access.gather(ctx, items, indices, merge(items.element_shape, element_shape))
+    _check_written(ctx, handle, indices, element_shape)
+    return gathered
 
 
 @register_op("TensorArrayPack")
@@ -206,6 +220,7 @@ def concat(
 ) -> tuple[Value, Value]:
     length = access.known_length(ctx, _look_up(ctx, handle).items)
     items = _to_read(ctx, handle, dtype, range(length) if type(length) is int else ())
+    _check_written(ctx, handle)
     return access.concat(
         ctx, items, None if element_shape_except0 is None else (None, *element_shape_except0)
     )

@@ -9,7 +9,7 @@ from tf2xla_py.kernels.state.lists.access import merge, read_index, read_shape, 
 from tf2xla_py.kernels.state.lists.store import TensorList, as_value
 from tf2xla_py.registry import MaybeStatic, Static, StaticInt, StaticInts, Value, register_op
 from tf2xla_py.registry.schema import Shape
-from tf2xla_py.translator import Context, dtype_of, static_ints
+from tf2xla_py.translator import Context, dtype_of, is_static, static_ints
 from tf2xla_py.translator.control.counting import at_most, if_known
 from tf2xla_py.translator.control.forms import Hole
 
@@ -91,9 +91,17 @@ def get_item(
 ) -> Value:
     require_dtype(items, element_dtype)
     access.check_index(ctx, items, position := read_index(ctx, index))
-    if (element := items.get(position)) is not None:
+    element = items.get(position)
+    if element is not None and ((type(position) is int and position in items.loose) or items.is_full()):
         return element
-    shape = merge(items.element_shape, read_shape(ctx.known(element_shape, "element_shape")))
+    # A shape that is computed at run time is taken to be a whole one.
+    declared = ctx.known(element_shape, "element_shape") if element is None else if_known(ctx, element_shape)
+    shape = merge(
+        items.element_shape, read_shape(declared) if is_static(declared) else access.shape_of(element)
+    )
+    access.check_written(ctx, items, shape)
+    if element is not None:
+        return element
     return access.unwritten(items, shape, *[] if access.is_defined(shape) else access.element_shapes(items))
 
 
@@ -135,7 +143,9 @@ def stack(
         else:
             ctx.check(ctx.array(as_value(items.length)) == num_elements, message)
             items = items.but(length=num_elements)
-    return access.stack(ctx, items, merge(items.element_shape, read_shape(element_shape)))
+    shape = merge(items.element_shape, read_shape(element_shape))
+    access.check_written(ctx, items, shape)
+    return access.stack(ctx, items, shape)
 
 
 @register_op("TensorListGather")
@@ -146,7 +156,9 @@ def gather(
     shape = merge(items.element_shape, read_shape(element_shape))
     if indices.shape == (0,):
         items = TensorList(element_dtype, shape)
-    return access.gather(ctx, items, if_known(ctx, indices), shape)
+    gathered = access.gather(ctx, items, indices := if_known(ctx, indices), shape)
+    access.check_written(ctx, items, shape, indices)
+    return gathered
 
 
 @register_op("TensorListConcat")
@@ -154,7 +166,10 @@ def concat(
     ctx: Context, items: TensorList, *, element_dtype: np.dtype, element_shape: Shape
 ) -> tuple[Value, Value]:
     require_dtype(items, element_dtype)
-    return access.concat(ctx, items, element_shape)
+    # This version takes an unwritten element's length from the written ones alone.
+    is_declared = access.is_defined(items.element_shape)
+    access.check_written(ctx, items.but(element_shape=None), None, each=is_declared)
+    return access.concat(ctx, items, element_shape and (None, *element_shape[1:]))
 
 
 @register_op("TensorListConcatV2")
@@ -167,4 +182,8 @@ def concat_v2(
     element_dtype: np.dtype,
 ) -> tuple[Value, Value]:
     require_dtype(items, element_dtype)
-    return access.concat(ctx, items, read_shape(element_shape), leading_dims)
+    shape = merge(items.element_shape, read_shape(element_shape))
+    has_lengths = at_most(access.known_length(ctx, items), len(leading_dims))
+    if not (has_lengths and shape and access.is_defined(shape[1:])):
+        access.check_written(ctx, items, shape)
+    return access.concat(ctx, items, shape, leading_dims)
