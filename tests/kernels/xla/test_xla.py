@@ -232,6 +232,21 @@ def test_a_random_reducer_is_refused():
         run(graph("noisy", lambda x: reduce(x, function=lambda a, b: a + b + tf.random.normal([])), x))
 
 
+def asserting(a, b):
+    tf.Assert(b < 9, ["too large"])
+    return tf.maximum(a, b)
+
+
+@pytest.mark.parametrize(
+    "function", [asserting, lambda a, b: tf.debugging.check_numerics(tf.maximum(a, b), "")]
+)
+def test_a_check_in_a_reducer_is_refused(function):
+    case = graph("checked", lambda x: reduce(x, function=function), x)
+    with pytest.raises(tx.UnsupportedOpError, match=r"has a check.*checks=False"):
+        run(case)
+    assert_same(*run(case, checks=False), x.max(0))
+
+
 @covers("XlaReplicaId", "XlaAllReduce", "XlaReduceScatter")
 def test_a_model_is_the_only_replica():
     """TensorFlow's CPU bridge has no replicas to compare with."""

@@ -45,7 +45,7 @@ def call_module(
         raise UnsupportedOpError("a module cannot be called with symbolic shapes")
     require(platforms or version < 6, "platforms must not be empty")
     source, node, serialized = ctx.source, ctx.node.name, module.encode("utf-8", "surrogateescape")
-    types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in args]
+    types, checks = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in args], ctx.checks
 
     @functools.cache
     def specialized(platform_index: int) -> bytes:
@@ -60,7 +60,7 @@ def call_module(
     @functools.cache
     def callee(index: int, *args: jax.ShapeDtypeStruct) -> ClosedJaxpr:
         require(0 <= index < len(function_list), f"the module calls function {index} of {len(function_list)}")
-        return trace_apart(source, function_list[index], args)
+        return trace_apart(source, function_list[index], args, checks)
 
     def write(rule: mlir.LoweringRuleContext, *operands: ir.Value) -> Any:
         platform = (rule.platforms or ())[0].upper()

@@ -218,7 +218,9 @@ def _padding(pairs: np.ndarray) -> ir.DenseElementsAttr:
 def _of_scalars(
     ctx: Context, function: FunctionRef, takes: Sequence[np.dtype], gives: Sequence[np.dtype]
 ) -> ClosedJaxpr:
-    jaxpr = trace_apart(ctx.source, function, [jax.ShapeDtypeStruct((), dtype) for dtype in takes])
+    jaxpr = trace_apart(
+        ctx.source, function, [jax.ShapeDtypeStruct((), dtype) for dtype in takes], ctx.checks
+    )
     got, wanted = [x.str_short() for x in jaxpr.out_avals], [f"{dtype}[]" for dtype in gives]
     require(got == wanted, f"function {function.name!r} must return {wanted}, got {got}")
     return jaxpr

@@ -17,8 +17,9 @@ from jax.interpreters import ad, batching, mlir
 from tf2xla_py import dtypes
 from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError
 from tf2xla_py.graph import FunctionRef
+from tf2xla_py.registry.schema import tensorflow_schema
 from tf2xla_py.translator import Context
-from tf2xla_py.translator.context import CURRENT, RNG, Source
+from tf2xla_py.translator.context import CURRENT, RNG, STATUS, Source
 from tf2xla_py.translator.draws import NO_KEY, first_state
 from tf2xla_py.translator.gradients import refuse_gradient
 
@@ -32,17 +33,32 @@ def xla_shape_rules() -> Iterator[None]:
         raise InvalidArgumentError(str(error)) from None
 
 
-def trace_apart(source: Source, function: FunctionRef, args: Sequence[Any]) -> ClosedJaxpr:
-    """A function that XLA will call from within an operation, where no check or state can get out."""
+def trace_apart(source: Source, function: FunctionRef, args: Sequence[Any], checks: bool) -> ClosedJaxpr:
+    """A function that XLA will call from within an operation, where no check or state can get out.
+
+    An assertion is refused. Other ops act on bad values as they do in the bridge: an index is clamped.
+    """
+    library = source.library
+    nodes = (node for f in library.closure(library[function.name]) for node in f.nodes.values())
+    assertions = {node.name for node in nodes if checks and _may_assert(node.op)}
 
     def run(*args: Array) -> list[Array]:
-        inner = Context(source, {RNG: first_state(NO_KEY, source.counters)}, checks=False)
+        inner = Context(source, {RNG: first_state(NO_KEY, source.counters)}, checks=bool(assertions))
         results = inner.call(function, args)
-        if inner.updates():
+        if failed := [failure.node for failure in inner.failures if failure.node in assertions]:
+            raise UnsupportedOpError(
+                f"function {function.name!r} has a check, node {failed[0]!r}, which cannot fail from "
+                "within an XLA operation; load with checks=False to drop all checks"
+            )
+        if inner.updates().keys() - {STATUS}:
             raise UnsupportedOpError(f"function {function.name!r} has variables or random ops")
         return list(map(inner.array, results))
 
     return jax.make_jaxpr(run)(*(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in args))
+
+
+def _may_assert(op: str) -> bool:
+    return op in ("Assert", "CheckNumerics", "CheckNumericsV2") or tensorflow_schema(op) is None
 
 
 def tensor_type(x: Any) -> ir.RankedTensorType:
