@@ -39,18 +39,6 @@ class _Stream(NamedTuple):
             rows if rows.shape == array.shape else lax.dynamic_update_slice_in_dim(array, rows, self.start, 0)
         )
 
-    def marked(self, values: dict[Any, Value], steps: Size) -> Value | None:
-        """A list's mask of written rows after `steps`, which needs no loop."""
-        array, update = self.eqn.invars[:2]
-        mask, row = values[array], update.val if isinstance(update, Literal) else values.get(update)
-        if not is_static(mask) or mask.dtype != bool or row is None or is_traced(row):
-            return None
-        if not isinstance(self.start + steps, int):
-            return None
-        mask = mask.copy()
-        mask[self.start : self.start + steps] = row
-        return mask
-
 
 def repeat(ctx: Context, step: ClosedJaxpr, entry: Sequence[Value], trips: Trips) -> list[Value]:
     """The values after the last step. The first of them says whether to take another."""
@@ -96,9 +84,29 @@ def repeat(ctx: Context, step: ClosedJaxpr, entry: Sequence[Value], trips: Trips
     finals |= {var: stream.place(ctx.array(values[var]), x) for var, stream, x in zip(written, writes, rows)}
     if trips.is_exact:
         finals |= {var: x for var in carried if (x := counters.final(ctx, var, steps)) is not None}
-        known = {var: x for var, x in values.items() if var not in carried}
-        finals |= {var: x for var, s in zip(written, writes) if (x := s.marked(known, steps)) is not None}
+        finals |= _final_masks(step, values, following, writes, steps)
     return [finals.get(var, values[var]) for var in jaxpr.invars]
+
+
+def _final_masks(
+    step: ClosedJaxpr,
+    values: dict[Any, Value],
+    following: dict[Any, Any],
+    writes: Sequence[_Stream],
+    steps: Size,
+) -> dict[Any, np.ndarray]:
+    """The lists' masks of written rows, where constants fill them, so that no later read needs a check."""
+    pairs = zip(step.jaxpr.constvars, step.consts)
+    constants = {id(var): np.asarray(x) for var, x in pairs if var.aval.dtype == bool and not is_traced(x)}
+    masks = {
+        var: constants[id(x)] for var, x in following.items() if id(x) in constants and at_most(1, steps)
+    }
+    for stream in writes:
+        var, row = stream.eqn.invars[:2]
+        if id(row) in constants and is_static(values[var]) and isinstance(stream.start + steps, int):
+            masks[var] = values[var].copy()
+            masks[var][stream.start : stream.start + steps] = constants[id(row)]
+    return masks
 
 
 def _scan(advance: Any, carry: list[Array], rows: Any, steps: Size) -> tuple[list[Array], list[Array]]:

@@ -195,13 +195,14 @@ class TensorList(Composite):
 
     def mask(self, size: Size = 0) -> Value:
         """Whether there is a written element at each index, for at least `size` and all that it may have."""
-        written = self.written
+        size, written = max_dim(size, max_dim(self.capacity, self.bound)), self.written
+        if size == len(self.loose):
+            return np.ones(size, bool)
         if written is None or self.is_stack:
             is_known = type(self.capacity) is int and type(self.length) is int
             length = self.length if is_known else as_array(as_value(self.length))
             is_inside = (np if is_known else jnp).arange(self.capacity, dtype=INT32) < length
             written = is_inside if written is None else is_inside & written
-        size = max_dim(size, max_dim(self.capacity, self.bound))
         if type(size) is int and not is_traced(written):
             written = np.pad(written, (0, size - self.capacity))
         return _marked(_padded(written, size), np.array(list(self.loose), INT32))
