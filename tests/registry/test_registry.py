@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tf2xla_py as tx
+from tf2xla_py.graph import GraphData, Node, Tensor
 
 pytestmark = pytest.mark.usefixtures("registry")
 x = np.float32([[1, 2], [3, 4]])
@@ -131,3 +132,20 @@ def test_attribute_values_that_python_takes_for_equal_stay_apart():
 def test_rng_must_be_a_key():
     with pytest.raises(tx.InvalidArgumentError, match=r"rng must be a key.*got 3"):
         tx.ops.RandomUniform(shape=[2], dtype="float32", rng=3)
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+def test_a_read_only_node_that_is_only_waited_for_is_left_out(read_only):
+    calls = []
+
+    @tx.register_op("Watch", read_only=read_only)
+    def watch(x: tx.MaybeStatic) -> None:
+        calls.append(x)
+
+    nodes = [
+        Node("x", "Const", attrs={"value": x, "dtype": x.dtype}),
+        Node("watch", "Watch", (Tensor("x"),)),
+        Node("y", "Neg", (Tensor("x"),), after=("watch",)),
+    ]
+    tx.translate(GraphData({node.name: node for node in nodes}), outputs="y")()
+    assert bool(calls) != read_only

@@ -1,13 +1,13 @@
 """Runs the passes on a graph's functions, each when it is first needed."""
 
 import dataclasses
-import re
 
 from tf2xla_py.bounds import limits
 from tf2xla_py.errors import ModelFileError
 from tf2xla_py.graph import Function, FunctionRef, GraphData, Node
 from tf2xla_py.graph.names import Names
 from tf2xla_py.passes.dilation import fuse_dilations
+from tf2xla_py.passes.effects import changes_state
 from tf2xla_py.passes.gradients import connect_gradients
 from tf2xla_py.passes.inline import check_size, inline, side_effects
 from tf2xla_py.passes.messages import fix_messages
@@ -16,12 +16,6 @@ from tf2xla_py.passes.padded import restore_padding
 from tf2xla_py.passes.prune import prune, reachable
 from tf2xla_py.passes.tf1 import enclosed, make_functional
 from tf2xla_py.registry import schema_of
-
-# TensorFlow calls these stateful, but they change nothing that another node could see.
-_ONLY_READS = re.compile(
-    r"Var(iable|HandleOp|IsInit)|ReadVariable|ResourceGather|(Parameterized)?Truncated|Random|Multinomial"
-    r"|HashTable|LookupTable(Find|Size)|IsVariableInit|Ref(Identity|Select)"
-)
 
 
 class Library:
@@ -84,12 +78,11 @@ class Library:
 
     def has_effect(self, node: Node) -> bool:
         """Whether running the node matters even if its outputs go unused."""
-        if (schema := schema_of(node.op)) is None:
+        if schema_of(node.op) is None:
             return True
         if callees := [ref.name for ref in node.functions() if ref.name in self]:
             return any(map(self._function_has_effect, callees))
-        writes = schema.stateful or any(arg.is_ref for arg in schema.inputs)
-        return writes and not _ONLY_READS.match(node.op)
+        return changes_state(node)
 
     def _function_has_effect(self, name: str) -> bool:
         if name not in self._has_effect:

@@ -23,6 +23,7 @@ class Kernel:
     dynamic: bool
     ignores: Sequence[str]
     limit: str
+    read_only: bool = False
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -86,7 +87,12 @@ VARIANT_KERNELS: dict[str, Kernel] = {}
 
 
 def register_op(
-    *names: str, override: bool = False, dynamic: bool = False, ignores: Sequence[str] = (), limit: str = ""
+    *names: str,
+    override: bool = False,
+    dynamic: bool = False,
+    ignores: Sequence[str] = (),
+    limit: str = "",
+    read_only: bool = False,
 ) -> Callable[[F], F]:
     """Makes the decorated function the kernel of the ops `names`, and returns it unchanged.
 
@@ -99,6 +105,7 @@ def register_op(
         dynamic: The shape of the result depends on the `Static` inputs, and these are data, as in `Where`.
         ignores: Attributes that cannot change the result.
         limit: A sentence for the docs, on what the kernel does not do.
+        read_only: TensorFlow calls the op stateful, but it changes nothing that another node could see.
     """
     if not names or not all(isinstance(name, str) for name in names):
         raise InvalidArgumentError('register_op takes op names, as in @register_op("Relu")')
@@ -107,7 +114,7 @@ def register_op(
         for name in names:
             if name in KERNELS and not override:
                 raise InvalidArgumentError(f"{name} has a kernel already; pass override=True to replace it")
-        KERNELS.update({name: Kernel(name, function, dynamic, ignores, limit) for name in names})
+        KERNELS.update({name: Kernel(name, function, dynamic, ignores, limit, read_only) for name in names})
         return function
 
     return register

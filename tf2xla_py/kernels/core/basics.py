@@ -25,7 +25,7 @@ def no_op() -> None:
     pass
 
 
-@register_op("Identity", "RefIdentity", "PlaceholderWithDefault", ignores=["shape"])
+@register_op("Identity", "RefIdentity", "PlaceholderWithDefault", ignores=["shape"], read_only=True)
 def identity(input: Value) -> Value:
     return input
 

@@ -26,6 +26,7 @@ _UNSEEDED = 0x9E3779B97F4A7C15
 
 _random_op = functools.partial(
     register_op,
+    read_only=True,
     ignores=["seed", "seed2"],
     limit="The model's `seed` or `rng` is mixed into the node's seeds, so the numbers differ.",
 )

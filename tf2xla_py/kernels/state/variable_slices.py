@@ -16,14 +16,14 @@ from tf2xla_py.registry import MaybeStatic, Static, register_op
 from tf2xla_py.translator import Context, Variable, check
 
 
-@register_op("ResourceGather", ignores=["validate_indices"])
+@register_op("ResourceGather", ignores=["validate_indices"], read_only=True)
 def resource_gather(
     ctx: Context, resource: Variable, indices: MaybeStatic, *, batch_dims: int, dtype: np.dtype
 ) -> Array:
     return gather(_read(ctx, resource, dtype), indices, batch_dims=batch_dims)
 
 
-@register_op("ResourceGatherNd")
+@register_op("ResourceGatherNd", read_only=True)
 def resource_gather_nd(ctx: Context, resource: Variable, indices: MaybeStatic, *, dtype: np.dtype) -> Array:
     return gather_nd(_read(ctx, resource, dtype), indices)
 

@@ -14,17 +14,17 @@ from tf2xla_py.translator import Context, Variable, check, dtype_of, static_ints
 _PLACEMENT = ["container", "shared_name", "debug_name", "allowed_devices"]
 
 
-@register_op("VarHandleOp", ignores=_PLACEMENT)
+@register_op("VarHandleOp", ignores=_PLACEMENT, read_only=True)
 def var_handle(ctx: Context) -> Variable:
     return Variable(variable_name(ctx.node))
 
 
-@register_op("VariableV2", "Variable", ignores=_PLACEMENT)
+@register_op("VariableV2", "Variable", ignores=_PLACEMENT, read_only=True)
 def reference(ctx: Context, *, dtype: np.dtype) -> Variable:
     return Variable(variable_name(ctx.node), dtype)
 
 
-@register_op("ReadVariableOp")
+@register_op("ReadVariableOp", read_only=True)
 def read_variable(ctx: Context, resource: Variable, *, dtype: np.dtype) -> Value:
     value = ctx.read(resource)
     held = dtype_of(value)
@@ -69,17 +69,17 @@ def assign_sub(ctx: Context, variable: Variable, value: Array) -> Variable | Non
     return updated(variable)
 
 
-@register_op("VarIsInitializedOp", "IsVariableInitialized")
+@register_op("VarIsInitializedOp", "IsVariableInitialized", read_only=True)
 def is_initialized(ctx: Context, variable: Variable) -> np.ndarray:
     return np.array(variable.name in ctx.state)
 
 
-@register_op("VariableShape")
+@register_op("VariableShape", read_only=True)
 def variable_shape(ctx: Context, input: Variable, *, out_type: np.dtype) -> np.ndarray:
     return static_ints(ctx.read(input).shape, out_type)
 
 
-@register_op("RefSelect")
+@register_op("RefSelect", read_only=True)
 def ref_select(index: StaticInt, inputs: list[Variable]) -> Variable:
     require(0 <= index < len(inputs), f"index must be in [0, {len(inputs)}), got {index}")
     return inputs[index]
