@@ -15,6 +15,7 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, Var
 from tf2xla_py import cpu, jaxprs
 from tf2xla_py.backends import hoist
 from tf2xla_py.jaxprs import rowwise
+from tf2xla_py.jaxprs.settings import tracing
 
 SCOPE = "<chunks>"
 """What the loop is named, as it is no node's."""
@@ -87,7 +88,7 @@ def _loop(
         empty = [jnp.zeros(var.aval.shape, var.aval.dtype) for var in results]
         return lax.scan(advance, (np.int32(0), empty), length=-(-batch // size))[0][1]
 
-    with jax.enable_x64(True):
+    with tracing():
         return jaxprs.trace(loop, [var.aval for var in [*shared, *sliced]]), [*shared, *sliced]
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
-import jax
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from tf2xla_py import jaxprs
 from tf2xla_py.cpu import convolution, dense, fusion, loops, memory, pooling
+from tf2xla_py.jaxprs.settings import tracing
 
 Replacement = Callable[[JaxprEqn], Callable[..., Any] | None]
 """Gives a function that computes what the equation does, or None to keep the equation."""
@@ -17,7 +17,7 @@ def tune(closed: ClosedJaxpr) -> ClosedJaxpr:
     """The same computation, in forms that XLA runs faster on a CPU."""
     closed = convolution.fold_pads(jaxprs.expand(closed, jaxprs.body_of, again=True))
     closed = fusion.share_values(memory.recompute(closed))
-    with jax.enable_x64(True):
+    with tracing():
         closed = jaxprs.expand(closed, _rule(loops.replacement))
         closed = jaxprs.expand(
             closed, _rule(lambda eqn: convolution.replacement(eqn) or pooling.replacement(eqn))

@@ -16,6 +16,7 @@ from tf2xla_py.inspection import stablehlo
 from tf2xla_py.inspection.direct import Direct
 from tf2xla_py.inspection.lowering import lowering_for
 from tf2xla_py.inspection.scopes import Scopes
+from tf2xla_py.jaxprs.settings import tracing
 from tf2xla_py.runtime.program import spec_of
 from tf2xla_py.runtime.seeds import key_from_rng
 
@@ -43,7 +44,7 @@ class Export(Exported):
     def vjp(self) -> Exported:
         """JAX traces the gradient only now, long after the model's own 64-bit scope."""
         try:
-            with jax.enable_x64(True):
+            with tracing():
                 gradient = super().vjp()
         except (NotImplementedError, ValueError) as error:
             raise UnsupportedOpError(f"The model has no gradient: {error}") from error
@@ -76,7 +77,7 @@ def export(direct: Direct, platforms: Sequence[str] | str | None) -> Export:
         return tuple(function(*args[: len(arrays)], *map(key_from_rng, args[len(arrays) :])))
 
     specs = [spec_of(direct.values[var]) for var in arrays]
-    specs += [jax.eval_shape(lambda: jax.random.key(0)) for _ in direct.rng]
+    specs += [jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32")) for _ in direct.rng]
     with lowering_for(platforms):
         exported = jax.export.export(jax.jit(model, keep_unused=True), platforms=platforms)(*specs)
     return _named(

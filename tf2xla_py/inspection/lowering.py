@@ -10,6 +10,7 @@ from jax.interpreters import mlir
 
 from tf2xla_py.errors import DynamicShapeError, UnsupportedOpError, require
 from tf2xla_py.inspection import PLATFORMS
+from tf2xla_py.jaxprs.settings import tracing
 
 
 @contextlib.contextmanager
@@ -18,7 +19,7 @@ def lowering_for(platforms: Sequence[str]) -> Iterator[None]:
     for platform in platforms:
         require(platform in PLATFORMS, f"platform must be one of {PLATFORMS}, got {platform!r}")
     try:
-        with jax.enable_x64(True), jax.core.eval_context(), symbolic_sizes():
+        with tracing(), jax.core.eval_context(), symbolic_sizes():
             yield
     except (NotImplementedError, ValueError) as error:
         raise UnsupportedOpError(f"JAX cannot lower the model for {', '.join(platforms)}: {error}") from error

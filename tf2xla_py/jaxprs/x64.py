@@ -1,9 +1,11 @@
 """Keeps 64-bit types exact under a caller's 32-bit transformations.
 
 JAX lowers, batches and transposes a function long after it has left any `enable_x64` scope. So the function
-goes inside a primitive of its own, whose every rule enters the scope again.
+goes inside a primitive of its own, whose every rule enters the scope again. That is `tracing`, so the
+caller's other settings do not reach the function either.
 """
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -15,6 +17,7 @@ from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import ad, batching, mlir
 
 from tf2xla_py.jaxprs import recipes
+from tf2xla_py.jaxprs.settings import are_default, tracing
 
 Rewrite = Callable[[ClosedJaxpr], ClosedJaxpr]
 Function = Callable[..., Sequence[Any]]
@@ -61,8 +64,22 @@ class X64Function:
         return self._derived[make, key]
 
 
+def jit(function: Function, **options: Any) -> Any:
+    """`jax.jit`, for calls too frequent to enter more than `enable_x64`.
+
+    JAX traces again when a setting changes, so only a trace has to look at them.
+    """
+    shielded = X64Function(function)
+
+    @functools.wraps(function)
+    def either(*args: Any) -> Sequence[Any]:
+        return (function if are_default() else shielded)(*args)
+
+    return jax.jit(either, **options)
+
+
 def _run(*args: Any, f: X64Function) -> Sequence[Any]:
-    with jax.enable_x64(True):
+    with tracing():
         interpreted = f.interpreter and f.derive(_interpreted, *map(jax.typeof, args))
         return (interpreted or f.eager)(*args)
 
@@ -72,14 +89,14 @@ def _interpreted(f: X64Function, *avals: Any) -> Function | None:
 
 
 def _result_types(*avals: Any, f: X64Function) -> list[Any]:
-    with jax.enable_x64(True):
+    with tracing():
         return list(f.jitted.trace(*avals).jaxpr.out_avals)
 
 
 def _lower(ctx: mlir.LoweringRuleContext, *args: Any, f: X64Function) -> Any:
     int64 = ir.RankedTensorType.get((), ir.IntegerType.get_signless(64))
     ctx = ctx.replace(dim_var_values=[stablehlo.convert(int64, size) for size in ctx.dim_var_values])
-    with jax.enable_x64(True):
+    with tracing():
         platform = ",".join(ctx.platforms or ctx.module_context.platforms)
         return mlir.lower_fun(f.on(platform, ctx.avals_in))(ctx, *args)
 
@@ -95,12 +112,12 @@ def _batched(f: X64Function, axes: tuple[int | None, ...]) -> X64Function:
 
 def _jvp(args: Sequence[Any], tangents: Sequence[Any], *, f: X64Function) -> tuple[list[Any], list[Any]]:
     live = tuple(i for i, tangent in enumerate(tangents) if type(tangent) is not ad.Zero)
-    with jax.enable_x64(True):
+    with tracing():
         forward, linear, count, moving = f.derive(_linearized, tuple(map(jax.typeof, args)), live)
     outputs = forward(*args)
     results, residuals = outputs[:count], outputs[count:]
     found = dict(zip(moving, linear(*residuals, *[tangents[i] for i in live])))
-    with jax.enable_x64(True):
+    with tracing():
         zeros = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
     return results, [found.get(i, zero) for i, zero in enumerate(zeros)]
 

@@ -14,6 +14,7 @@ from jax.interpreters import partial_eval
 from tf2xla_py import jaxprs
 from tf2xla_py.graph import Node
 from tf2xla_py.inspection.lowering import lowering_for
+from tf2xla_py.jaxprs.settings import tracing
 from tf2xla_py.model import Model
 from tf2xla_py.registry import Value
 from tf2xla_py.report.entries import Entries, Entry
@@ -41,7 +42,7 @@ def trace(model: Model, feeds: Any, entries: Entries) -> ClosedJaxpr:
             entry.outputs[0] = describe(arg)
         return finish(context, main, context.call(main, args), context.updates())
 
-    with jax.enable_x64(True), outside_meshes():
+    with tracing(), outside_meshes():
         flat = jaxprs.expand(jax.make_jaxpr(translate)(*map(spec_of, leaves)), jaxprs.body_of, again=True)
         whole = jaxprs.assemble([*flat.jaxpr.constvars, *flat.jaxpr.invars], flat.eqns, flat.jaxpr.outvars)
         return ClosedJaxpr(partial_eval.dce_jaxpr(whole.jaxpr, [True] * len(flat.out_avals))[0], [])

@@ -14,6 +14,8 @@ from tf2xla_py import collector, cpu, jaxprs
 from tf2xla_py.backends import chunks, hoist
 from tf2xla_py.backends.norms import Norms
 from tf2xla_py.cpu import rewrite
+from tf2xla_py.jaxprs import x64
+from tf2xla_py.jaxprs.settings import tracing
 from tf2xla_py.jaxprs.x64 import X64Function
 from tf2xla_py.runtime.mesh import Replicas
 from tf2xla_py.translator.values import SMALL
@@ -75,7 +77,7 @@ class Executable:
     def lower(self, args: Sequence[Any]) -> jax.stages.Lowered:
         """The program that `with_fixed` runs. The arguments may be shapes, except for the fixed ones."""
         _, _, split, weights = self._prepare(args)
-        with jax.enable_x64(True), jax.core.eval_context():
+        with tracing(), jax.core.eval_context():
             return split.function.lower(*[args[index] for index in split.changing], *weights)
 
     def parameters(self, args: Sequence[Any]) -> list[Any]:
@@ -95,7 +97,7 @@ class Executable:
         fixed, latest = list(itertools.compress(args, self._fixed)), self._latest
         if latest and all(map(operator.is_, fixed, latest.fixed)):
             return latest
-        with jax.enable_x64(True), jax.core.eval_context(), collector.paused():
+        with tracing(), jax.core.eval_context(), collector.paused():
             foldable = self._norms.foldable(fixed) if self._tune else []
             if latest and latest.foldable == foldable:
                 split = latest.split
@@ -125,7 +127,7 @@ class _Split:
         kept = [var for var in self._weights if var in used]
         self.invars = [*(jaxpr.invars[i] for i in self.changing), *kept, *self._once.jaxpr.outvars]
         function, _ = as_function(jaxprs.assemble(self.invars, eqns, jaxpr.outvars))
-        self.function = jax.jit(function, compiler_options=cpu.compiler_options() if for_cpu else None)
+        self.function = x64.jit(function, compiler_options=cpu.compiler_options() if for_cpu else None)
         self._values: dict[Any, Any] = {}
 
     def weights(self, fixed: Sequence[Any]) -> list[Any]:

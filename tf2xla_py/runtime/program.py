@@ -13,6 +13,7 @@ import numpy as np
 from tf2xla_py import collector, dtypes
 from tf2xla_py.errors import DynamicShapeError, UnsupportedOpError
 from tf2xla_py.graph import Function
+from tf2xla_py.jaxprs.settings import tracing
 from tf2xla_py.registry import Opaque, Value
 from tf2xla_py.runtime import mesh as meshes
 from tf2xla_py.runtime.executable import Executable
@@ -80,7 +81,7 @@ class Program:
             return results, updates
 
         self._batch_sizes = [x.shape[0] for x in jax.tree.leaves(args) if x.shape]
-        with jax.enable_x64(True), meshes.outside_meshes(), collector.paused():
+        with tracing(), meshes.outside_meshes(), collector.paused():
             self.jaxpr, shapes = jax.make_jaxpr(translate, return_shape=True)(*map(spec_of, leaves))
         self.results, self.updates = shapes
         self.out_tree = jax.tree.structure(shapes)

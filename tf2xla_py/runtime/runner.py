@@ -8,6 +8,7 @@ import jax
 
 from tf2xla_py.errors import DynamicShapeError, LimitError
 from tf2xla_py.graph import Function
+from tf2xla_py.jaxprs.settings import tracing
 from tf2xla_py.runtime import mesh
 from tf2xla_py.runtime.program import Options, Program, Programs, Results, State, finish
 from tf2xla_py.runtime.status import raise_on_failure
@@ -85,7 +86,7 @@ class Runner:
         return program(leaves, pure)
 
     def _walk(self, args: list[Any], state: State, options: Options, pure: bool) -> Results:
-        with jax.enable_x64(True), contextlib.nullcontext() if pure else jax.core.eval_context():
+        with tracing(), contextlib.nullcontext() if pure else jax.core.eval_context():
             walker = Walker(self.source, state, options, self._atlas, pure)
             try:
                 results = walker.call(self.main, args, static_first=True)

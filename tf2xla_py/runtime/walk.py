@@ -14,6 +14,7 @@ import numpy as np
 from tf2xla_py import dtypes
 from tf2xla_py.errors import DynamicShapeError
 from tf2xla_py.graph import Function, FunctionRef, Node, Tensor
+from tf2xla_py.jaxprs.settings import tracing
 from tf2xla_py.registry import KERNELS, Opaque, Value
 from tf2xla_py.registry.binding import Binding
 from tf2xla_py.runtime.buckets import Buckets
@@ -222,7 +223,7 @@ def traceable(
             left[node.name] = node
         made.extend(tensor for tensor in env if tensor not in inputs)
 
-    with jax.enable_x64(True):
+    with tracing():
         jax.eval_shape(attempt, *map(spec_of, leaves))
     return taken, made
 

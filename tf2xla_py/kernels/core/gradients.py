@@ -12,6 +12,7 @@ from jax import Array, lax
 from tf2xla_py import dtypes
 from tf2xla_py.errors import UnsupportedOpError, require
 from tf2xla_py.graph import FunctionRef, Node
+from tf2xla_py.jaxprs.settings import tracing
 from tf2xla_py.passes.gradients import SAVED_GRADIENT
 from tf2xla_py.registry import Value, register_op
 from tf2xla_py.translator import Context, Variable, dtype_of
@@ -130,7 +131,7 @@ def _with_gradient(
     def backward(arrays: list[Array], gradients: list[Array]) -> tuple[None, list[Array], None]:
         saved, state = forms.fill(form, arrays)
         alone, given = Context(source, state, checks=False), dict(zip(live, map(jnp.conj, gradients)))
-        with jax.enable_x64(True):
+        with tracing():
             found = pull(
                 alone, saved, [given.get(i, forms.zeros(x.shape, x.dtype)) for i, x in enumerate(types)]
             )
