@@ -39,6 +39,7 @@ class Model:
 
     Attributes:
         inputs: The specs of the feeds, by name.
+        defaults: The values of the feeds that a call may leave out.
         trainable: The names of the variables that training should change.
     """
 
@@ -66,7 +67,8 @@ class Model:
         source.mesh = None if mesh is None else automatic(mesh)
         self.runner = Runner(source, main, list(ends.outputs))
         self.options = Options(checks, tune)
-        self.inputs = dict(ends.inputs)
+        self._ends = ends
+        self.inputs, self.defaults = dict(ends.inputs), dict(ends.defaults)
         self._declared_outputs = dict(ends.outputs)
 
         nodes = [node for function in library.closure(ends.main) for node in function.nodes.values()]
@@ -155,7 +157,7 @@ class Model:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Arrays:
         """Runs the model. As in TensorFlow, variable updates persist and random ops advance."""
-        feeds = feeding.in_order(self.inputs, feeding.by_name(self.inputs, args, kwargs))
+        feeds = feeding.gather(self._ends, args, kwargs)
         with self._lock:
             state = self._state()
             traced = any(map(is_traced, feeds))
@@ -172,9 +174,7 @@ class Model:
 
         A variable that `variables` leaves out has its value in `self.variables`.
         """
-        arrays = feeding.in_order(
-            self.inputs, feeding.by_name(self.inputs, [] if feeds is None else [feeds], {})
-        )
+        arrays = feeding.gather(self._ends, [] if feeds is None else [feeds], {})
         with self._lock:
             current = self._state()
         state = self._conform(variables, current)
@@ -192,10 +192,10 @@ class Model:
 
     def program(self, feeds: Any = None) -> tuple[Program, list[Any]]:
         """The model as one static program for these arrays or shapes, and that program's arguments."""
-        named = feeding.by_name(self.inputs, [] if feeds is None else [feeds], {})
+        arrays = feeding.gather(self._ends, [] if feeds is None else [feeds], {}, abstract=True)
         with self._lock:
             state = self._state()
-        return self.runner.program(feeding.in_order(self.inputs, named, abstract=True), state, self.options)
+        return self.runner.program(arrays, state, self.options)
 
     @collector.paused()
     def hlo(

@@ -85,6 +85,26 @@ def test_show_lists_what_is_unsupported_and_run_can_start_after_it(tf2xla):
     assert tf2xla("run", path, "--input", "python=x.npy") == (0, "y: float32[2]\n[-1. -2.]\n", "")
 
 
+def test_a_model_with_no_signature_is_shown_but_not_run(tf2xla):
+    module = tf.Module()
+    module.w = tf.Variable([1.0, 2], name="w")
+    tf.saved_model.save(module, "m")
+    status, out, _ = tf2xla("show", "m")
+    assert status == 0 and "Signatures\n  none" in out and "w  float32[2]  trainable" in out
+    for command in "run", "verify":
+        status, _, err = tf2xla(command, "m")
+        assert status == 1 and "has no signature" in err
+    assert "[1. 2.]" in tf2xla("run", "m", "--output=w/Read/ReadVariableOp")[1]
+
+
+def test_an_input_with_a_default_gets_no_random_data(tf2xla):
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder_with_default(3.0, [])
+        v1.saved_model.simple_save(session, "m", {"x": x}, {"y": -x})
+    assert tf2xla("run", "m")[:2] == (0, "y: float32[]\n-3.0\n")
+    assert "x  float32[]  has a default" in tf2xla("show", "m")[1]
+
+
 def test_run_saves_what_the_library_computes(tf2xla):
     np.save("x.npy", images := floats(3, 8, 8, 1, dtype=np.float64))
     for out in "r.npz", "r.npy":
@@ -189,6 +209,10 @@ def test_ops(tf2xla):
         ("run graph.pb --out absent/r.npz", "there is no folder"),
         ("run graph.pb --out .", "it is a folder"),
         ("run graph.pb --output sum --output hidden --out r.npy", "holds one array"),
+        ("run graph.pb --input a=records.npy", "not an .npy file of numbers"),
+        ("run graph.pb --out r.csv", "must end in .npz or .npy"),
+        ("report graph.pb --out r.pdf", "must end in .html"),
+        ("hlo graph.pb --stage optimized_hlo_dot --out r.svg", "writes plain text"),
         ("hlo graph.pb --stage mlir", "invalid choice"),
         ("export graph.pb --out m.onnx", "must end in one of"),
         ("export graph.pb --out m.mlir --platform cpu,gpu", "expected some of"),
@@ -198,9 +222,10 @@ def test_ops(tf2xla):
 def test_a_mistake_gets_one_message(tf2xla, argv, message):
     freeze(two_inputs)
     np.save("objects.npy", np.array([{}]))
+    np.save("records.npy", np.zeros((1, 2), "f4,i4"))
     status, out, err = tf2xla(*argv.split())
     assert status != 0 and out == "" and err.count("error:") == 1 and re.search(message, err)
-    assert sorted(os.listdir()) == ["graph.pb", "objects.npy"]
+    assert sorted(os.listdir()) == ["graph.pb", "objects.npy", "records.npy"]
 
 
 def test_an_interrupted_write_leaves_the_old_file(tf2xla, monkeypatch):

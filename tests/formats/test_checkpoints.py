@@ -120,6 +120,30 @@ def test_a_bare_graph_has_values_only_with_a_checkpoint(models):
         formats.read(models / "graph.pbtxt", checkpoint=models / "v2/model-8")
 
 
+def with_savers(folder, *warm_starts):
+    """Writes graph.pbtxt with these savers before the real one, which writes the checkpoint."""
+    with tf.Graph().as_default() as graph, v1.Session() as session:
+        a, b = v1.Variable(1.0, name="a"), v1.Variable(2.0, name="b")
+        for var_list in warm_starts:
+            v1.train.Saver(var_list(a, b))
+        session.run(v1.global_variables_initializer())
+        v1.train.Saver().save(session, str(folder / "m"), write_meta_graph=False)
+    (folder / "graph.pbtxt").write_text(str(graph.as_graph_def()))
+    return formats.read(folder / "graph.pbtxt", checkpoint=folder)
+
+
+def test_of_several_savers_the_one_that_wrote_the_checkpoint_counts(tmp_path):
+    graph = with_savers(
+        tmp_path, lambda a, b: {"a": b}, lambda a, b: {"old/a": a, "a": b}, lambda a, b: [a, b]
+    )
+    assert dict(graph.variables) == {"a": 1, "b": 2}
+
+
+def test_savers_that_fit_alike_but_disagree_are_refused(tmp_path):
+    with pytest.raises(ModelFileError, match="'save/restore_all' and 'save_1/restore_all' both fit"):
+        with_savers(tmp_path, lambda a, b: {"a": b, "b": a})
+
+
 def test_nodes_with_one_shared_name_are_one_variable(models):
     def add_twin(meta_graph):
         twin = meta_graph.graph_def.node.add(name="twin", op="VarHandleOp")

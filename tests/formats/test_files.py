@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import io
+import os
 import shutil
 import subprocess
 import sys
@@ -20,9 +21,10 @@ from hypothesis import strategies as st
 import tf2xla_py as tx
 from tf2xla_py import formats
 from tf2xla_py.errors import Error, ModelFileError
-from tf2xla_py.formats import checkpoint, files
+from tf2xla_py.formats import graph_file, table
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 1234\n"
+SAFETENSORS = (53).to_bytes(8, "little") + b'{"w":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}\7'
 INDEX, SHARD = "tf2/variables/variables.index", "tf2/variables/variables.data-00000-of-00001"
 
 
@@ -70,13 +72,38 @@ def test_a_meta_file_written_once_serves_later_checkpoints(models):
         read_everything(models / "v2/model-0.meta")
 
 
-@pytest.mark.parametrize("recorded", ["{elsewhere}/model-7", "../../elsewhere/model-7", r"C:\\runs\\model-7"])
+@pytest.mark.parametrize("recorded", ["{elsewhere}/model-7", "gs://bucket/run/model-7", r"C:\\runs\\model-7"])
 def test_a_state_file_cannot_lead_out_of_its_folder(models, tmp_path, recorded):
     elsewhere = shutil.copytree(models / "v2", tmp_path / "elsewhere")
     (elsewhere / "model-7.index").write_bytes(b"not this one")
     shutil.copy(elsewhere / "model-7.index", models / "v2/model-9.index")
     (models / "v2/checkpoint").write_text(f'model_checkpoint_path: "{recorded.format(elsewhere=elsewhere)}"')
     samples.assert_dense(formats.read(models / "v2"))
+
+
+@pytest.mark.parametrize(
+    "recorded", ["best/model-7", "./best/model-7", "{folder}/best/model-7", "/moved/best/model-7"]
+)
+def test_a_state_file_may_name_a_checkpoint_in_a_subfolder(models, recorded):
+    folder = models / "v2"
+    shutil.copytree(folder, folder / "best")
+    (folder / "model-7.index").write_bytes(b"not this one")
+    (folder / "checkpoint").write_text(f'model_checkpoint_path: "{recorded.format(folder=folder)}"')
+    samples.assert_dense(formats.read(folder))
+    samples.assert_dense(formats.read(folder / "model-7.meta", checkpoint=folder))
+
+
+@pytest.mark.parametrize(
+    "recorded", ["model-9000", "best/model-7", "{folder}/best/model-7", "../v1/model-7", "."]
+)
+def test_no_other_checkpoint_stands_in_for_the_named_one(models, recorded):
+    folder = models / "v2"
+    (folder / "checkpoint").write_text(f'model_checkpoint_path: "{recorded.format(folder=folder)}"')
+    for path, checkpoint in (folder, None), (folder / "model-7.meta", folder / "checkpoint"):
+        with pytest.raises(
+            ModelFileError, match=r"names .*, which is not in its folder. Pass one of: model-7"
+        ):
+            formats.read(path, checkpoint=checkpoint)
 
 
 @pytest.mark.parametrize(
@@ -119,8 +146,12 @@ def flip(data, position):
         ("frozen.pb", lambda _: b"", "empty"),
         ("frozen.pb", lambda data: data[:100], "truncated"),
         ("frozen.pb", lambda _: LFS_POINTER, "git lfs pull"),
-        ("frozen.pb", lambda _: b"\x89HDF\r\n\x1a\n\0\0", "Keras HDF5"),
-        ("frozen.pb", lambda _: zipped("metadata.json"), "Keras file"),
+        ("frozen.pb", lambda _: b"\x89HDF\r\n\x1a\n\0\0", "Keras HDF5 file. Keras 3 runs it on JAX"),
+        ("frozen.pb", lambda _: zipped("metadata.json"), "Keras file. Keras 3 runs it on JAX"),
+        ("frozen.pb", lambda _: SAFETENSORS, "safetensors file"),
+        ("frozen.pb", lambda _: b"GGUF\3\0\0\0", "GGUF file"),
+        ("frozen.pb", lambda _: zipped("w.npy"), "NumPy file"),
+        ("frozen.pb", lambda _: zipped("archive/data.pkl"), "PyTorch"),
         ("frozen.pb", lambda _: zipped("saved_model.pb"), "zip archive"),
         ("frozen.pb", gzip.compress, "archive"),
         ("frozen.pb", lambda _: tarfile.TarInfo("model").tobuf(), "archive"),
@@ -203,9 +234,8 @@ def test_mutated_files_raise_only_our_errors(models, name):
 
 
 @pytest.fixture
-def large(tmp_path, monkeypatch):
-    """Weights that span two maps, at an aligned and an unaligned offset, in a checkpoint and frozen."""
-    monkeypatch.setattr(checkpoint, "_WINDOW", 1 << 21)
+def large(tmp_path):
+    """Weights that span many blocks, at an aligned and an unaligned offset, in a checkpoint and frozen."""
     random = np.random.default_rng(0)
     weights = {name: random.random(900_001, np.float32) for name in "ab"}
 
@@ -222,7 +252,7 @@ def large(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["m.meta", "frozen.pb"])
-def test_mapped_files_may_be_overwritten_after_load(tmp_path, large, name):
+def test_files_may_be_overwritten_after_load(tmp_path, large, name):
     model = tx.load(tmp_path / name, outputs=list(large))
     for path in tmp_path.iterdir():
         with path.open("r+b") as file:
@@ -231,7 +261,7 @@ def test_mapped_files_may_be_overwritten_after_load(tmp_path, large, name):
         np.testing.assert_array_equal(found, expected, strict=True)
 
 
-def test_the_checksum_covers_the_last_mapped_byte(tmp_path, large):
+def test_the_checksum_covers_the_last_byte(tmp_path, large):
     shard = tmp_path / "m.data-00000-of-00001"
     data = bytearray(shard.read_bytes())
     data[-1] ^= 1
@@ -248,8 +278,24 @@ def test_a_large_text_graph(tmp_path):
     np.testing.assert_array_equal(formats.read(path).nodes["kernel"].attrs["value"], samples.KERNEL)
 
 
-@pytest.mark.parametrize("size", [10, 1 << 21])
-def test_a_file_that_shrinks_between_maps(tmp_path, size):
-    (tmp_path / "shard").write_bytes(bytes(size))
-    with (tmp_path / "shard").open("rb") as file, pytest.raises(ModelFileError, match="became shorter"):
-        files.mapped(file, 1, size)
+def test_a_shard_that_is_cut_short_while_it_loads(tmp_path, large, monkeypatch):
+    def cut_after_one(parts):
+        for part in parts:
+            yield part
+            if isinstance(part, np.ndarray):
+                os.truncate(tmp_path / "m.data-00000-of-00001", 10)
+
+    checksum = table.checksum
+    monkeypatch.setattr(table, "checksum", lambda parts: checksum(cut_after_one(parts)))
+    with pytest.raises(ModelFileError, match="became shorter"):
+        tx.load(tmp_path / "m.meta", outputs="a")
+
+
+def test_a_graph_that_is_cut_short_while_it_loads(tmp_path, large, monkeypatch):
+    def cut_first(data):
+        os.truncate(tmp_path / "frozen.pb", 10)
+        return parse(data)
+
+    parse = graph_file.parse
+    monkeypatch.setattr(graph_file, "parse", cut_first)
+    np.testing.assert_array_equal(tx.load(tmp_path / "frozen.pb", outputs="b")()["b"], large["b"])

@@ -1,5 +1,8 @@
 """Signatures, tags, variable names and custom gradients."""
 
+import subprocess
+import sys
+
 import keras
 import numpy as np
 import pytest
@@ -7,6 +10,7 @@ import tensorflow as tf
 import tf_keras
 from formats import samples
 from formats.samples import v1
+from tensorflow.python.ops import control_flow_util
 
 from tf2xla_py import formats
 from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError
@@ -126,3 +130,75 @@ def test_a_custom_gradient_comes_with_its_captures(tmp_path):
     assert key in [node.attrs.get("_gradient_op_type") for node in graph.functions[owner].nodes.values()]
     assert graph.variables[variable_name(graph.nodes[scale.node])] == 2
     assert graph.nodes[offset.node].attrs["value"].tolist() == [1, 2, 3, 4]
+
+
+def test_a_hub_module_has_no_tags(tmp_path):
+    samples.save_tf1(tmp_path / "m", [[], ["train"]])
+    assert list(formats.read(tmp_path / "m").signatures) == ["serving_default"]
+
+
+def test_the_replicas_of_a_mirrored_variable_are_one_variable(tmp_path):
+    # Devices can be added only before TensorFlow starts.
+    code = """if True:
+        import sys, tensorflow as tf
+        tf.config.set_logical_device_configuration(
+            tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+        )
+        module = tf.Module()
+        with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+            on_read = {"synchronization": tf.VariableSynchronization.ON_READ, "trainable": False}
+            module.mean = tf.Variable(3.0, name="mean", aggregation=tf.VariableAggregation.MEAN, **on_read)
+        module.f = tf.function(lambda x: x - module.mean, [tf.TensorSpec([])], autograph=False)
+        options = tf.saved_model.SaveOptions(experimental_variable_policy="expand_distributed_variables")
+        tf.saved_model.save(module, sys.argv[1], module.f, options)
+    """
+    subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
+    graph = formats.read(tmp_path)
+    assert bound_variables(graph) == ["mean", "mean"] and dict(graph.variables) == {"mean": 3}
+
+
+def in_a_branch(update):
+    return tf.cond(v1.placeholder_with_default(True, []), lambda: tf.group(update()), tf.no_op)
+
+
+def in_a_loop(update):
+    def body(i):
+        with tf.control_dependencies([update()]):
+            return i + 1
+
+    return tf.while_loop(lambda i: i < 2, body, [0])
+
+
+def by_shared_name():
+    handle = tf.raw_ops.VarHandleOp(dtype="float32", shape=[2], shared_name="w")
+    return tf.raw_ops.AssignVariableOp(resource=handle, value=[0.0, 0])
+
+
+INIT_OPS = {
+    "scatter": lambda w: v1.scatter_update(w, [0], [5.0]),
+    "slice": lambda w: w[:1].assign([5.0]),
+    "optimizer": lambda w: v1.train.GradientDescentOptimizer(1.0).minimize(w * w),
+    "branch": lambda w: in_a_branch(lambda: w.assign([0.0, 0])),
+    "loop": lambda w: in_a_loop(lambda: w.assign_add([1.0, 1])),
+    "twin": lambda w: by_shared_name(),
+    "twin in a call": lambda w: tf.function(lambda: (by_shared_name(), 0)[1], autograph=False)(),
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_tf1"),
+    [(kind, is_tf1) for kind in INIT_OPS for is_tf1 in (False, True) if not (is_tf1 and "twin" in kind)],
+)
+def test_an_init_op_that_changes_a_variable_in_any_way(tmp_path, monkeypatch, kind, is_tf1):
+    monkeypatch.setattr(control_flow_util, "ENABLE_CONTROL_FLOW_V2", not is_tf1)
+    with tf.Graph().as_default(), v1.Session() as session:
+        w, kept = (v1.Variable([1.0, 2], name=name, use_resource=not is_tf1) for name in ("w", "kept"))
+        session.run(v1.global_variables_initializer())
+        main_op = tf.group(INIT_OPS[kind](w), in_a_branch(lambda: tf.gather(kept, 0) + kept))
+        builder = v1.saved_model.Builder(str(tmp_path))
+        builder.add_meta_graph_and_variables(session, [], main_op=main_op)
+        builder.save()
+    variables = formats.read(tmp_path).variables
+    assert variables["kept"].tolist() == [1, 2]
+    with pytest.raises(UnsupportedOpError, match="'w' is changed by the model's init op"):
+        variables["w"]

@@ -20,6 +20,7 @@ def execute(args: argparse.Namespace) -> int:
         return 0
     if args.out:
         files.check_writable(args.out)
+        files.check_format(args.out, args.command)
     return _COMMANDS[args.command](Request(args), args) or 0
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import re
 import secrets
 import shutil
 import tokenize
@@ -16,15 +17,20 @@ from numpy.lib import format as npy
 
 from tf2xla_py.errors import InvalidArgumentError, require
 
+_SUFFIXES = {"run": (".npz", ".npy"), "report": (".html", ".htm")}
+_NOT_TEXT = re.compile(r"\.(csv|gz|html|jax|json|mlirbc|np[yz]|onnx|pb|pdf|png|svg|zip)")
+
 
 def read_array(path: str) -> np.ndarray:
     try:
         with open(path, "rb") as file:
-            return npy.read_array(file, allow_pickle=False)
+            array = npy.read_array(file, allow_pickle=False)
     except OSError as error:
         raise InvalidArgumentError(f"Cannot read {path!r}: {error.strerror or error}") from None
     except (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError) as error:
         raise InvalidArgumentError(f"{path!r} is not an .npy file of numbers: {error}") from None
+    require(array.dtype.kind not in "VMm", f"{path!r} is not an .npy file of numbers: it holds {array.dtype}")
+    return array
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
@@ -43,6 +49,19 @@ def _write_array(file: IO[bytes], array: Any) -> None:
     """The format has no name for bfloat16 and the smaller types, whose values all fit a float32."""
     is_foreign = array.dtype.isbuiltin == 2
     npy.write_array(file, np.asarray(array, np.float32 if is_foreign else None), allow_pickle=False)
+
+
+def check_format(path: Path, command: str) -> None:
+    """Refuses a name that promises another format. One with no suffix, such as a pipe's, promises none."""
+    suffix = path.suffix.lower()
+    if command in _SUFFIXES:
+        advice = f"the name must end in {' or '.join(_SUFFIXES[command])}"
+        require(suffix in ("", *_SUFFIXES[command]), f"Cannot write {str(path)!r}: {advice}")
+    elif command != "export":  # Its flag has checked the name.
+        require(
+            not _NOT_TEXT.fullmatch(suffix),
+            f"Cannot write {str(path)!r}: {command} writes plain text, as for a .txt",
+        )
 
 
 def check_writable(path: Path) -> None:

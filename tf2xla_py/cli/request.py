@@ -63,9 +63,9 @@ class Request:
         }
 
     def shapes(self) -> dict[str, Any]:
-        """An array or a shape for every input. A size that nothing gives is 1."""
+        """An array or a shape for every input. A size that no flag or default gives is 1."""
         specs = self.model.inputs
-        given = self.given(specs)
+        given = self.model.defaults | self.given(specs)
         return {name: given[name] if name in given else _assume(name, spec) for name, spec in specs.items()}
 
     def arrays(self) -> dict[str, np.ndarray]:

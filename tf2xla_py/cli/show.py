@@ -21,6 +21,11 @@ def sections(request: Request) -> Iterator[str]:
             (k, f"({', '.join(s.inputs)}) -> ({', '.join(s.outputs)})") for k, s in graph.signatures.items()
         ]
         yield table("Signatures", rows)
+    elif graph.kind == "SavedModel" and not args.output:
+        yield table("Signatures", [])
+        yield _variables(graph, list(graph.nodes.values()))
+        yield "With no signature, it runs only the tensors of its graph that --output names.\n"
+        return
     library = Library(graph)
     try:
         ends = cut(library, **request.ends)
@@ -30,7 +35,9 @@ def sections(request: Request) -> Iterator[str]:
         yield f"{printable(str(error))} with --signature.\n"
         return
     is_supported = not obstacles(ends.main, library)
-    yield table("Inputs", ends.inputs.items())
+    yield table(
+        "Inputs", [(k, spec, "has a default" * (k in ends.defaults)) for k, spec in ends.inputs.items()]
+    )
     yield table("Outputs", (_outputs(request) if is_supported else ends.outputs).items())
 
     nodes = [node for function in library.closure(ends.main) for node in function.nodes.values()]

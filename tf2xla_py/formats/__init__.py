@@ -27,7 +27,9 @@ def read(
         prefix = locate.variables_of(file.parent)
     elif kind == "MetaGraphDef":
         prefix = prefix or file.with_suffix("")
-    return meta_graph.to_graph(chosen, str(file), prefix)
+    graph = meta_graph.to_graph(chosen, str(file), prefix)
+    graph.kind = kind
+    return graph
 
 
 def read_graph_def(path: str | os.PathLike, tags: Collection[str] | str | None = None) -> bytes:

@@ -16,15 +16,13 @@ from tf2xla_py import dtypes
 from tf2xla_py.buffers import aligned_empty
 from tf2xla_py.errors import ModelFileError, suggestion
 from tf2xla_py.formats import protos, slices, table, tensors
-from tf2xla_py.formats.files import COPY_AGAIN, about, explaining_damage, mapped, opened
+from tf2xla_py.formats.files import COPY_AGAIN, about, explaining_damage, opened, require_whole
 from tf2xla_py.formats.protos import Message
 from tf2xla_py.formats.slices import WHOLE_AXIS, Piece
 
 _SUFFIX = r"\.index|(?:\.data)?-\d{5}-of-\d{5}"
-_WINDOW = 1 << 26
-"""The most bytes of a shard that are mapped at a time, as mapped pages count as the process's memory."""
 _BLOCK = 1 << 18
-"""The bytes copied at a time, which are still in the cache for their checksum."""
+"""The bytes read at a time, which are still in the cache for their checksum."""
 
 
 @dataclasses.dataclass
@@ -157,13 +155,12 @@ def _read_v2(shard: Path, entry: Message, dtype: np.dtype, shape: tuple[int, ...
 
 
 def _fill(target: np.ndarray, file: BinaryIO, offset: int) -> Iterator[np.ndarray]:
-    """Copies the file's bytes at `offset` into `target`, and yields each block once it is there."""
-    for start in range(0, len(target), _WINDOW):
-        window = target[start : start + _WINDOW]
-        source = mapped(file, offset + start, len(window))
-        for at in range(0, len(window), _BLOCK):
-            window[at : at + _BLOCK] = source[at : at + _BLOCK]
-            yield window[at : at + _BLOCK]
+    """Reads the file's bytes at `offset` into `target`, and yields each block once it is there."""
+    file.seek(offset)
+    for start in range(0, len(target), _BLOCK):
+        block = target[start : start + _BLOCK]
+        require_whole(file.readinto(block), len(block))  # type: ignore[attr-defined]
+        yield block
 
 
 def _list_v1(shards: Iterable[Path]) -> dict[str, _Stored]:

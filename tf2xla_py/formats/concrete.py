@@ -26,6 +26,7 @@ def to_graph(function: Any) -> GraphData:
         dict(zip(_output_keys(function.structured_outputs, len(results)), map(_tensor, results))),
         {_tensor(tensor): _spec(tensor) for tensor in [*arguments, *results]},
         tuple(sorted(op.name for op in function.graph.control_outputs)),
+        is_ordered=True,
     )
     graph.signatures = {"serving_default": signature}
     return graph

@@ -1,8 +1,6 @@
 """Opening a model's files, and saying what is wrong with one."""
 
 import contextlib
-import mmap
-import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,14 +9,22 @@ from typing import BinaryIO
 from tf2xla_py.errors import Error, ModelFileError
 
 COPY_AGAIN = "Copy or download it again"
-_WORTH_A_MAP = 1 << 20
+USE_KERAS = (
+    "Keras 3 runs it on JAX with no TensorFlow: set KERAS_BACKEND=jax, and call `keras.saving.load_model`. "
+    "To load it here, write a SavedModel with `model.export`"
+)
+_ONLY_WEIGHTS = "which has weights but no graph. Load it with the library that saved it"
 
 _FOREIGN = {
     rb"\Z": f"it is empty. {COPY_AGAIN}",
     rb"version https://git-lfs": "it is a Git LFS pointer, not the file itself. Run `git lfs pull`",
-    rb"\x89HDF\r\n": "it is a Keras HDF5 file. Load it in Keras and write a SavedModel with `model.export`",
-    rb"PK\x03\x04.{26}(metadata|config)\.json": (
-        "it is a Keras file. Load it in Keras and write a SavedModel with `model.export`"
+    rb"\x89HDF\r\n": f"it is a Keras HDF5 file. {USE_KERAS}",
+    rb"PK\x03\x04.{26}((metadata|config)\.json|model\.weights\.)": f"it is a Keras file. {USE_KERAS}",
+    rb'.{4}\0{4}\{\s*["}]': f"it is a safetensors file, {_ONLY_WEIGHTS}",
+    rb"GGUF[\x01-\x09]\0": f"it is a GGUF file, {_ONLY_WEIGHTS}",
+    rb"\x93NUMPY|PK\x03\x04.{26}[^\0]{1,200}\.npy": f"it is a NumPy file, {_ONLY_WEIGHTS}",
+    rb"\x80[\x02-\x05][\x8a\x95c}]|PK\x03\x04.{26}[^\0]{0,200}data\.pkl": (
+        "it is a pickle, as PyTorch writes, not a TensorFlow model. Load it with the library that saved it"
     ),
     rb"PK\x03\x04": "it is a zip archive. Unpack it, and load the TensorFlow model inside",
     rb"\x1f\x8b\x08|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|.{257}ustar(\x0000|  \x00)": (
@@ -61,17 +67,10 @@ def opened(path: Path) -> Iterator[BinaryIO]:
             yield file
 
 
-def mapped(file: BinaryIO, start: int, size: int) -> memoryview:
-    """Part of a file, in place unless it is small. Copy what you keep: the file may be overwritten later."""
-    if start + size > os.fstat(file.fileno()).st_size:
+def require_whole(count: int, expected: int) -> None:
+    """Checks the count of bytes that a read gave against what the file's size promised."""
+    if count < expected:
         raise ModelFileError("it became shorter while it was loading")
-    if size < _WORTH_A_MAP:
-        file.seek(start)
-        return memoryview(file.read(size))
-    slack = start % mmap.ALLOCATIONGRANULARITY
-    # The map is private, as some network file systems allow no other.
-    pages = mmap.mmap(file.fileno(), slack + size, access=mmap.ACCESS_COPY, offset=start - slack)
-    return memoryview(pages)[slack:]
 
 
 @contextlib.contextmanager

@@ -8,31 +8,33 @@ from typing import BinaryIO
 
 from tf2xla_py.errors import ModelFileError
 from tf2xla_py.formats import protos
-from tf2xla_py.formats.files import COPY_AGAIN, mapped, refuse_foreign
-from tf2xla_py.formats.protos import Bytes, Message
+from tf2xla_py.formats.files import COPY_AGAIN, refuse_foreign, require_whole
+from tf2xla_py.formats.protos import Message
 
 _MAX_SIZE = 1 << 31  # Of any protobuf message.
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _WRAPPER_FIELD = re.compile(rb"(?m)^[^#\"'\n]*?\b(meta_graphs|graph_def)\s*[:{<]")
 
 
-def contents(file: BinaryIO) -> memoryview:
+def contents(file: BinaryIO) -> bytes:
     if (size := os.fstat(file.fileno()).st_size) >= _MAX_SIZE:
         refuse_foreign(file.read(512))
         raise ModelFileError("it is over 2 GB, which no graph can be. Pass the graph, not its weights")
-    return mapped(file, 0, size)
+    data = file.read(size)
+    require_whole(len(data), size)
+    return data
 
 
-def parse(data: Bytes) -> tuple[str, list[Message]]:
+def parse(data: bytes) -> tuple[str, list[Message]]:
     """The kind of message in `data`, and its meta graphs. A GraphDef gives one that has only the graph."""
     try:
         return _parse_binary(data) if _CONTROL_BYTE.search(data, 0, 1 << 16) else _parse_text(data)
     except ModelFileError:
-        refuse_foreign(bytes(data[:512]))
+        refuse_foreign(data[:512])
         raise
 
 
-def _parse_text(data: Bytes) -> tuple[str, list[Message]]:
+def _parse_text(data: bytes) -> tuple[str, list[Message]]:
     wrapper = _WRAPPER_FIELD.search(data)
     kind = "GraphDef" if not wrapper else "SavedModel" if wrapper[1] == b"meta_graphs" else "MetaGraphDef"
     if meta_graphs := _meta_graphs(kind, data, protos.parse_text):
@@ -40,7 +42,7 @@ def _parse_text(data: Bytes) -> tuple[str, list[Message]]:
     raise ModelFileError("it is text, but has no graph nodes. Pass a SavedModel, a GraphDef or a .meta file")
 
 
-def _parse_binary(data: Bytes) -> tuple[str, list[Message]]:
+def _parse_binary(data: bytes) -> tuple[str, list[Message]]:
     # Only a SavedModel starts with a number, its schema version.
     for kind in ["SavedModel"] if data[0] == 0x08 else ["GraphDef", "MetaGraphDef", "SavedModel"]:
         with contextlib.suppress(ModelFileError):
@@ -49,7 +51,7 @@ def _parse_binary(data: Bytes) -> tuple[str, list[Message]]:
     raise ModelFileError(f"it is truncated or damaged, or is not a TensorFlow graph. {COPY_AGAIN}")
 
 
-def _meta_graphs(kind: str, data: Bytes, parse_into: Callable[[Message, Bytes], Message]) -> list[Message]:
+def _meta_graphs(kind: str, data: bytes, parse_into: Callable[[Message, bytes], Message]) -> list[Message]:
     """Nothing, if `data` parses as this kind of message only by having no nodes."""
     if kind == "SavedModel":
         meta_graphs = list(parse_into(protos.new(kind), data).meta_graphs)

@@ -1,12 +1,13 @@
 """From the path that a user has to the file with the graph, and to its checkpoint."""
 
+import ntpath
 import os
 from pathlib import Path, PureWindowsPath
 
 from tf2xla_py.errors import ModelFileError, suggestion
 from tf2xla_py.formats import protos, table
 from tf2xla_py.formats.checkpoint import files_of, prefix_of
-from tf2xla_py.formats.files import about, opened
+from tf2xla_py.formats.files import USE_KERAS, about, opened, refuse_foreign
 
 _STATE_FILE = "checkpoint"
 
@@ -14,8 +15,10 @@ _STATE_FILE = "checkpoint"
 def graph_file(path: Path) -> tuple[Path, Path | None]:
     """The file that holds the graph and, if `path` names one, the prefix of a checkpoint."""
     with about(path):
-        if folder := _as_folder(path):
-            return _in_folder(folder)
+        if path.is_dir():
+            return _in_folder(path)
+        if _is_state_file(path) and (prefix := _latest(path.parent)):
+            return _with_graph(prefix)
         if path.is_file() and not _holds_weights(path):
             return path, None
         prefix = prefix_of(path)
@@ -29,8 +32,10 @@ def checkpoint_prefix(path: Path) -> Path:
     """The prefix for a checkpoint's folder, a SavedModel's folder, one of the files or the prefix itself."""
     with about(path):
         prefix: Path | None = prefix_of(path)
-        if folder := _as_folder(path):
-            prefix = variables_of(folder) if _saved_model(folder) else _latest(folder)
+        if path.is_dir():
+            prefix = variables_of(path) if _saved_model(path) else _latest(path)
+        elif _is_state_file(path):
+            prefix = _latest(path.parent)
         if not prefix or not files_of(prefix):
             raise ModelFileError("there is no such checkpoint. Pass a prefix such as 'folder/model.ckpt-100'")
         return prefix
@@ -41,9 +46,8 @@ def variables_of(folder: Path) -> Path:
     return folder / "variables" / "variables"
 
 
-def _as_folder(path: Path) -> Path | None:
-    """A `checkpoint` state file stands for its folder."""
-    return path if path.is_dir() else path.parent if path.name == _STATE_FILE and path.is_file() else None
+def _is_state_file(path: Path) -> bool:
+    return path.name == _STATE_FILE and path.is_file()
 
 
 def _holds_weights(path: Path) -> bool:
@@ -60,10 +64,11 @@ def _in_folder(folder: Path) -> tuple[Path, Path | None]:
     if prefix := _latest(folder):
         return _with_graph(prefix)
     if (folder / "config.json").exists() and any(folder.glob("*.h5")):
-        raise ModelFileError(
-            "it is a Keras model. Load it in Keras and write a SavedModel with `model.export`"
-        )
+        raise ModelFileError(f"it is a Keras model. {USE_KERAS}")
     graphs = _with_suffix(folder, ".pb", ".pbtxt", ".meta") + sorted(folder.glob("*/saved_model.pb*"))
+    for path in () if graphs else _with_suffix(folder, ".keras", ".h5", ".safetensors", ".tflite", ".onnx"):
+        with opened(path) as stream:
+            refuse_foreign(stream.read(512))
     names = [str(path.relative_to(folder)) for path in graphs]
     advice = f"Pass one of its files: {', '.join(names[:10])}" if names else "Pass the model's own folder"
     raise ModelFileError(f"the folder has no saved_model.pb and no checkpoint. {advice}")
@@ -76,20 +81,34 @@ def _saved_model(folder: Path) -> Path | None:
 
 def _latest(folder: Path) -> Path | None:
     """The checkpoint that the folder's state file names, else its only one."""
-    state = folder / _STATE_FILE
-    if state.is_file():
+    recorded = ""
+    if _is_state_file(state := folder / _STATE_FILE):
         with opened(state) as file:
             recorded = protos.parse_text("CheckpointState", file.read()).model_checkpoint_path
-        # The path is often absolute, and from another machine. Nothing outside this folder is read.
-        name = PureWindowsPath(recorded).name.partition("-?????-of-")[0]
-        if name not in ("", ".", "..", _STATE_FILE) and files_of(folder / name):
-            return folder / name
+    for place in _places(recorded.partition("-?????-of-")[0], folder):
+        if place != state and files_of(place):
+            return place
     candidates = {prefix_of(path) for path in folder.iterdir() if prefix_of(path) != path}
     prefixes = sorted(prefix for prefix in candidates if files_of(prefix))
+    advice = (
+        f"Pass one of: {', '.join(p.name for p in prefixes)}" if prefixes else "Pass a checkpoint's prefix"
+    )
+    if recorded:
+        raise ModelFileError(f"the checkpoint file names {recorded!r}, which is not in its folder. {advice}")
     if len(prefixes) > 1:
-        names = ", ".join(prefix.name for prefix in prefixes)
-        raise ModelFileError(f"nothing says which of its checkpoints is the latest. Pass one of: {names}")
+        raise ModelFileError(f"nothing says which of its checkpoints is the latest. {advice}")
     return prefixes[0] if prefixes else None
+
+
+def _places(recorded: str, folder: Path) -> list[Path]:
+    """Where a state file's path may lead, best first. Nothing outside its folder is read."""
+    path, home = PureWindowsPath(ntpath.normpath(recorded)), PureWindowsPath(os.path.abspath(folder))
+    if not (path.anchor or "://" in recorded):
+        path = PureWindowsPath(ntpath.normpath(home / path))
+    elif not path.is_relative_to(home):  # The folder has moved, so only the end of the path still holds.
+        endings = [path.parts[start:] for start in range(1, len(path.parts))]
+        return [folder.joinpath(*parts) for parts in endings if ".." not in parts]
+    return [folder.joinpath(*path.relative_to(home).parts)] if home in path.parents else []
 
 
 def _with_graph(prefix: Path) -> tuple[Path, Path | None]:

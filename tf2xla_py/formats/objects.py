@@ -1,5 +1,7 @@
 """What a TF2 SavedModel's object graph says about the nodes of its graph."""
 
+from collections.abc import Iterator
+
 from tf2xla_py.formats.graph_def import ExtraAttrs
 from tf2xla_py.formats.protos import Message
 from tf2xla_py.graph import Tensor
@@ -14,11 +16,17 @@ class Objects:
         self._variables = {
             id: saved.variable for id, saved in self._objects.items() if saved.HasField("variable")
         }
+        self._bound = list(self._bindings()) if self._variables else []
         self._nodes = self._variable_nodes() if self._variables else {}
 
     def names(self) -> dict[str, str]:
         """The name that each variable node had in Python. Those that signatures use come first."""
         return {node: self._variables[id].name or node for id, node in self._nodes.items()}
+
+    def replicas(self) -> dict[str, str]:
+        """For each further node of a mirrored variable, the first. The checkpoint has one value for all."""
+        firsts = set(self._nodes.values())
+        return {node: self._nodes[id] for id, node in self._bound if node not in firsts}
 
     def trainable(self) -> set[str]:
         """The nodes of the trainable variables. Keras freezes a layer in its lists, and leaves the flags."""
@@ -59,18 +67,22 @@ class Objects:
             return "", Tensor(saved.constant.operation)
         return ("", Tensor(self._nodes[id])) if id in self._nodes else None
 
-    def _variable_nodes(self) -> dict[int, str]:
-        """A signature's call ends with the nodes of the objects bound to it. Other variables go by name."""
-        node_defs = self._meta_graph.graph_def.node
-        handles = {node_def.name for node_def in node_defs if node_def.op == "VarHandleOp"}
-        nodes: dict[int, str] = {}
-        for node_def in node_defs:
+    def _bindings(self) -> Iterator[tuple[int, str]]:
+        """A signature's call ends with the nodes of the objects bound to it. These are the variables'."""
+        handles = self._handles()
+        for node_def in self._meta_graph.graph_def.node:
             if node_def.op == "StatefulPartitionedCall" and "f" in node_def.attr:
                 inputs = [Tensor.parse(edge).node for edge in node_def.input if not edge.startswith("^")]
                 bound = zip(reversed(self._bound_inputs(node_def.attr["f"].func.name)), reversed(inputs))
-                nodes |= {id: node for id, node in bound if id in self._variables and node in handles}
-        nodes = dict(sorted(nodes.items()))
-        handles -= set(nodes.values())
+                yield from ((id, node) for id, node in bound if id in self._variables and node in handles)
+
+    def _handles(self) -> set[str]:
+        return {node_def.name for node_def in self._meta_graph.graph_def.node if node_def.op == "VarHandleOp"}
+
+    def _variable_nodes(self) -> dict[int, str]:
+        """A variable that no signature is bound to goes by name."""
+        nodes = dict(sorted(dict(self._bound).items()))
+        handles = self._handles() - {node for _, node in self._bound}
         for id, variable in self._variables.items():
             if id not in nodes and variable.name in handles:
                 handles.remove(variable.name)

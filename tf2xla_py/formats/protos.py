@@ -9,7 +9,6 @@ from tf2xla_py.errors import ModelFileError
 
 Message = Any
 """The classes are made at import, so a type checker cannot see their fields."""
-Bytes = bytes | memoryview
 
 _POOL = descriptor_pool.DescriptorPool()
 _COMPILED = resources.files(__package__).joinpath("tensorflow.binpb").read_bytes()
@@ -20,7 +19,7 @@ def new(kind: str, **fields: Any) -> Message:
     return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"tf2xla_py.{kind}"))(**fields)
 
 
-def parse(target: str | Message, data: Bytes) -> Message:
+def parse(target: str | Message, data: bytes) -> Message:
     """Fills a message, or a new one of the kind named, from its binary form."""
     target = new(target) if isinstance(target, str) else target
     try:
@@ -30,7 +29,7 @@ def parse(target: str | Message, data: Bytes) -> Message:
     return target
 
 
-def parse_text(target: str | Message, data: Bytes) -> Message:
+def parse_text(target: str | Message, data: bytes) -> Message:
     target = new(target) if isinstance(target, str) else target
     try:
         return text_format.Parse(str(data, "utf-8-sig"), target, allow_unknown_field=True)

@@ -1,17 +1,21 @@
 """What a graph's restore and init ops do to its variables, found without running them."""
 
 import dataclasses
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from tf2xla_py.bounds import limits
-from tf2xla_py.graph import CALL_OPS, VARIABLE_OPS, Function, FunctionRef, GraphData, Node, Tensor
+from tf2xla_py.graph import VARIABLE_OPS, Function, GraphData, Node, Tensor, variable_name
+from tf2xla_py.registry import schema_of
 
 _ASSIGNS = frozenset({"Assign", "AssignVariableOp"})
-_UPDATES = _ASSIGNS | {"AssignAdd", "AssignSub", "AssignAddVariableOp", "AssignSubVariableOp"}
 _RESTORES = frozenset({"Restore", "RestoreSlice", "RestoreV2"})
+_RESTORE_OP = re.compile(r"(.*/)?restore_all(_\d+)?")
+_PASSES_ON = re.compile(r"(Ref)?(Identity|Switch|Enter)")
+_ONLY_READS = re.compile(r"_?ReadVariables?Op|ResourceGather(Nd)?|VariableShape|VarIsInit.*|IsVariableInit.*")
 
 
 class Entry(NamedTuple):
@@ -22,20 +26,35 @@ class Entry(NamedTuple):
     """The slice, for one part of a partitioned variable."""
 
 
+def restore_ops(graph: GraphData) -> list[str]:
+    """One for each saver that the graph was built with."""
+    return [name for name, node in graph.nodes.items() if node.op == "NoOp" and _RESTORE_OP.fullmatch(name)]
+
+
 def restored(graph: GraphData, restore_op: str) -> dict[str, Entry | Node]:
     """By variable node: its entry or, if its value is not simply read, the node that computes it."""
     walk = _Walk(graph)
     found: dict[str, Entry | Node] = {}
     for scope, assign, variable in walk.updates([restore_op]):
-        scope, source, port = walk.origin(scope, assign.inputs[1])
-        entry = walk.entry(scope, source, port) if source and assign.op in _ASSIGNS else None
-        found[variable] = entry or source or assign
+        found[variable] = assign
+        if assign.op in _ASSIGNS and len(assign.inputs) == 2:
+            scope, source, port = walk.origin(scope, assign.inputs[1])
+            found[variable] = (source and walk.entry(scope, source, port)) or source or assign
     return found
 
 
 def updated(graph: GraphData, init_ops: Iterable[str]) -> set[str]:
-    """The variable nodes that these ops assign to."""
+    """The variable nodes that these ops may change."""
     return {variable for _, _, variable in _Walk(graph).updates(init_ops)}
+
+
+def _written(node: Node) -> Iterable[Tensor]:
+    """The inputs that the node may change, if they are a variable's reference or handle."""
+    if _PASSES_ON.fullmatch(node.op) or node.op == "IdentityN" or _ONLY_READS.fullmatch(node.op):
+        return ()
+    if (schema := schema_of(node.op)) is None or node.op in ("Merge", "RefMerge"):
+        return node.inputs
+    return [x for x, arg in zip(node.inputs, schema.inputs) if arg.is_ref or arg.dtype == "resource"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,7 +72,7 @@ class _Walk:
         self._steps = 0
 
     def updates(self, roots: Iterable[str]) -> Iterator[tuple[_Scope, Node, str]]:
-        """The assignments that running `roots` leads to, each with its variable's node."""
+        """The updates that running `roots` may lead to, each with its variable's node."""
         top = _Scope(self._graph.nodes)
         stack, seen = [(top, Tensor.parse(root).node) for root in roots], set()
         while stack:
@@ -63,12 +82,19 @@ class _Walk:
             seen.add(place)
             self._step(len(node.inputs) + len(node.after))
             stack += [(scope, name) for name in node.predecessors()]
-            if call := self._enter(scope, node):
-                stack += [(call[0], name) for name in call[1].nodes]
-            elif node.op in _UPDATES and len(node.inputs) == 2:
-                owner, variable, _ = self.origin(scope, node.inputs[0])
-                if variable and variable.op in VARIABLE_OPS and owner is top:
-                    yield scope, node, variable.name
+            if calls := self._enter(scope, node):
+                stack += [(inner, name) for inner, function in calls for name in function.nodes]
+                continue
+            for tensor in _written(node):
+                owner, variable, _ = self.origin(scope, tensor)
+                if variable and variable.op in VARIABLE_OPS:
+                    names = [variable.name] if owner is top else self._sharing(variable)
+                    yield from ((scope, node, name) for name in names)
+
+    def _sharing(self, variable: Node) -> list[str]:
+        """The graph's own nodes for a variable that a function opens by name."""
+        nodes = [node for node in self._graph.nodes.values() if node.op in VARIABLE_OPS]
+        return [node.name for node in nodes if variable_name(node) == variable_name(variable)]
 
     def origin(self, scope: _Scope, tensor: Tensor) -> tuple[_Scope, Node | None, int]:
         """The node and port that make a tensor, looking through identities, arguments and calls."""
@@ -80,10 +106,12 @@ class _Walk:
                 scope, tensor = scope.caller, scope.arguments[tensor]
             elif (node := scope.nodes.get(tensor.node)) is None:
                 break
-            elif node.op in ("Identity", "IdentityN") and tensor.port < len(node.inputs):
-                tensor = node.inputs[tensor.port]
-            elif (call := self._enter(scope, node)) and tensor.port < len(call[1].results):
-                scope, tensor = call[0], call[1].results[tensor.port]
+            elif _PASSES_ON.fullmatch(node.op) and node.inputs:
+                tensor = node.inputs[0]
+            elif node.op in ("IdentityN", "While") and tensor.port < len(node.inputs):
+                tensor = node.inputs[tensor.port]  # A loop returns a handle as it got it.
+            elif len(calls := self._enter(scope, node)) == 1 and tensor.port < len(calls[0][1].results):
+                scope, tensor = calls[0][0], calls[0][1].results[tensor.port]
             else:
                 return scope, node, tensor.port
         return scope, None, 0
@@ -99,14 +127,14 @@ class _Walk:
             strings.append(value[np.unravel_index(port, value.shape)].decode("utf-8", "surrogateescape"))
         return Entry(*strings) if strings else None
 
-    def _enter(self, scope: _Scope, node: Node) -> tuple[_Scope, Function] | None:
-        callee = node.attrs.get("f") if node.op in CALL_OPS else None
-        name = callee.name if isinstance(callee, FunctionRef) else node.op
-        if name not in self._graph.functions:
-            return None
-        function = self._graph.functions[name]
-        self._step(len(function.nodes) + len(node.inputs))
-        return _Scope(function.nodes, dict(zip(function.params, node.inputs)), scope), function
+    def _enter(self, scope: _Scope, node: Node) -> list[tuple[_Scope, Function]]:
+        """The functions that a call, a branch or a loop runs. They take the last of the node's inputs."""
+        names = [ref.name for ref in node.functions()] or [node.op]
+        functions = [self._graph.functions[name] for name in names if name in self._graph.functions]
+        self._step(sum(len(function.nodes) + len(node.inputs) for function in functions))
+        return [
+            (_Scope(f.nodes, dict(zip([*f.params][::-1], node.inputs[::-1])), scope), f) for f in functions
+        ]
 
     def _step(self, count: int = 1) -> None:
         """Ends the walk of a recursive function, or of calls that multiply."""

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from tf2xla_py import dtypes
-from tf2xla_py.errors import UnsupportedOpError
+from tf2xla_py.errors import ModelFileError, UnsupportedOpError
 from tf2xla_py.formats import protos, saver
-from tf2xla_py.formats.checkpoint import Checkpoint, misfit
+from tf2xla_py.formats.checkpoint import Checkpoint, files_of, misfit
 from tf2xla_py.formats.lazy import Lazy
 from tf2xla_py.formats.objects import Objects
 from tf2xla_py.formats.protos import Message
@@ -19,7 +19,6 @@ from tf2xla_py.graph import VARIABLE_OPS, GraphData, Node, Tensor, TensorSpec, v
 from tf2xla_py.graph.names import Names
 
 INIT_SIGNATURE = "__saved_model_init_op"
-_DEFAULT_RESTORE_OP = "save/restore_all"
 
 
 def bind(graph: GraphData, meta_graph: Message, objects: Objects, prefix: Path | None) -> None:
@@ -28,8 +27,9 @@ def bind(graph: GraphData, meta_graph: Message, objects: Objects, prefix: Path |
     if not nodes:
         return
     initialized = saver.updated(graph, _init_ops(meta_graph))
-    entries = _entries(graph, meta_graph, nodes, initialized) if prefix else {}
+    entries = _entries(graph, meta_graph, nodes, initialized, prefix) if prefix else {}
     copies = _copies(graph.nodes, objects.names())
+    copies |= {replica: copies.get(first, first) for replica, first in objects.replicas().items()}
     for copy, original in copies.items():
         if copy in entries:
             entries.setdefault(original, entries.pop(copy))
@@ -42,9 +42,10 @@ def bind(graph: GraphData, meta_graph: Message, objects: Objects, prefix: Path |
     graph.trainable = frozenset(names[node] for node in trainable if node in names)
     if prefix:
         checkpoint = functools.cache(functools.partial(Checkpoint, prefix.absolute()))
+        changed = {names[node] for node in initialized}
         graph.variables = Lazy(
             {
-                names[name]: functools.partial(_read, checkpoint, node, entries[name], name in initialized)
+                names[name]: functools.partial(_read, checkpoint, node, entries[name], names[name] in changed)
                 for name, node in nodes.items()
                 if name in entries
             }
@@ -52,16 +53,38 @@ def bind(graph: GraphData, meta_graph: Message, objects: Objects, prefix: Path |
 
 
 def _entries(
-    graph: GraphData, meta_graph: Message, nodes: Mapping[str, Node], initialized: set[str]
+    graph: GraphData, meta_graph: Message, nodes: Mapping[str, Node], initialized: set[str], prefix: Path
 ) -> dict[str, Entry | Node]:
     """Where the checkpoint has each variable node that it should supply."""
-    if restored := saver.restored(graph, meta_graph.saver_def.restore_op_name or _DEFAULT_RESTORE_OP):
+    named = meta_graph.saver_def.restore_op_name
+    if restored := saver.restored(graph, named) if named else _best_fit(graph, prefix):
         return restored
     # With no saver, TensorFlow makes one that saves each global variable under its node's name.
     if declared := _collection(meta_graph, "variables"):
         return {name: _default_entry(name, variable_def) for name, variable_def in declared.items()}
     local = initialized | _collection(meta_graph, "local_variables").keys()
     return {name: Entry(name) for name in nodes if name not in local}
+
+
+def _best_fit(graph: GraphData, prefix: Path) -> dict[str, Entry | Node]:
+    """What the saver that wrote the checkpoint restores. Another one may be there for a warm start."""
+    savers = {name: saver.restored(graph, name) for name in saver.restore_ops(graph)}
+    if len(savers) < 2 or not files_of(prefix):
+        return next(iter(savers.values()), {})
+    stored = set(Checkpoint(prefix))
+
+    def fit(name: str) -> tuple[int, int]:
+        keys = {entry.key for entry in savers[name].values() if isinstance(entry, Entry)}
+        return len(keys & stored), -len(keys - stored)
+
+    best = max(savers, key=fit)
+    for name in savers:
+        if fit(name) == fit(best) and fit(best)[0] and savers[name] != savers[best]:
+            raise ModelFileError(
+                f"the savers {best!r} and {name!r} both fit {prefix}, but restore it differently. "
+                "Load the .meta file that was written with the checkpoint"
+            )
+    return savers[best]
 
 
 def _copies(nodes: Mapping[str, Node], originals: Container[str]) -> dict[str, str]:

@@ -18,7 +18,7 @@ class Graph(GraphData):
     """A graph under construction. Each method checks its arguments against the op's schema at once."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(kind="Graph")
         self._types: dict[Tensor, np.dtype] = {}
         self._uses: collections.Counter[str] = collections.Counter()
 

@@ -106,6 +106,9 @@ class Signature:
     outputs: Mapping[str, Tensor]
     specs: Mapping[Tensor, TensorSpec] = dataclasses.field(default_factory=dict)
     effects: tuple[str, ...] = ()
+    defaults: Mapping[Tensor, np.ndarray] = dataclasses.field(default_factory=dict)
+    is_ordered: bool = False
+    """Whether `inputs` is in the order of a function's arguments."""
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -120,6 +123,8 @@ class GraphData:
     variables: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     """Values by `variable_name`. A checkpoint's are read, and verified, when they are looked up."""
     trainable: frozenset[str] = frozenset()
+    kind: str = "GraphDef"
+    """What it was read from: a "GraphDef", a "MetaGraphDef" or a "SavedModel". A "Graph" is built in code."""
 
 
 CALL_OPS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})

@@ -3,8 +3,10 @@
 import dataclasses
 from collections.abc import Iterable, Mapping
 
+import numpy as np
+
 from tf2xla_py import dtypes
-from tf2xla_py.errors import InvalidArgumentError, ModelFileError, require, suggestion
+from tf2xla_py.errors import InvalidArgumentError, ModelFileError, UnsupportedOpError, require, suggestion
 from tf2xla_py.graph import (
     PLACEHOLDER_OPS,
     VARIABLE_OPS,
@@ -17,12 +19,14 @@ from tf2xla_py.graph import (
 )
 from tf2xla_py.passes.inline import callee
 from tf2xla_py.passes.library import Library
+from tf2xla_py.passes.order import postorder
 from tf2xla_py.passes.prune import prune
 from tf2xla_py.passes.tf1 import enclosed
 
 Ends = str | Tensor | Iterable[str | Tensor] | Mapping[str, str | Tensor] | None
 """Tensors, by themselves or under names of the caller's choice."""
 
+_WITH_DEFAULT = "PlaceholderWithDefault"
 _CHECKS = ("Assert", "CheckNumerics", "CheckNumericsV2")
 _NEVER_FINAL = {
     *PLACEHOLDER_OPS,
@@ -43,14 +47,21 @@ class Cut:
     """In the order of `main.params`."""
     outputs: Mapping[str, TensorSpec]
     """In the order of `main.results`."""
+    is_ordered: bool
+    """Whether somebody chose the order of the inputs, so that they may be fed by position."""
+    defaults: Mapping[str, np.ndarray]
+    """The values of the inputs that a call may leave out."""
+    optional: frozenset[str]
+    """The inputs that TensorFlow can do without, and that `inputs` may therefore leave out."""
 
 
 def cut(library: Library, signature: str | None, inputs: Ends, outputs: Ends) -> Cut:
     graph = library.graph
     declared = _choose_signature(graph, signature, needed=outputs is None)
-    fetches = _named(outputs, declared.outputs) if outputs is not None else declared.outputs or _final(graph)
+    fetches = _named(outputs, declared.outputs) if outputs is not None else _usual_outputs(graph, declared)
     fetches, effects = _split_effects(fetches, graph)
-    effects += declared.effects
+    if not fetches or set(fetches.values()) & set(declared.outputs.values()):
+        effects += declared.effects
     feeds = _named(inputs, declared.inputs) if inputs is not None else dict(declared.inputs)
     require(len(set(feeds.values())) == len(feeds), f"inputs name one tensor twice: {list(feeds)}")
 
@@ -65,7 +76,11 @@ def cut(library: Library, signature: str | None, inputs: Ends, outputs: Ends) ->
     specs = {tensor: _spec(tensor, nodes, declared) for tensor in ends}
     moved = dict(zip(outer, flat.results))
     results = tuple(moved.get(tensor, tensor) for tensor in fetches.values())
-    main = library.finish(dataclasses.replace(flat, results=results, effects=effects))
+    main = dataclasses.replace(flat, results=results, effects=effects)
+    guarded = _guarded_placeholders(main)
+    if inputs is not None or (declared.inputs and outputs is None):
+        main = _left_unfed(main, guarded, library)
+    main = library.finish(main)
     if inputs is not None:
         main = _without_orphaned_checks(main, library)
 
@@ -85,7 +100,48 @@ def cut(library: Library, signature: str | None, inputs: Ends, outputs: Ends) ->
             for name, node in main.nodes.items()
         },
     )
-    return Cut(main, {k: specs[t] for k, t in feeds.items()}, {k: specs[t] for k, t in fetches.items()})
+    if inputs is not None:
+        is_ordered = not isinstance(inputs, set | frozenset)
+    else:
+        is_ordered = graph.kind == "Graph" or (declared.is_ordered and not unfed)
+    defaults = {k: declared.defaults.get(t, _constant_default(t, nodes)) for k, t in feeds.items()}
+    optional = [k for k, t in feeds.items() if t.node in guarded or nodes[t.node].op == _WITH_DEFAULT]
+    return Cut(
+        main,
+        {k: specs[t] for k, t in feeds.items()},
+        {k: specs[t] for k, t in fetches.items()},
+        is_ordered,
+        {k: value for k, value in defaults.items() if value is not None},
+        frozenset(optional if inputs is None else ()),
+    )
+
+
+def _constant_default(tensor: Tensor, nodes: Mapping[str, Node]) -> np.ndarray | None:
+    if nodes[tensor.node].op != _WITH_DEFAULT:
+        return None
+
+    def sources(node: Node) -> list[Node]:
+        passes_on = node.op in (_WITH_DEFAULT, "Identity")
+        return [nodes[t.node] for t in node.inputs if passes_on and t.node in nodes]
+
+    source = postorder([nodes[tensor.node]], sources)[0]
+    return source.attrs.get("value") if source.op == "Const" else None
+
+
+def _guarded_placeholders(main: Function) -> set[str]:
+    """Those made inside a TF1 branch or loop, which TensorFlow misses only if it gets there."""
+    waiting = {name for name, node in main.nodes.items() if node.op in PLACEHOLDER_OPS and node.after}
+    return waiting and waiting & enclosed(main.nodes)
+
+
+def _left_unfed(main: Function, placeholders: set[str], library: Library) -> Function:
+    """Hides each placeholder that is not fed in a call, which stays in its branch and fails if it runs."""
+    nodes = dict(main.nodes)
+    for name in sorted(placeholders - {tensor.node for tensor in main.params}):
+        body = Function(name, {}, {name: dataclasses.replace(nodes[name], after=())}, (Tensor(name),))
+        attrs = {"f": library.add(body), "Tout": tuple(nodes[name].output_types())}
+        nodes[name] = Node(name, "PartitionedCall", attrs=attrs, after=nodes[name].after)
+    return dataclasses.replace(main, nodes=nodes)
 
 
 def _without_orphaned_checks(main: Function, library: Library) -> Function:
@@ -149,6 +205,15 @@ def _short_name(tensor: Tensor) -> str:
     return str(tensor) if tensor.port else tensor.node
 
 
+def _usual_outputs(graph: GraphData, declared: Signature) -> Mapping[str, Tensor]:
+    if graph.kind == "SavedModel" and not declared.outputs:
+        raise UnsupportedOpError(
+            "The SavedModel has no signature to say what it computes. "
+            "Save it again with `signatures`, or name tensors of its graph with `outputs`"
+        )
+    return declared.outputs if graph.signatures else _final(graph)
+
+
 def _final(graph: GraphData) -> dict[str, Tensor]:
     """The numeric outputs of the nodes that nothing else uses."""
     used = {name for node in graph.nodes.values() for name in node.predecessors()}
@@ -178,5 +243,5 @@ def _spec(tensor: Tensor, nodes: Mapping[str, Node], declared: Signature) -> Ten
     require(
         tensor.port < len(types), f"Node {node.name!r} ({node.op}) has {len(types)} outputs, so no {tensor}"
     )
-    shape = node.attrs.get("shape") if node.op in (*PLACEHOLDER_OPS, "PlaceholderWithDefault") else None
+    shape = node.attrs.get("shape") if node.op in (*PLACEHOLDER_OPS, _WITH_DEFAULT) else None
     return TensorSpec(shape, types[tensor.port])

@@ -65,6 +65,7 @@ def thaw_constants(graph: GraphData, which: Thaw) -> tuple[GraphData, frozenset[
         graph.signatures,
         collections.ChainMap(values, graph.variables),  # type: ignore[arg-type]
         graph.trainable | {name for name in floats if not (which is True and _FILLER.search(name))},
+        graph.kind,
     )
     return thawed, frozenset(values)
 

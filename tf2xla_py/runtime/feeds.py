@@ -12,25 +12,44 @@ from tf2xla_py.buffers import snapshot
 from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError, require, suggestion
 from tf2xla_py.graph import TensorSpec
 from tf2xla_py.jaxprs.x64 import X64Function
+from tf2xla_py.passes.ends import Cut
 from tf2xla_py.registry.arguments import natural_dtype
 from tf2xla_py.translator.values import is_traced
 
 
-def by_name(
-    specs: Mapping[str, TensorSpec], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Mapping[str, Any]:
-    """Reads `model({"x": array})`, `model(array)` and `model(x=array)` alike."""
-    if not args:
-        return kwargs
-    if len(args) == 1 and isinstance(args[0], Mapping):
-        positional = args[0]
-    elif len(args) <= len(specs):
-        positional = dict(zip(specs, args))
-    else:
-        raise InvalidArgumentError(f"The model takes the inputs {list(specs)}, but got {len(args)} arrays")
-    if twice := kwargs and positional.keys() & kwargs.keys():
-        raise InvalidArgumentError(f"Input {min(twice)!r} is given twice")
-    return {**positional, **kwargs} if kwargs else positional
+def gather(ends: Cut, args: Sequence[Any], kwargs: Mapping[str, Any], abstract: bool = False) -> list[Any]:
+    """Reads `model({"x": array})`, `model(array)` and `model(x=array)` alike, and checks the arrays."""
+    feeds = kwargs
+    if args:
+        feeds = (
+            args[0] if len(args) == 1 and isinstance(args[0], Mapping) else _by_position(ends, args, kwargs)
+        )
+        if twice := kwargs and feeds.keys() & kwargs.keys():
+            raise InvalidArgumentError(f"Input {min(twice)!r} is given twice")
+        feeds = {**feeds, **kwargs} if kwargs else feeds
+    if feeds.keys() != ends.inputs.keys():
+        feeds = {**ends.defaults, **respell(ends.inputs, feeds)}
+        if not abstract and (missing := ends.optional - feeds.keys()):
+            rest = [name for name in ends.inputs if name not in missing]
+            raise InvalidArgumentError(
+                f"Input {min(missing)!r} is missing. To leave it unfed, load with inputs={rest}"
+            )
+    return in_order(ends.inputs, feeds, abstract)
+
+
+def _by_position(ends: Cut, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    names = list(ends.inputs)
+    if len(args) > len(names):
+        raise InvalidArgumentError(f"The model takes the inputs {names}, but got {len(args)} arrays")
+    if ends.is_ordered or len(names) == 1:
+        return dict(zip(names, args))
+    named = respell(ends.inputs, kwargs)
+    left = [name for name in names if name not in named and name not in ends.defaults]
+    if len(args) == len(left) == 1:
+        return {left[0]: args[0]}
+    raise InvalidArgumentError(
+        f"The model's inputs, {names}, are in no order. Feed them by name, or load it with inputs={names}"
+    )
 
 
 def in_order(specs: Mapping[str, TensorSpec], feeds: Mapping[Any, Any], abstract: bool = False) -> list[Any]:
@@ -82,6 +101,12 @@ def conform(value: Any, spec: TensorSpec, kind: str, name: str, abstract: bool =
 
 
 def _convert(value: Any, dtype: np.dtype, what: str, abstract: bool) -> Any:
+    if (
+        isinstance(value, np.ndarray | np.void)
+        and np.issubdtype(value.dtype, np.void)
+        and value.dtype.isbuiltin != 2
+    ):
+        raise InvalidArgumentError(f"{what} must be an array of numbers, not of the records {value.dtype}")
     if dtype == dtypes.UNKNOWN:
         dtype = dtypes.as_dtype(value.dtype) if hasattr(value, "dtype") else natural_dtype(value)
     if not dtypes.is_numeric(dtype):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tf2xla_py import dtypes, formats
+from tf2xla_py.errors import require
 from tf2xla_py.graph import VARIABLE_OPS, GraphData, Node, Tensor, TensorSpec
 from tf2xla_py.model import Model
 from tf2xla_py.passes.order import postorder
@@ -72,6 +73,7 @@ class Verifier:
         self._reference = Reference(formats.read_graph_def(path, tags), graph, model.variables)
 
     def outputs(self) -> dict[str, Comparison]:
+        require(self._main.results, "The model has no output to compare")
         tensors = dict(zip(self._model.outputs, map(_as_in_file, self._main.results)))
         found = self._compare(list(tensors.values()))
         return {name: found[tensor] for name, tensor in tensors.items()}
