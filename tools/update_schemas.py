@@ -20,6 +20,8 @@ INTERNAL = [
     "_FusedMatMul",
     "_FusedDepthwiseConv2dNative",
     "_FusedBatchNormEx",
+    "_SwitchN",
+    "_UnaryOpsComposition",
 ]
 
 

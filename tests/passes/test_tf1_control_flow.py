@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops import gen_control_flow_ops as flow
 
-from oracle import compare, floats, graph, ints, variable
+from oracle import compare, floats, graph, ints, raw, variable
 
 x, y = floats(3), floats(3, seed=1)
 yes, no = np.array(True), np.array(False)
@@ -182,7 +182,19 @@ def random_program(seed):
     return program
 
 
+def switch_n(i, a):
+    """As a lowered Case is: an N-way switch for each input, in a loop."""
+
+    def step(k, c):
+        left, right = (raw("_SwitchN", value, i + k, num_outs=5) for value in (c, a))
+        return k + 1, flow.merge([u * port - v for port, (u, v) in enumerate(zip(left, right))])[0]
+
+    looped = tf.while_loop(lambda k, _: k < 2, step, (0, a))[1]
+    return looped, flow.merge(raw("_SwitchN", a, i, num_outs=40)), raw("_SwitchN", a, i, num_outs=1)
+
+
 CASES = [
+    *[tf1(switch_n, ints(i), x) for i in (-1, 2, 39)],
     *[tf1(cond, p, x, y).with_gradient() for p in (yes, no)],
     *[tf1(differentiated(cond), p, x, y) for p in (yes, no)],
     *[tf1(loop, ints(n), x, y) for n in (0, 3)],

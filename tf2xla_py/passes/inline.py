@@ -8,10 +8,11 @@ from tf2xla_py import dtypes
 from tf2xla_py.bounds import limits
 from tf2xla_py.errors import ModelFileError
 from tf2xla_py.graph import CALL_OPS, Function, FunctionRef, GraphData, Node, Tensor
+from tf2xla_py.passes.effects import awaited, has_enclosed_effect
 from tf2xla_py.passes.gradients import connect_gradients
 from tf2xla_py.passes.marks import marked
 from tf2xla_py.passes.order import postorder
-from tf2xla_py.registry import schema_of
+from tf2xla_py.passes.tf1 import has_control_flow
 
 
 def callee(node: Node, graph: GraphData) -> str | None:
@@ -61,20 +62,20 @@ def inline(function: Function, graph: GraphData) -> Function:
     nodes: dict[str, Node] = {}
     taken = set(function.nodes)
     moved: dict[Tensor, Tensor] = {}
-    has_frames = any(
-        node.op in ("Switch", "RefSwitch", "Enter", "RefEnter") for node in function.nodes.values()
-    )
-    pending = list(function.nodes.values())[::-1]
+    has_frames = has_control_flow(function.nodes)
+    pending = [(node, has_frames) for node in reversed(list(function.nodes.values()))]
     while pending:
-        node = pending.pop()
+        node, has_frames = pending.pop()
         if (name := callee(node, graph)) is None:
             nodes[node.name] = node
-        elif name in graph.gradients:  # Stays a call, so that its kernel can attach the gradient.
+        elif name in graph.gradients or (node.op == name and has_enclosed_effect(graph.functions[name])):
+            # Stays a call, so that its kernel can attach the gradient, or runs what no edge can wait for.
             nodes[node.name] = node if node.op in CALL_OPS else _as_call(node, graph.functions[name])
         else:
             body, outputs = _expand(node, connect_gradients(graph.functions[name], graph), taken, has_frames)
             moved.update({old: new for old, new in outputs.items() if old not in function.params})
-            pending += reversed(body)
+            has_frames = has_frames or has_control_flow(graph.functions[name].nodes)
+            pending += [(inner, has_frames) for inner in reversed(body)]
     if not moved:
         return dataclasses.replace(function, nodes=nodes)
     for name, node in nodes.items():
@@ -118,17 +119,9 @@ def _expand(
         if "frame_name" in attrs:
             attrs = {**attrs, "frame_name": prefix + attrs["frame_name"]}
         body.append(Node(prefix + node.name, node.op, tuple(map(outer, node.inputs)), attrs, after))
-    done = [prefix + name for name in side_effects(function)]
+    done = [prefix + name for name in awaited(call.op, function)]
     body.append(Node(call.name, "NoOp", after=(*gate, *done)))
     types = call.attrs.get("Tout") or [dtypes.UNKNOWN] * len(exits)
     for name, result, dtype in zip(exits, function.results, types):
         body.append(Node(prefix + name, "Identity", (outer(result),), {"T": dtype}, (call.name,)))
     return body, {Tensor(call.name, port): Tensor(prefix + name) for port, name in enumerate(exits)}
-
-
-def side_effects(function: Function) -> tuple[str, ...]:
-    """What a call waits for: TensorFlow runs a function's stateful nodes even if nothing needs them."""
-    stateful = [
-        name for name, node in function.nodes.items() if getattr(schema_of(node.op), "stateful", False)
-    ]
-    return tuple(dict.fromkeys([*function.effects, *stateful]))

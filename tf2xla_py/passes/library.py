@@ -7,9 +7,9 @@ from tf2xla_py.errors import ModelFileError
 from tf2xla_py.graph import Function, FunctionRef, GraphData, Node
 from tf2xla_py.graph.names import Names
 from tf2xla_py.passes.dilation import fuse_dilations
-from tf2xla_py.passes.effects import changes_state
+from tf2xla_py.passes.effects import all_effects, as_lowered, changes_state
 from tf2xla_py.passes.gradients import connect_gradients
-from tf2xla_py.passes.inline import check_size, inline, side_effects
+from tf2xla_py.passes.inline import check_size, inline
 from tf2xla_py.passes.messages import fix_messages
 from tf2xla_py.passes.order import postorder
 from tf2xla_py.passes.padded import restore_padding
@@ -26,6 +26,7 @@ class Library:
         self.hidden: set[str] = set()
         """The nodes of TF1's loops and conditionals, whose tensors are no use as a model's ends."""
         self._prepared: dict[str, Function] = {}
+        self._trimmed: dict[tuple[str, bool], str] = {}
         self._has_effect: dict[str, bool] = {}
         self._names = Names(graph.functions)
         self._depths: dict[str, int] = {}
@@ -37,10 +38,26 @@ class Library:
         if name not in self._prepared:
             if name not in self.graph.functions:
                 raise ModelFileError(f"The graph refers to the function {name!r}, but does not have it")
-            function = connect_gradients(self.graph.functions[name], self.graph)
-            function = dataclasses.replace(function, effects=side_effects(function))
-            self._prepared[name] = self.finish(self.flatten(function))
+            function = self.graph.functions[name]
+            self._prepare(name, function, all_effects(function))
         return self._prepared[name]
+
+    def _prepare(self, name: str, function: Function, effects: tuple[str, ...]) -> None:
+        function = dataclasses.replace(connect_gradients(function, self.graph), effects=effects)
+        self._prepared[name] = dataclasses.replace(self.finish(self.flatten(function)), name=name)
+
+    def _trim(self, ref: FunctionRef, runs_control_outputs: bool) -> FunctionRef:
+        """The function without the stateful nodes that nothing leads to; itself if it has none."""
+        if (function := self.graph.functions.get(ref.name)) is None:
+            return ref
+        if (key := (ref.name, runs_control_outputs)) not in self._trimmed:
+            effects = function.effects if runs_control_outputs else ()
+            kept = reachable(dataclasses.replace(function, effects=effects)).nodes
+            is_whole = all(name in kept for name in all_effects(function))
+            self._trimmed[key] = ref.name if is_whole else self._names.claim(ref.name)
+            if not is_whole:
+                self._prepare(self._trimmed[key], function, effects)
+        return dataclasses.replace(ref, name=self._trimmed[key])
 
     def flatten(self, function: Function) -> Function:
         """The first half of the passes, after which every tensor has its final name."""
@@ -49,7 +66,7 @@ class Library:
         return inline(function, self.graph)
 
     def finish(self, function: Function) -> Function:
-        function = fix_messages(function)
+        function = fix_messages(as_lowered(function, self._trim))
         functional = make_functional(function, self.add)
         if functional is not function:
             self.hidden |= (functional.nodes.keys() - function.nodes.keys()) | enclosed(function.nodes)

@@ -15,7 +15,7 @@ import numpy as np
 from tf2xla_py.errors import Error, UnsupportedOpError
 from tf2xla_py.graph import CALL_OPS, PLACEHOLDER_OPS, VARIABLE_OPS, GraphData, Tensor, variable_name
 from tf2xla_py.graph.names import Names
-from tf2xla_py.passes.inline import side_effects
+from tf2xla_py.passes.effects import awaited
 from tf2xla_py.passes.order import postorder
 from tf2xla_py.registry import KERNELS
 
@@ -94,7 +94,7 @@ class Reference:
             node = function.nodes[inner.name]
             inner.name, inner.input[:] = prefix + node.name, edges(node.inputs, node.after)
         done = tf.compat.v1.NodeDef(name=call.name, op="IdentityN" if function.results else "NoOp")
-        done.input[:] = edges(function.results, side_effects(function))
+        done.input[:] = edges(function.results, awaited(call.op, function))
         for result in definition.signature.output_arg:
             done.attr["T"].list.type.append(result.type)
         return [*body, done]

@@ -6,7 +6,7 @@ from tf2xla_py.errors import UnsupportedOpError, require
 from tf2xla_py.registry import MaybeStatic, Value, register_op
 
 
-@register_op("Switch", "RefSwitch", limit="Only in a graph, as one output has no value.")
+@register_op("Switch", "RefSwitch", "_SwitchN", limit="Only in a graph, as just one output has a value.")
 def switch(data: Value, pred: Value) -> tuple[Value, Value]:
     raise UnsupportedOpError("one of its outputs is dead, which only a graph can express; use jax.lax.cond")
 

@@ -39,7 +39,7 @@ def concat(inputs: list[Array], *, num_concats: Sequence[int], paddings: Sequenc
     return lax.slice(padded, [0] * padded.ndim, shape)
 
 
-@register_op("ReadVariableXlaSplitND")
+@register_op("ReadVariableXlaSplitND", read_only=True)
 def read_and_split(
     ctx: Context, resource: Variable, *, N: int, num_splits: Sequence[int], paddings: Sequence[int]
 ) -> list[Array]:

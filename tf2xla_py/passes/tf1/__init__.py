@@ -14,18 +14,23 @@ from tf2xla_py.graph.names import Names
 from tf2xla_py.passes.order import postorder
 from tf2xla_py.passes.prune import reachable
 from tf2xla_py.passes.tf1.branches import Add, make_branches
+from tf2xla_py.passes.tf1.cases import SWITCH_N, make_binary
 from tf2xla_py.passes.tf1.frames import forward_edges, make_loops
 
 _PLAIN = {
     prefix + op: op for prefix in ("", "Ref") for op in ("Switch", "Merge", "Enter", "Exit", "NextIteration")
-}
+} | {SWITCH_N: SWITCH_N}
+
+
+def has_control_flow(nodes: Mapping[str, Node]) -> bool:
+    return any(node.op in _PLAIN for node in nodes.values())
 
 
 def enclosed(nodes: Mapping[str, Node]) -> set[str]:
     """The nodes inside the loops and conditionals that TensorFlow's own functions build."""
-    if not any(node.op in _PLAIN for node in nodes.values()):
+    if not has_control_flow(nodes):
         return set()
-    steps = {"Enter": 1, "Switch": 1, "Merge": -1, "Exit": -2}
+    steps = {"Enter": 1, "Switch": 1, SWITCH_N: 1, "Merge": -1, "Exit": -2}
     depths: dict[str, int] = {}
     for name in postorder(nodes, lambda name: forward_edges(nodes[name], nodes, {})):
         node = nodes[name]
@@ -39,7 +44,7 @@ def enclosed(nodes: Mapping[str, Node]) -> set[str]:
 
 def make_functional(function: Function, add: Add) -> Function:
     """`add` is given each function that the new nodes call, after those that it calls itself."""
-    if not any(node.op in _PLAIN for node in function.nodes.values()):
+    if not has_control_flow(function.nodes):
         return function
     function = reachable(function)
     # A reference passes through any node that does not read it, so the Ref forms need nothing of their own.
@@ -49,4 +54,5 @@ def make_functional(function: Function, add: Add) -> Function:
     }
     names = Names([*nodes, *(tensor.node for tensor in function.params)])
     branch = functools.partial(make_branches, names=names, add=add)
-    return branch(make_loops(dataclasses.replace(function, nodes=nodes), names, lambda f: add(branch(f))))
+    function = make_binary(dataclasses.replace(function, nodes=nodes), names)
+    return branch(make_loops(function, names, lambda f: add(branch(f))))

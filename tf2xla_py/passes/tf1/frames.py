@@ -42,15 +42,19 @@ def make_loops(function: Function, names: Names, add: Add) -> Function:
             for name in sorted(frame.nodes, key=lambda k: position.get(k, len(position)))
         }
 
+    effects = function.effects
     for frame in reversed(frames):
         assert frame.parent
         nodes = in_order(frame)
         if any(node.op == "NextIteration" for node in nodes.values()):
-            made = _Loop(frame, nodes, names).convert(constants, add)
+            loop = _Loop(frame, nodes, names)
+            made = loop.convert(constants, add)
+            inner = nodes.keys() - {node.name for node in made}
+            effects = tuple(loop.name if name in inner else name for name in effects)
         else:
             made = [_passed_on(node) if node.op in ("Enter", "Exit") else node for node in nodes.values()]
         frame.parent.nodes.update((node.name, node) for node in made)
-    return dataclasses.replace(function, nodes=in_order(root))
+    return dataclasses.replace(function, nodes=in_order(root), effects=effects)
 
 
 def _find_frames(function: Function) -> list[_Frame]:
@@ -89,7 +93,7 @@ def _find_frames(function: Function) -> list[_Frame]:
         for other in node.predecessors() if node.op == "Merge" else ():
             if other in nodes and nodes[other].op == "NextIteration":
                 _expect(reaches[other] is reaches[name], node, f"is {reaches[name]}, but {other!r} is not")
-    for name in [*(t.node for t in function.results if t not in function.params), *function.effects]:
+    for name in (t.node for t in function.results if t not in function.params):
         if reaches[name] is not root:
             raise InvalidArgumentError(
                 f"Node {name!r} is {reaches[name]} and runs once for each step, so it cannot be an output"
