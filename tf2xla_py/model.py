@@ -18,6 +18,7 @@ from tf2xla_py.inspection.direct import Direct
 from tf2xla_py.inspection.lowering import symbolic_sizes
 from tf2xla_py.passes.draws import assign_counters
 from tf2xla_py.passes.ends import Ends, cut
+from tf2xla_py.passes.generators import generator_states
 from tf2xla_py.passes.library import Library
 from tf2xla_py.passes.statistics import batch_norm_statistics
 from tf2xla_py.passes.support import check_support, unsupported
@@ -26,7 +27,7 @@ from tf2xla_py.runtime import feeds as feeding
 from tf2xla_py.runtime.mesh import automatic
 from tf2xla_py.runtime.program import Options, Program
 from tf2xla_py.runtime.runner import Runner
-from tf2xla_py.runtime.seeds import key_from_rng, key_from_seed
+from tf2xla_py.runtime.seeds import Generators, key_from_rng, key_from_seed
 from tf2xla_py.translator.context import RNG, Source
 from tf2xla_py.translator.draws import NO_KEY, first_state
 from tf2xla_py.translator.values import is_traced
@@ -84,6 +85,11 @@ class Model:
             **self._variables,
             RNG: first_state(key_from_seed(seed, mesh), counters),
         }
+        integers = [name for name, value in self._variables.items() if value.dtype.kind in "iu"]
+        generators = generator_states(main, library, integers)
+        self._generators = Generators(
+            {name: np.asarray(self._variables[name]) for name in sorted(generators)}
+        )
         self._lock = threading.RLock()
 
     def __repr__(self) -> str:
@@ -179,10 +185,11 @@ class Model:
             current = self._state()
         state = self._conform(variables, current)
         options = self.options if checks is None else self.options._replace(checks=checks)
-        key = first_state(NO_KEY if rng is None else key_from_rng(rng), self.runner.source.counters)
-        results, updates = self.runner(
-            list(map(_keep_64_bits, arrays)), {**state, RNG: key}, options, pure=True
-        )
+        key = NO_KEY if rng is None else key_from_rng(rng)
+        starts = {} if rng is None else self._generators.start(key)
+        random = {**starts, RNG: first_state(key, self.runner.source.counters)}
+        results, updates = self.runner(list(map(_keep_64_bits, arrays)), state | random, options, pure=True)
+        updates |= self._generators.advance(state, starts, updates)
         is_random = updates.pop(RNG, None) is not None
         require(
             rng is not None or not is_random,

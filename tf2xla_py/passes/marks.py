@@ -19,6 +19,15 @@ def has_seeds(op: str) -> bool:
     return schema is not None and schema.stateful and "seed2" in schema.attrs
 
 
+@functools.cache
+def seed_inputs(op: str) -> list[int]:
+    """The positions of the inputs that choose a random op's numbers."""
+    schema = schema_of(op)
+    if schema is None or not op.startswith(("Stateless", "Stateful", "StochasticCast")):
+        return []
+    return [i for i, arg in enumerate(schema.inputs) if arg.name in ("seed", "key", "counter", "resource")]
+
+
 def marked(node: Node, function: Function, call: Node) -> Mapping[str, Any]:
     """The attributes of a node of `function`, once that is inlined at `call`."""
     site = (function.name,) if function.attrs.get("_noinline") else call.attrs.get(SITE)

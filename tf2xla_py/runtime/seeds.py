@@ -1,5 +1,7 @@
-"""The key that a model's stateful random ops start from."""
+"""Where a model's stateful random ops and its generators start."""
 
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -10,6 +12,7 @@ from jax.extend.random import threefry_2x32
 
 from tf2xla_py.errors import InvalidArgumentError
 from tf2xla_py.jaxprs.settings import tracing
+from tf2xla_py.jaxprs.x64 import X64Function
 
 
 def key_from_seed(seed: int | None, mesh: jax.sharding.Mesh | None = None) -> np.ndarray:
@@ -39,3 +42,40 @@ def _hash(words: jax.Array) -> jax.Array:
     for word in words:
         key = threefry_2x32(key, lax.broadcast(word, [2]))
     return key
+
+
+class Generators:
+    """The variables that hold a random generator's state. In a call with `rng`, they start from that.
+
+    Each start depends on the value that the variable was loaded with too, so generators that would draw
+    alike in TensorFlow still do.
+    """
+
+    def __init__(self, loaded: Mapping[str, np.ndarray]) -> None:
+        self._loaded = loaded
+        self._start = X64Function(functools.partial(_starts, list(loaded.values())))
+
+    def start(self, key: Any) -> dict[str, jax.Array]:
+        return dict(zip(self._loaded, self._start(key))) if self._loaded else {}
+
+    @staticmethod
+    def advance(
+        state: Mapping[str, Any], starts: Mapping[str, Any], ends: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """The generators in `state`, each moved as far as it went from its start to its end."""
+        names = [name for name in starts if name in ends]
+        arrays = [x[name] for name in names for x in (state, starts, ends)]
+        return dict(zip(names, _moved(*arrays))) if names else {}
+
+
+def _starts(loaded: Sequence[np.ndarray], key: jax.Array) -> list[jax.Array]:
+    entropies = [np.random.SeedSequence(x.ravel().astype(np.uint64).view(np.uint32)) for x in loaded]
+    pairs = [entropy.generate_state(2 * x.size).reshape(2, -1) for entropy, x in zip(entropies, loaded)]
+    words = threefry_2x32(key, np.concatenate(pairs, 1))[0] >> 1  # Not negative, even as an int32.
+    parts = lax.split(words, [x.size for x in loaded])
+    return [part.reshape(x.shape).astype(x.dtype) for part, x in zip(parts, loaded)]
+
+
+@X64Function
+def _moved(*arrays: jax.Array) -> list[jax.Array]:
+    return [x + (end - start) for x, start, end in zip(arrays[::3], arrays[1::3], arrays[2::3])]
