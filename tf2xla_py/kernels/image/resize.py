@@ -119,11 +119,17 @@ def _nearest(images: Array, grid: Grid) -> Array:
     )
 
 
-def _linear(images: Array, grid: Grid) -> Array:
+def neighbors(images: Array, grid: Grid) -> tuple[Array, Array, Array]:
+    """The old pixels on both sides of each new one, and how far it is from the first."""
     centers = grid.centers()
     below, above = lax.floor(centers), lax.ceil(centers)
     low, high = (take(images, index.astype(np.int32), grid.axis) for index in (below, above))
-    return lax.add(low, lax.mul(lax.sub(high, low), along(grid.axis, lax.sub(centers, below), low)))
+    return low, high, along(grid.axis, lax.sub(centers, below), low)
+
+
+def _linear(images: Array, grid: Grid) -> Array:
+    low, high, fraction = neighbors(images, grid)
+    return lax.add(low, lax.mul(lax.sub(high, low), fraction))
 
 
 def _cubic(images: Array, grid: Grid) -> Array:

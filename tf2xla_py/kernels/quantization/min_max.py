@@ -3,10 +3,11 @@
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.helpers.rounding import divide, multiply
-from tf2xla_py.kernels.quantization.ranges import largest_scale, per_axis
+from tf2xla_py.kernels.helpers.rounding import divide, multiply, settled
+from tf2xla_py.kernels.quantization.ranges import as_scalars, largest_scale, per_axis
 from tf2xla_py.registry import register_op
 from tf2xla_py.translator import check
 
@@ -32,7 +33,7 @@ def quantize(
     margin = multiply(jnp.maximum(jnp.maximum(abs(low), abs(high)), 1), ensure_minimum_range)
     low = jnp.minimum(low, 0)
     high = jnp.maximum(jnp.maximum(high, low + margin), 0)
-    first, last = float(np.iinfo(T).min), float(np.iinfo(T).max)
+    first, last = _ends(T)
     if mode == "SCALED":
         first += narrow_range
         scale = jnp.minimum(largest_scale(first, low), largest_scale(last, high))
@@ -40,9 +41,7 @@ def quantize(
         scaled = multiply(input.clip(low, high), scale)
         levels = jnp.rint(scaled) if round_mode == "HALF_TO_EVEN" else lax.round(scaled)
     elif mode == "MIN_FIRST":
-        scale = jnp.where(high == low, 0, divide(last - first, high - low))
-        levels = lax.round(multiply(input, scale)) - (lax.round(multiply(low, scale)) - first)
-        levels = jnp.minimum(levels, 2.0**31 - 128)  # The last float32 that an int32 holds.
+        levels = quantize_min_first(input, low, high, T)
     else:
         scaled = multiply(input.clip(low, high) - low, divide(last - first, high - low))
         levels = lax.round(scaled + first) if first else scaled + 0.5
@@ -63,17 +62,34 @@ def dequantize(
 ) -> Array:
     require(dtype == np.float32 or mode == "MIN_COMBINED", f"{dtype} needs the mode MIN_COMBINED, got {mode}")
     low, high = _range(input, min_range, max_range, mode, axis)
-    first, last = float(np.iinfo(input.dtype).min), float(np.iinfo(input.dtype).max)
-    levels, step = input.astype(np.float32), divide(high - low, last - first)
+    if mode == "MIN_FIRST":
+        return dequantize_min_first(input, low, high)
+    levels, (first, last) = input.astype(np.float32), _ends(input.dtype)
     if mode == "SCALED":
         return levels * (jnp.maximum(low / (first + narrow_range), high / last) if first else high / last)
-    if mode == "MIN_FIRST":
-        low = jnp.where(high == low, low, multiply(lax.round(divide(low, step)), step))
-        return (low - multiply(step, first)) + multiply(levels, step)
-    return (multiply(levels - first, step) + low).astype(dtype)
+    return (multiply(levels - first, divide(high - low, last - first)) + low).astype(dtype)
+
+
+def quantize_min_first(x: Array, low: Array, high: Array, dtype: DTypeLike) -> Array:
+    first, last = _ends(dtype)
+    scale = jnp.where(high == low, 0, divide(last - first, high - low))
+    levels = lax.round(multiply(x, scale)) - settled(lax.round(multiply(low, scale)) - first)
+    return jnp.minimum(levels, 2.0**31 - 128).astype(dtype)  # The last float32 that an int32 holds.
+
+
+def dequantize_min_first(levels: Array, low: Array, high: Array) -> Array:
+    first, last = _ends(levels.dtype)
+    step = divide(high - low, last - first)
+    low = jnp.where(high == low, low, multiply(lax.round(divide(low, step)), step))
+    return (low - multiply(step, first)) + multiply(levels.astype(np.float32), step)
+
+
+def _ends(dtype: DTypeLike) -> tuple[float, float]:
+    limits = jnp.iinfo(dtype)
+    return float(limits.min), float(limits.max)
 
 
 def _range(input: Array, min_range: Array, max_range: Array, mode: str, axis: int) -> list[Array]:
     require(mode != "MIN_FIRST" or axis == -1, f"the mode MIN_FIRST takes no axis, got {axis}")
-    low, high = (x.reshape(()) if axis == -1 and x.size == 1 else x for x in (min_range, max_range))
+    low, high = as_scalars(min_range, max_range) if axis == -1 else (min_range, max_range)
     return per_axis(input.shape, axis, min_range=low, max_range=high)

@@ -20,6 +20,12 @@ def per_axis(shape: Sequence[int], axis: int, **parameters: Array) -> list[Array
     ]
 
 
+def as_scalars(low: Array, high: Array) -> tuple[Array, Array]:
+    """Some kernels take any array of one element for an end of a range."""
+    low, high = (x.reshape(()) if x.size == 1 else x for x in (low, high))
+    return low, high
+
+
 def require_axis(shape: Sequence[int], axis: int) -> None:
     require(-1 <= axis < len(shape), f"the axis must be -1 or an axis of shape {list(shape)}, got {axis}")
 
