@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# With OLDEST_JAX=1, the tests run on exactly the lower bounds in pyproject.toml.
+JAX_PINS = $(shell sed -nE 's/^ *"(jax|jaxlib)>=([0-9.]+).*/\1==\2/p' pyproject.toml)
 
 .PHONY: demo test lint bench clean
 
@@ -9,6 +11,7 @@ demo: $(VENV)/.has-core
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.has-test
+	$(if $(OLDEST_JAX),$(BIN)/pip install --quiet $(JAX_PINS))
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
 
 lint: $(VENV)/.has-lint
