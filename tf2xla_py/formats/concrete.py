@@ -1,5 +1,6 @@
 """A concrete tf.function, read through its attributes so that TensorFlow is never imported."""
 
+import dataclasses
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from tf2xla_py import dtypes
 from tf2xla_py.errors import InvalidArgumentError
 from tf2xla_py.formats import graph_def, protos
-from tf2xla_py.graph import GraphData, Node, Signature, Tensor, TensorSpec
+from tf2xla_py.graph import COMPILED, GraphData, Node, Signature, Tensor, TensorSpec
 from tf2xla_py.graph.names import Names
 
 
@@ -18,6 +19,10 @@ def to_graph(function: Any) -> GraphData:
     graph = graph_def.to_graph(proto, f"tf.function {function.graph.name!r}")
     count = len(function.inputs) - len(function.captured_inputs)
     _bind_captures(graph, function, function.inputs[count:])
+    attrs = function.function_def.attr
+    if "_XlaMustCompile" in attrs and attrs["_XlaMustCompile"].b:
+        for name, node in graph.nodes.items():
+            graph.nodes[name] = dataclasses.replace(node, attrs={**node.attrs, COMPILED: True})
 
     arguments = function.inputs[:count]
     results = function.outputs[: len(function.function_type.flat_outputs)]

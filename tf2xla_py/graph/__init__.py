@@ -3,6 +3,7 @@
 from tf2xla_py.graph.builder import Graph
 from tf2xla_py.graph.data import (
     CALL_OPS,
+    COMPILED,
     PLACEHOLDER_OPS,
     VARIABLE_OPS,
     Function,
@@ -17,6 +18,7 @@ from tf2xla_py.registry.schema import FunctionRef
 
 __all__ = [
     "CALL_OPS",
+    "COMPILED",
     "PLACEHOLDER_OPS",
     "VARIABLE_OPS",
     "Function",

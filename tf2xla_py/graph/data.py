@@ -130,6 +130,8 @@ class GraphData:
 CALL_OPS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 PLACEHOLDER_OPS = frozenset({"Placeholder", "PlaceholderV2"})
 VARIABLE_OPS = frozenset({"VarHandleOp", "Variable", "VariableV2"})
+COMPILED = "_compiled"
+"""The attribute that marks a node of a `jit_compile=True` function, where random ops give other numbers."""
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # TensorFlow's shared_name for "not shared".
 
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-from tf2xla_py.graph import Function, Node
+from tf2xla_py.graph import COMPILED, Function, Node
 from tf2xla_py.registry import schema_of
 
 COUNTER = "_counter"
@@ -28,9 +28,21 @@ def seed_inputs(op: str) -> list[int]:
     return [i for i, arg in enumerate(schema.inputs) if arg.name in ("seed", "key", "counter", "resource")]
 
 
+def is_random(op: str) -> bool:
+    return has_seeds(op) or bool(seed_inputs(op))
+
+
+def is_compiled(attrs: Mapping[str, Any]) -> bool:
+    """Whether TensorFlow gives the node or function with these attributes to its XLA bridge."""
+    return bool(attrs.get(COMPILED) or attrs.get("_XlaMustCompile"))
+
+
 def marked(node: Node, function: Function, call: Node) -> Mapping[str, Any]:
     """The attributes of a node of `function`, once that is inlined at `call`."""
-    site = (function.name,) if function.attrs.get("_noinline") else call.attrs.get(SITE)
-    if site and (has_seeds(node.op) or node.functions() or schema_of(node.op) is None):
-        return {**node.attrs, SITE: (*site, node.name)}
-    return node.attrs
+    marks: dict[str, Any] = {}
+    if site := (function.name,) if function.attrs.get("_noinline") else call.attrs.get(SITE):
+        marks[SITE] = (*site, node.name)
+    if is_compiled(function.attrs) or is_compiled(call.attrs):
+        marks[COMPILED] = True
+    may_draw = marks and (is_random(node.op) or node.functions() or schema_of(node.op) is None)
+    return {**node.attrs, **marks} if may_draw else node.attrs

@@ -44,7 +44,7 @@ class Binding:
 
 
 def bind(kernel: Kernel, attrs: Mapping[str, Any], input_types: tuple[np.dtype, ...]) -> Binding:
-    key = attrs_key({name: value for name, value in attrs.items() if name[:1] != "_"})
+    key = attrs_key({name: value for name, value in attrs.items() if name[:1] != "_" or name in kernel.attrs})
     try:
         hash(key)
     except TypeError:

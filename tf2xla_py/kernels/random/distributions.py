@@ -10,11 +10,11 @@ from jax import Array, lax
 from tf2xla_py import dtypes
 from tf2xla_py.errors import require
 from tf2xla_py.kernels.helpers.arguments import require_rank, require_shape
+from tf2xla_py.kernels.random.bridge import Bridge
 from tf2xla_py.kernels.random.philox import Philox
-from tf2xla_py.kernels.random.threefry import Threefry
 from tf2xla_py.translator import check
 
-Stream = Philox | Threefry
+Stream = Philox | Bridge
 Distribution = Callable[[Stream, Sequence[int], np.dtype], Array]
 
 
@@ -53,10 +53,12 @@ def integers(stream: Stream, shape: Sequence[int], minval: Array, maxval: Array)
     return minval + lax.rem(bits, (maxval - minval).astype(unsigned)).astype(minval.dtype)
 
 
-def multinomial(stream: Philox, logits: Array, num_samples: int, dtype: np.dtype) -> Array:
+def multinomial(stream: Stream, logits: Array, num_samples: int, dtype: np.dtype) -> Array:
     require_rank(2, logits=logits)
     require(logits.shape[1] != 0, f"logits must have a class, got shape {list(logits.shape)}")
     require(num_samples >= 0, f"num_samples must be non-negative, got {num_samples}")
+    if isinstance(stream, Bridge):
+        return stream.categories(lax.stop_gradient(logits), num_samples).astype(dtype)
     logits = lax.stop_gradient(logits).astype(np.float64)
     logits = jnp.where(lax.is_finite(logits), logits, -np.inf)
     top = logits.max(1, keepdims=True, initial=np.finfo(np.float64).min)

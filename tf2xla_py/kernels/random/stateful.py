@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
+from tf2xla_py.graph import COMPILED
 from tf2xla_py.kernels.random import distributions, rejection
 from tf2xla_py.kernels.random.distributions import Distribution, shape_of
 from tf2xla_py.kernels.random.philox import RESERVE, Philox
@@ -91,6 +92,8 @@ def _reserve(ctx: Context, size: int, room: int = RESERVE) -> Philox:
     """The node's stream as it stands. Its counter moves on by `room` blocks for each of `size` results."""
     attrs = ctx.node.attrs
     counter, seeds = attrs.get(COUNTER, 0), (attrs.get("seed", 0), attrs.get("seed2", 0))
-    seed, seed2 = (np.array([x % 2**64], np.uint64) for x in (seeds if any(seeds) else (_UNSEEDED, counter)))
+    if not any(seeds) or COMPILED in attrs:  # The XLA bridge ignores seeds.
+        seeds = _UNSEEDED, counter
+    seed, seed2 = (np.array([x % 2**64], np.uint64) for x in seeds)
     key, count, ctx.state[RNG] = draws.advance(ctx.state[RNG], counter, size * room)
     return Philox(key ^ seed, jnp.concatenate([count, seed2]))

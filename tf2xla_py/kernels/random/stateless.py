@@ -1,4 +1,7 @@
-"""Random ops that are functions of a seed, or of a key and a counter. They give TensorFlow's numbers."""
+"""Random ops that are functions of a seed, or of a key and a counter. They give TensorFlow's numbers.
+
+`_compiled` is set in a `jit_compile=True` function. The ops that do not take it have no such form there.
+"""
 
 import numpy as np
 from jax import Array, lax
@@ -7,9 +10,9 @@ from tf2xla_py.errors import UnsupportedOpError, require
 from tf2xla_py.kernels.helpers.arguments import require_shape
 from tf2xla_py.kernels.helpers.calculus import widen
 from tf2xla_py.kernels.random import distributions, rejection
+from tf2xla_py.kernels.random.bridge import Bridge, Threefry
 from tf2xla_py.kernels.random.distributions import Distribution, Stream, shape_of
 from tf2xla_py.kernels.random.philox import Philox
-from tf2xla_py.kernels.random.threefry import Threefry
 from tf2xla_py.kernels.random.truncated import truncated_normal_between
 from tf2xla_py.registry import Static, StaticInt, register_op
 
@@ -21,12 +24,14 @@ _ON_ONE_THREAD = (
 
 def _register(name: str, distribution: Distribution) -> None:
     @register_op(name)
-    def seeded(shape: Static, seed: Array, *, dtype: np.dtype) -> Array:
-        return distribution(Philox.from_seed(seed), shape_of(shape), dtype)
+    def seeded(shape: Static, seed: Array, *, dtype: np.dtype, _compiled: bool = False) -> Array:
+        return distribution(_seeded(seed, _compiled), shape_of(shape), dtype)
 
     @register_op(f"{name}V2")
-    def keyed(shape: Static, key: Array, counter: Array, alg: StaticInt, *, dtype: np.dtype) -> Array:
-        return distribution(stream_of(key, counter, alg), shape_of(shape), dtype)
+    def keyed(
+        shape: Static, key: Array, counter: Array, alg: StaticInt, *, dtype: np.dtype, _compiled: bool = False
+    ) -> Array:
+        return distribution(stream_of(key, counter, alg, _compiled), shape_of(shape), dtype)
 
 
 _register("StatelessRandomUniform", distributions.uniform)
@@ -36,8 +41,10 @@ _register("StatelessRandomUniformFullInt", distributions.any_integer)
 
 
 @register_op("StatelessRandomUniformInt")
-def uniform_int(shape: Static, seed: Array, minval: Array, maxval: Array) -> Array:
-    return distributions.integers(Philox.from_seed(seed), shape_of(shape), minval, maxval)
+def uniform_int(
+    shape: Static, seed: Array, minval: Array, maxval: Array, *, _compiled: bool = False
+) -> Array:
+    return distributions.integers(_seeded(seed, _compiled), shape_of(shape), minval, maxval)
 
 
 @register_op("StatelessRandomUniformIntV2")
@@ -48,15 +55,25 @@ def uniform_int_v2(
 
 
 @register_op("StatelessMultinomial", limit=_ON_ONE_THREAD)
-def multinomial(logits: Array, num_samples: StaticInt, seed: Array, *, output_dtype: np.dtype) -> Array:
-    return distributions.multinomial(Philox.from_seed(seed), logits, num_samples, output_dtype)
+def multinomial(
+    logits: Array, num_samples: StaticInt, seed: Array, *, output_dtype: np.dtype, _compiled: bool = False
+) -> Array:
+    return distributions.multinomial(_seeded(seed, _compiled), logits, num_samples, output_dtype)
 
 
 @register_op("StatelessParameterizedTruncatedNormal", limit=_ON_ONE_THREAD)
 def parameterized_truncated_normal(
-    shape: Static, seed: Array, means: Array, stddevs: Array, minvals: Array, maxvals: Array
+    shape: Static,
+    seed: Array,
+    means: Array,
+    stddevs: Array,
+    minvals: Array,
+    maxvals: Array,
+    *,
+    _compiled: bool = False,
 ) -> Array:
-    return truncated_normal_between(Philox.from_seed(seed), shape_of(shape), means, stddevs, minvals, maxvals)
+    stream = _seeded(seed, _compiled)
+    return truncated_normal_between(stream, shape_of(shape), means, stddevs, minvals, maxvals)
 
 
 @register_op("StatelessRandomGammaV2")
@@ -89,8 +106,8 @@ def stochastic_cast_to_int(
 
 
 @register_op("StatelessRandomGetKeyCounter")
-def get_key_counter(seed: Array) -> tuple[Array, Array]:
-    return Philox.from_seed(seed)
+def get_key_counter(seed: Array, *, _compiled: bool = False) -> tuple[Array, Array]:
+    return Bridge.from_seed(seed).source if _compiled else Philox.from_seed(seed)
 
 
 @register_op("StatelessRandomGetAlg")
@@ -99,8 +116,8 @@ def get_alg() -> np.ndarray:
 
 
 @register_op("StatelessRandomGetKeyCounterAlg")
-def get_key_counter_alg(seed: Array) -> tuple[Array, Array, np.ndarray]:
-    return *get_key_counter(seed), get_alg()
+def get_key_counter_alg(seed: Array, *, _compiled: bool = False) -> tuple[Array, Array, np.ndarray]:
+    return *get_key_counter(seed, _compiled=_compiled), get_alg()
 
 
 def counter_size(alg: int) -> int:
@@ -111,12 +128,19 @@ def counter_size(alg: int) -> int:
     return 1 if alg == THREEFRY else 2
 
 
-def stream_of(key: Array, counter: Array, alg: int) -> Stream:
+def _seeded(seed: Array, compiled: bool) -> Stream:
+    return (Bridge if compiled else Philox).from_seed(seed)
+
+
+def stream_of(key: Array, counter: Array, alg: int, compiled: bool = False) -> Stream:
     size = counter_size(alg)
     require_shape("key", key.shape, [1])
     is_valid = counter.ndim == 1 and counter.size >= size
     require(is_valid, f"counter must be a vector of at least {size}, got shape {list(counter.shape)}")
-    return (Threefry if alg == THREEFRY else Philox)(key, counter[:size])
+    if alg == THREEFRY:
+        return Bridge(Threefry(key, counter[:size]))
+    philox = Philox(key, counter[:size])
+    return Bridge(philox) if compiled else philox
 
 
 def philox_of(key: Array, counter: Array, alg: int) -> Philox:

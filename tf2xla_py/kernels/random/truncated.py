@@ -11,6 +11,7 @@ from jax.scipy.special import ndtr
 
 from tf2xla_py.kernels.cwise import broadcast
 from tf2xla_py.kernels.helpers.calculus import derivatives, widen
+from tf2xla_py.kernels.random.bridge import Bridge
 from tf2xla_py.kernels.random.philox import Philox, per_block, to_normal, to_uniform
 from tf2xla_py.kernels.random.rejection import sample_order
 from tf2xla_py.translator import check
@@ -21,12 +22,15 @@ _PATIENCE = 1000
 """The turns in a row without a sample, after which TensorFlow gives up too."""
 
 
-def truncated_normal_between(stream: Philox, shape: Sequence[int], *parameters: Array) -> Array:
+def truncated_normal_between(stream: Philox | Bridge, shape: Sequence[int], *parameters: Array) -> Array:
     """The parameters are the means, standard deviations, minima and maxima, which broadcast."""
     widest = functools.reduce(lambda x, y: broadcast(x, y)[0], parameters)
     batches, samples = sample_order(shape, widest.shape)
     if 0 in shape:
         return jnp.zeros(shape, widest.dtype)
+    if isinstance(stream, Bridge):
+        results = stream.truncated_normal_between(shape, *lax.stop_gradient(parameters))
+        return _with_gradients(results, *(jnp.broadcast_to(x, shape) for x in parameters))
     mean, deviation, low, high = (jnp.broadcast_to(x, widest.shape).ravel() for x in parameters)
     check(deviation > 0, "the standard deviations must be positive")
     check(low < high, "minvals must be less than maxvals")

@@ -1,4 +1,7 @@
-"""The Threefry generator. Only TensorFlow's XLA bridge has it, so these are the bridge's numbers."""
+"""The way in which TensorFlow's XLA bridge turns bits into numbers.
+
+It holds in a `jit_compile=True` function, and for the Threefry generator, which only the bridge has.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,9 +10,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.special import ndtr
 
 from tf2xla_py.kernels.helpers.calculus import widen
-from tf2xla_py.kernels.random.philox import box_muller, low_bits_to_uniform
+from tf2xla_py.kernels.random.philox import Philox, box_muller, low_bits_to_uniform
 
 
 class Threefry(NamedTuple):
@@ -22,6 +26,18 @@ class Threefry(NamedTuple):
         return lax.rng_bit_generator(state, shape, unsigned, lax.RandomAlgorithm.RNG_THREE_FRY)[1].astype(
             dtype
         )
+
+
+class Bridge(NamedTuple):
+    source: Philox | Threefry
+
+    @classmethod
+    def from_seed(cls, seed: Array) -> "Bridge":
+        """Only the low 32 bits of each number count."""
+        return cls(Philox.from_seed(seed.astype(np.uint32)))
+
+    def bits(self, shape: Sequence[int], dtype: np.dtype) -> Array:
+        return self.source.bits(shape, dtype)
 
     def uniform(self, shape: Sequence[int], dtype: np.dtype) -> Array:
         return _narrow(self._uniform(shape, dtype), dtype)
@@ -39,6 +55,22 @@ class Threefry(NamedTuple):
     def truncated_normal(self, shape: Sequence[int], dtype: np.dtype) -> Array:
         uniform = widen(self._uniform(shape, dtype))
         return _narrow(math.sqrt(2) * lax.erf_inv((2 * uniform - 1) * math.erf(math.sqrt(2))), dtype)
+
+    def truncated_normal_between(self, shape: Sequence[int], *parameters: Array) -> Array:
+        """Inverts the distribution function. The parameters are the mean, the deviation and the bounds."""
+        mean, deviation, low, high = (widen(jnp.broadcast_to(x, shape)) for x in parameters)
+        dtype = parameters[0].dtype
+        uniform = jnp.maximum(widen(self._uniform(shape, dtype)), jnp.finfo(dtype).tiny)
+        start, stop = ndtr((low - mean) / deviation), ndtr((high - mean) / deviation)
+        limit = 1 - jnp.finfo(mean.dtype).eps
+        share = (2 * (start + (stop - start) * uniform) - 1).clip(-limit, limit)
+        return _narrow((mean + deviation * math.sqrt(2) * lax.erf_inv(share)).clip(low, high), dtype)
+
+    def categories(self, logits: Array, num_samples: int) -> Array:
+        """By the Gumbel-max trick."""
+        uniform = self._uniform((logits.shape[0], num_samples, logits.shape[1]), logits.dtype)
+        noise = lax.log(-lax.log(jnp.maximum(uniform, jnp.finfo(uniform.dtype).tiny)))
+        return jnp.argmax(logits[:, None] - noise.astype(logits.dtype), 2)
 
     def _uniform(self, shape: Sequence[int], dtype: np.dtype) -> Array:
         """In float32 for bfloat16."""
