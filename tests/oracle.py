@@ -94,6 +94,7 @@ class Case:
     exact: bool = False
     static: bool = True
     v1: bool = False
+    shaped: bool = True
 
     def with_gradient(self, *positions):
         """Also compares gradients, in both of JAX's modes, by these inputs or else by all float ones."""
@@ -113,6 +114,10 @@ class Case:
     def dynamic(self):
         """A shape depends on data, so there is no one program."""
         return dataclasses.replace(self, static=False)
+
+    def unshaped(self):
+        """The placeholders have no shapes, so that TensorFlow's kernel alone judges the inputs."""
+        return dataclasses.replace(self, shaped=False)
 
     def in_tf1(self):
         """Builds loops and conditionals from Switch and Merge."""
@@ -138,7 +143,7 @@ class Case:
             if not isinstance(x, np.ndarray | np.generic):
                 return x.value if isinstance(x, const) else x
             tensor = tf.compat.v1.placeholder(
-                x.dtype, x.shape if shaped else None, f"feed_{len(placeholders)}"
+                x.dtype, x.shape if shaped and self.shaped else None, f"feed_{len(placeholders)}"
             )
             return placeholders.setdefault(tensor.name, tensor)
 

@@ -136,6 +136,22 @@ CREATION = [
 
 CASES = SHAPES + JOINING + REORDERING + BLOCKS + CREATION
 
+# Ranks that TensorFlow's kernels let pass, though its shape inference does not.
+LENIENT = [
+    op("Reshape", floats(2, 3), ints(-1)),
+    op("Reshape", floats(2, 3), ints([[6]])).refused("vector"),
+    op("Fill", ints(3), floats(1)),
+    op("Fill", [3], floats(1, 1)).refused("scalar"),
+    op("Range", ints([1]), ints([7]), ints([2])),
+    op("Range", ints([[1]]), 7, 2).refused("scalar"),
+    op("ConcatV2", [floats(2), floats(3)], ints([0])),
+    op("Concat", ints([0]), [floats(2), floats(3)]),
+    op("SplitV", floats(3), [1, 2], ints([[0]]), num_split=2),
+    op("ExpandDims", floats(3), ints([[1]])),
+    op("Sum", floats(2, 3, 2), ints([[0, 2]])),
+    op("MatrixDiagPartV3", floats(3, 3), [0, 1], floats(1, 1)),
+]
+CASES += [case.unshaped() for case in LENIENT]
 test_against_tensorflow = compare(CASES)
 
 

@@ -9,6 +9,8 @@ from tf2xla_py import dtypes
 from tf2xla_py.errors import require
 from tf2xla_py.kernels.helpers.arguments import (
     as_indices,
+    legacy_scalar,
+    legacy_vector,
     may_ascend,
     require_rank,
     scalar,
@@ -21,8 +23,7 @@ from tf2xla_py.translator import Context, as_array, dtype_of
 
 @register_op("Fill")
 def fill(dims: Static, value: Array) -> Array:
-    require_rank(0, value=value)
-    return lax.broadcast(value, valid_shape(vector(dims, "dims"), "dims"))
+    return lax.broadcast(legacy_scalar(value, "value"), valid_shape(legacy_vector(dims, "dims"), "dims"))
 
 
 @register_op("Empty", ignores=["init"], limit="The result is zeros, with or without `init`.")
@@ -40,7 +41,8 @@ def ones_like(ctx: Context, x: Value, *, T: np.dtype) -> MaybeStatic:
 
 @register_op("Range")
 def range_(start: Static, limit: Static, delta: Static) -> Array:
-    first, end, step = scalar(start, "start"), scalar(limit, "limit"), scalar(delta, "delta")
+    start, limit, delta = map(legacy_scalar, (start, limit, delta), ("start", "limit", "delta"))
+    first, end, step = start.item(), limit.item(), delta.item()
     require(step != 0, "delta must not be 0")
     leads_there = may_ascend(first, end) if step > 0 else may_ascend(end, first)
     require(leads_there, f"steps of {step} do not lead from {first} to {end}")

@@ -10,7 +10,7 @@ from jax.core import max_dim, min_dim
 
 from tf2xla_py.errors import require
 from tf2xla_py.kernels.array.gather import take
-from tf2xla_py.kernels.helpers.arguments import may_ascend, require_rank, scalar, valid_shape
+from tf2xla_py.kernels.helpers.arguments import may_ascend, only_element, require_rank, scalar, valid_shape
 from tf2xla_py.registry import MaybeStatic, Static, StaticInts, register_op
 from tf2xla_py.translator import as_array, check, is_static
 
@@ -58,7 +58,8 @@ def matrix_diag(
 def matrix_diag_part(
     input: Array, k: StaticInts = (0,), padding_value: Array | None = None, *, align: str = "LEFT_LEFT"
 ) -> Array:
-    return Band.within(input, k, align).read(input, _padding(padding_value, input.dtype))
+    padding = None if padding_value is None else only_element(padding_value, "padding_value")
+    return Band.within(input, k, align).read(input, _padding(padding, input.dtype))
 
 
 @register_op("MatrixSetDiag", "BatchMatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3")

@@ -7,7 +7,15 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.helpers.arguments import scalar, valid_axis, valid_shape, vector, with_size
+from tf2xla_py.kernels.helpers.arguments import (
+    legacy_scalar,
+    only_element,
+    scalar,
+    valid_axis,
+    valid_shape,
+    vector,
+    with_size,
+)
 from tf2xla_py.registry import Static, register_op
 from tf2xla_py.translator import static_ints
 
@@ -29,7 +37,7 @@ def unpack(value: Array, *, num: int, axis: int) -> Sequence[Array]:
 
 @register_op("ConcatV2")
 def concat_v2(values: list[Array], axis: Static) -> Array:
-    return lax.concatenate(values, _joining_axis([x.shape for x in values], axis))
+    return lax.concatenate(values, _joining_axis([x.shape for x in values], legacy_scalar(axis, "axis")))
 
 
 @register_op("Concat")
@@ -67,7 +75,7 @@ def split(split_dim: Static, value: Array, *, num_split: int) -> Sequence[Array]
 
 @register_op("SplitV")
 def split_v(value: Array, size_splits: Static, split_dim: Static, *, num_split: int) -> Sequence[Array]:
-    axis = valid_axis(scalar(split_dim, "split_dim"), value.ndim, "split_dim")
+    axis = valid_axis(only_element(split_dim, "split_dim").item(), value.ndim, "split_dim")
     n, given = value.shape[axis], vector(size_splits, "size_splits")
     require(len(given) == num_split, f"size_splits must hold {num_split} sizes, got {given}")
     require(given.count(-1) <= 1, f"only one of size_splits may be -1, got {given}")

@@ -10,13 +10,13 @@ from jax import Array, lax
 from tf2xla_py import dtypes
 from tf2xla_py.errors import DynamicShapeError, UnsupportedOpError, require
 from tf2xla_py.kernels.cwise.broadcasting import stretch
-from tf2xla_py.kernels.helpers.arguments import valid_axis, valid_shape, vector
-from tf2xla_py.registry import Static, StaticInt, register_op
+from tf2xla_py.kernels.helpers.arguments import legacy_vector, only_element, valid_axis, valid_shape, vector
+from tf2xla_py.registry import Static, register_op
 
 
 @register_op("Reshape")
 def reshape(tensor: Array, shape: Static) -> Array:
-    return lax.reshape(tensor, fit_shape(tensor.shape, vector(shape, "shape")))
+    return lax.reshape(tensor, fit_shape(tensor.shape, legacy_vector(shape, "shape")))
 
 
 def fit_shape(old: tuple[int, ...], new: list[int]) -> tuple[int, ...]:
@@ -47,8 +47,8 @@ def squeeze(input: Array, *, squeeze_dims: tuple[int, ...]) -> Array:
 
 
 @register_op("ExpandDims")
-def expand_dims(input: Array, dim: StaticInt) -> Array:
-    return lax.expand_dims(input, [valid_axis(dim, input.ndim + 1, "dim")])
+def expand_dims(input: Array, dim: Static) -> Array:
+    return lax.expand_dims(input, [valid_axis(only_element(dim, "dim").item(), input.ndim + 1, "dim")])
 
 
 @register_op("Transpose")

@@ -43,6 +43,23 @@ def vector(x: np.ndarray, name: str) -> list[Any]:
     return x.tolist()
 
 
+def legacy_scalar(x: MaybeStatic, name: str) -> Any:
+    """A few ops take a vector of one element for a scalar, as all did in early TensorFlow."""
+    require(x.shape in ((), (1,)), f"{name} must be a scalar, got shape {x.shape}")
+    return x.reshape(())
+
+
+def legacy_vector(x: np.ndarray, name: str) -> list[Any]:
+    """A few ops take a scalar for a vector of one element."""
+    return vector(np.atleast_1d(x), name)
+
+
+def only_element(x: MaybeStatic, name: str) -> Any:
+    """For an input whose rank TensorFlow does not look at."""
+    require(x.size == 1, f"{name} must be a scalar, got shape {x.shape}")
+    return x.reshape(())
+
+
 def may_ascend(*sizes: Any) -> bool:
     """Whether no size is above the next. Symbolic dimensions get the benefit of the doubt."""
     try:

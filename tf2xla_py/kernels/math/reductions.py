@@ -12,7 +12,7 @@ from tf2xla_py import dtypes
 from tf2xla_py.errors import require
 from tf2xla_py.kernels.helpers.arguments import may_ascend, scalar, valid_axis
 from tf2xla_py.kernels.helpers.calculus import derivatives, in_float32, widen
-from tf2xla_py.registry import Static, StaticInts, register_op
+from tf2xla_py.registry import Static, register_op
 
 Reduction = Callable[[Array, tuple[int, ...]], Array]
 
@@ -22,9 +22,10 @@ def reduction_op(name: str) -> Callable[[Reduction], Reduction]:
 
     def decorate(reduce: Reduction) -> Reduction:
         @register_op(name)
-        def kernel(input: Array, reduction_indices: StaticInts, *, keep_dims: bool) -> Array:
-            axes = tuple(sorted(valid_axis(axis, input.ndim) for axis in reduction_indices))
-            require(len(set(axes)) == len(axes), f"the axes {list(reduction_indices)} hold a duplicate")
+        def kernel(input: Array, reduction_indices: Static, *, keep_dims: bool) -> Array:
+            given = reduction_indices.ravel().tolist()
+            axes = tuple(sorted(valid_axis(axis, input.ndim) for axis in given))
+            require(len(set(axes)) == len(axes), f"the axes {given} hold a duplicate")
             result = lax.convert_element_type(reduce(input, axes), input.dtype)
             return lax.expand_dims(result, axes) if keep_dims else result
 
