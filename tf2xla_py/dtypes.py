@@ -42,6 +42,10 @@ def from_enum(number: int) -> np.dtype:
     return _BY_ENUM.get(number % _REF_OFFSET, UNKNOWN)
 
 
+def to_enum(dtype: np.dtype) -> int:
+    return list(_BY_ENUM.values()).index(dtype)
+
+
 def is_numeric(dtype: np.dtype) -> bool:
     return dtype.names is None
 

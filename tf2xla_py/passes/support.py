@@ -12,7 +12,7 @@ from tf2xla_py.registry import KERNELS
 
 _LEAVES_THE_MODEL = re.compile(
     r"(Eager)?PyFunc|(Read|Write)File|Save|Restore|MergeV2Checkpoints|MatchingFiles|ImmutableConst"
-    r"|InitializeTableFromTextFile|LoadAndRemapMatrix|DebugIdentity|Write\w*Summary"
+    r"|InitializeTableFromTextFile|LoadAndRemapMatrix"
 )
 _RECORD = type(dtypes.STRING)
 _BRANCHES = ("then_branch", "else_branch", "branches")

@@ -24,6 +24,8 @@ def snapshot_before_update(ref):
 
 
 CASES = [
+    op("_UnaryOpsComposition", floats(2, 3), op_names=["Tanh", "Relu", "Log1p", "Neg"]),
+    op("_UnaryOpsComposition", floats(2), op_names=["Softmax"]).refused("Softmax is not among"),
     graph("measures", lambda *xs: [measures(x, tf.int32) for x in xs], x, floats(0, 4), ints(7)),
     graph("measures_int64", lambda ref: measures(ref, tf.int64), variable(x, ref=True)),
     op("ShapeN", [x, floats(4), floats()], out_type=tf.int64),
