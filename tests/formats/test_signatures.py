@@ -1,5 +1,7 @@
 """What a signature says about a call: the order of its feeds, and their defaults."""
 
+import collections
+
 import keras
 import numpy as np
 import pytest
@@ -60,11 +62,14 @@ def test_a_keras_model_takes_its_list_in_order(tmp_path):
     assert only(tx.load(tmp_path)([10], [1])) == 9
 
 
-@pytest.mark.parametrize("kind", ["dict", "untracked dict", "keywords", "tf1", "graph", "set"])
+@pytest.mark.parametrize("kind", ["dict", "untracked dict", "nested", "keywords", "tf1", "graph", "set"])
 def test_inputs_with_no_order_go_by_name(tmp_path, kind):
     specs = {name: tf.TensorSpec([], name=name) for name in ("x", "mean")}
     if "dict" in kind:
         model = tx.load(save(tmp_path, lambda d: d["x"] - d["mean"], specs, tracked=kind == "dict"))
+    elif kind == "nested":
+        step = collections.namedtuple("Step", "observation")(specs)
+        model = tx.load(save(tmp_path, lambda s: s.observation["x"] - s.observation["mean"], step))
     elif kind == "keywords":
         model = tx.load(save(tmp_path, lambda **d: d["x"] - d["mean"], **specs))
     elif kind == "tf1":

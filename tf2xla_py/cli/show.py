@@ -21,7 +21,7 @@ def sections(request: Request) -> Iterator[str]:
             (k, f"({', '.join(s.inputs)}) -> ({', '.join(s.outputs)})") for k, s in graph.signatures.items()
         ]
         yield table("Signatures", rows)
-    elif graph.kind == "SavedModel" and not args.output:
+    elif graph.kind == "SavedModel" and not (args.signature or args.output):
         yield table("Signatures", [])
         yield _variables(graph, list(graph.nodes.values()))
         yield "With no signature, it runs only the tensors of its graph that --output names.\n"

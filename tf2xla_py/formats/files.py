@@ -10,8 +10,8 @@ from tf2xla_py.errors import Error, ModelFileError
 
 COPY_AGAIN = "Copy or download it again"
 USE_KERAS = (
-    "Keras 3 runs it on JAX with no TensorFlow: set KERAS_BACKEND=jax, and call `keras.saving.load_model`. "
-    "To load it here, write a SavedModel with `model.export`"
+    "Keras 3 runs it on JAX with no TensorFlow: set KERAS_BACKEND=jax, and call `keras.saving.load_model` "
+    "(or, for only weights, `model.load_weights`). To load it here, write a SavedModel with `model.export`"
 )
 _ONLY_WEIGHTS = "which has weights but no graph. Load it with the library that saved it"
 

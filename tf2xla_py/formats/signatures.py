@@ -108,4 +108,5 @@ def _items(structure: Message) -> list[Message]:
         *structure.list_value.values,
         *structure.tuple_value.values,
         *structure.dict_value.fields.values(),
+        *(pair.value for pair in structure.named_tuple_value.values),
     ]

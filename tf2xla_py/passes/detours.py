@@ -11,18 +11,19 @@ from tf2xla_py.passes.order import postorder
 
 
 class Detours:
+    """`main` is in run order, and `blocked` names the nodes to do without."""
+
     def __init__(self, main: Function, library: Library, blocked: Collection[str]) -> None:
         self._main, self._library, self._blocked = main, library, blocked
         self._tainted: set[str] = set()  # To compute these is to run a blocked node.
         self._stuck: set[str] = set()  # And so is to wait for these.
-        self._with_effects: set[str] = set()
+        self._with_effects: set[str] = set()  # A function's own results, if one of its effects is stuck.
         for name, node in main.nodes.items():
             sources = [tensor.node for tensor in node.inputs if tensor not in main.params]
             if name in blocked or self._tainted.intersection(sources) or self._waits(name):
                 self._tainted.add(name)
                 if library.has_effect(node) or self._stuck.intersection([*sources, *node.after]):
                     self._stuck.add(name)
-        # A function's own results come with all of its effects.
         signatures = library.graph.signatures.values() if self._stuck.intersection(main.effects) else ()
         self._with_effects = {x.node for signature in signatures for x in signature.outputs.values()}
         self._tainted |= self._with_effects
@@ -32,12 +33,12 @@ class Detours:
         nodes, params = self._main.nodes, self._main.params
         skipped: set[str] = set()
 
-        def is_lost(tensor: Tensor) -> bool:
-            """Whether it would have to be fed, and cannot be."""
-            return (tensor in params or tensor.node in skipped) and not self._can_be_an_end(tensor)
+        def is_fed(tensor: Tensor) -> bool:
+            return tensor in params or tensor.node in skipped
 
         for name, node in nodes.items():
-            if name in self._blocked or self._waits(name) or any(map(is_lost, node.inputs)):
+            has_inputs = all(map(self._can_be_an_end, filter(is_fed, node.inputs)))
+            if name in self._blocked or self._waits(name) or not has_inputs:
                 skipped.add(name)
 
         def before_waits(tensor: Tensor) -> Tensor:
@@ -51,9 +52,6 @@ class Detours:
             for tensor in map(before_waits, self._main.results)
             if self._can_be_an_end(tensor) and (tensor in params or tensor.node not in skipped)
         ]
-
-        def is_fed(tensor: Tensor) -> bool:
-            return tensor in params or tensor.node in skipped
 
         def needs(name: str) -> list[str]:
             sources = [tensor.node for tensor in nodes[name].inputs if not is_fed(tensor)]
@@ -78,10 +76,8 @@ class Detours:
         def earlier(tensor: Tensor) -> tuple[Tensor, ...]:
             return () if tensor in params or is_good(tensor) else nodes[tensor.node].inputs
 
-        last = [
-            *self._main.results,
-            *(x for name in nodes if name in self._blocked for x in nodes[name].inputs),
-        ]
+        blocked = [node for name, node in nodes.items() if name in self._blocked]
+        last = [*self._main.results, *(tensor for node in blocked for tensor in node.inputs)]
         return [x for x in postorder(last, earlier) if x not in params and x.node in varying and is_good(x)]
 
     def _waits(self, name: str) -> bool:
