@@ -232,6 +232,31 @@ def test_a_random_reducer_is_refused():
         run(graph("noisy", lambda x: reduce(x, function=lambda a, b: a + b + tf.random.normal([])), x))
 
 
+HUGE = 2**31 - 1
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        op("XlaReducePrecision", x, exponent_bits=2**33, mantissa_bits=2),
+        op("XlaReducePrecision", x, exponent_bits=2, mantissa_bits=2**33),
+        op("XlaRngBitGenerator", 1, np.uint64([1, 2]), [HUGE] * 3),
+        op("XlaSplitND", x, N=2, num_splits=[2, 1], paddings=[0, 2**62]),
+        op("XlaPad", x, 0.0, [HUGE] * 2, [HUGE] * 2, [HUGE] * 2),
+        graph(
+            "XlaReduceWindow",
+            lambda x: xla.reduce_window(x, 0.0, pair(tf.add), [1, 1], base_dilations=[HUGE] * 2),
+            x,
+        ),
+    ],
+    ids=lambda case: case.name,
+)
+def test_sizes_that_xla_cannot_hold_are_refused(case):
+    """XLA would end the process."""
+    with pytest.raises(tx.InvalidArgumentError, match=r"int32|too many elements"):
+        run(case.unshaped())
+
+
 def asserting(a, b):
     tf.Assert(b < 9, ["too large"])
     return tf.maximum(a, b)

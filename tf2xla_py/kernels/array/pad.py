@@ -3,9 +3,10 @@
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.core import max_dim
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.helpers.arguments import may_ascend
+from tf2xla_py.kernels.helpers.arguments import may_ascend, valid_shape
 from tf2xla_py.registry import Static, register_op
 
 
@@ -30,6 +31,8 @@ def xla_pad(
         ),
         f"padding_low {low} and padding_high {high} crop more than the input has",
     )
+    sizes = [lo + hi + n + max_dim(n - 1, 0) * gap for n, (lo, hi, gap) in zip(input.shape, config)]
+    valid_shape(sizes, "the result's shape")
     return lax.pad(input, padding_value, config)
 
 

@@ -5,9 +5,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.core import max_dim
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.helpers.arguments import require_rank, require_shape
+from tf2xla_py.kernels.helpers.arguments import require_rank, require_shape, valid_shape
 from tf2xla_py.kernels.helpers.windows import require_steps
 from tf2xla_py.kernels.xla import messages
 from tf2xla_py.registry import Static, StaticInt, StaticInts, register_op
@@ -47,13 +48,19 @@ def xla_conv(
         f"{outer} output features and a batch of {batch} do not split into {groups} feature groups "
         f"and {parts} batch groups",
     )
+    pairs = padding.tolist() or [(0, 0)] * count
+    sizes = [lhs.shape[axis] for axis in numbers.lhs_spec[2:]]
+    padded = [
+        max_dim((n - 1) * k + 1, 0) + sum(pair) for n, k, pair in zip(sizes, steps["lhs_dilation"], pairs)
+    ]
+    valid_shape([batch, max_dim(depth, outer), *padded], "the dilated and padded shape")
     dtype = lhs.dtype if preferred_element_type is None else preferred_element_type
     # The operands meet in a type that holds them both, and the result too.
     common = jnp.result_type(lhs.dtype, rhs.dtype, dtype)
     return lax.conv_general_dilated(
         lhs.astype(common),
         rhs.astype(common),
-        padding=padding.tolist() or [(0, 0)] * count,
+        padding=pairs,
         dimension_numbers=numbers,
         feature_group_count=groups,
         batch_group_count=parts,

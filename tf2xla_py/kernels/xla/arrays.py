@@ -101,6 +101,8 @@ def vectors_last(indices: Array, vector_axis: int, batch: Sequence[int]) -> tupl
 
 @register_op("XlaReducePrecision")
 def reduce_precision(operand: Array, *, exponent_bits: int, mantissa_bits: int) -> Array:
+    bits = exponent_bits, mantissa_bits
+    require(max(bits) < 2**31, f"exponent_bits and mantissa_bits must fit in an int32, got {bits}")
     with xla_shape_rules():
         return lax.reduce_precision(operand, exponent_bits, mantissa_bits)
 

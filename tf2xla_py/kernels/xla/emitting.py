@@ -17,6 +17,7 @@ from jax.interpreters import ad, batching, mlir
 from tf2xla_py import dtypes
 from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError
 from tf2xla_py.graph import FunctionRef
+from tf2xla_py.kernels.helpers.arguments import valid_shape
 from tf2xla_py.registry.schema import tensorflow_schema
 from tf2xla_py.translator import Context
 from tf2xla_py.translator.context import CURRENT, RNG, STATUS, Source
@@ -80,7 +81,7 @@ def emit(write: Callable[..., Sequence[ir.Value]], args: Sequence[Array], like: 
     gradient that was saved with the model may take its place further on.
     """
     node = CURRENT.get().node
-    types = [jax.core.ShapedArray(x.shape, x.dtype) for x in like]
+    types = [jax.core.ShapedArray(valid_shape(x.shape, "the result's shape"), x.dtype) for x in like]
     return _emit_p.bind(*args, operation=_Operation(f"Node {node.name!r} = {node.op}", write, types))
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tf2xla_py.errors import require
+from tf2xla_py.kernels.helpers.arguments import valid_shape
 from tf2xla_py.registry import register_op
 from tf2xla_py.translator import Context, Variable
 
@@ -15,6 +16,7 @@ from tf2xla_py.translator import Context, Variable
 @register_op("XlaSplitND")
 def split(input: Array, *, N: int, num_splits: Sequence[int], paddings: Sequence[int]) -> list[Array]:
     paddings = _validate(input.ndim, N, num_splits, paddings)
+    valid_shape([size + amount for size, amount in zip(input.shape, paddings)], "the padded shape")
     padded = lax.pad(input, jnp.zeros((), input.dtype), [(0, amount, 0) for amount in paddings])
     require(
         all(size % count == 0 for size, count in zip(padded.shape, num_splits)),
