@@ -11,6 +11,8 @@ from tf2xla_py import jaxprs
 
 _MAX_ELEMENTS = 1 << 24
 """The most to hold for all steps at once."""
+_SMALL_LOOP = 1024
+"""XLA makes one kernel of a loop that touches fewer bytes. With jax 0.10, a barrier in that crashes."""
 
 
 def replacement(eqn: JaxprEqn) -> Callable[..., Sequence[Array]] | None:
@@ -39,9 +41,12 @@ def replacement(eqn: JaxprEqn) -> Callable[..., Sequence[Array]] | None:
     rest = [inner for inner in body.eqns if not set(inner.outvars).intersection(products)]
     late = jaxpr_as_fun(jaxprs.assemble([*body.invars, *products], rest, body.outvars))
 
+    operands = [var for inner in rest if inner.primitive is lax.dot_general_p for var in inner.invars]
+    is_large = any(var.aval.size * var.aval.dtype.itemsize >= _SMALL_LOOP for var in [*products, *operands])
+
     def scan(*args: Array) -> list[Array]:
         def step(carry: list[Array], row: list[Array]) -> tuple[list[Array], list[Array]]:
-            results = late(*args[:fixed], *carry, *lax.optimization_barrier(row))
+            results = late(*args[:fixed], *carry, *(lax.optimization_barrier(row) if is_large else row))
             return results[:carried], results[carried:]
 
         made = jax.vmap(lambda *row: jaxpr_as_fun(early)(*args[:fixed], *row))(*args[first_row:])

@@ -269,6 +269,12 @@ CASES = [
     graph("its gradient in TF1", with_its_gradient(recurrence), floats(40, 2)).in_tf1(),
     graph("data sizes a map", map_over_selection, floats(6, 2)).dynamic().with_gradient(),
     graph("data sizes a TF1 map", map_over_selection, floats(6, 2)).in_tf1().dynamic().with_gradient(),
+    graph(
+        "a map of tiny matmuls",
+        lambda x, w: tf.map_fn(lambda row: tf.tanh(row[None] @ w), x),
+        X,
+        floats(2, 2),
+    ),
     graph("map in map", with_its_gradient(map_in_map), X),
     graph("map in map in TF1", with_its_gradient(map_in_map), X).in_tf1(),
     graph("tensor arrays", tensor_arrays, X, ints(1)).in_tf1().with_gradient(),
