@@ -16,7 +16,6 @@ from tf2xla_py.model import Model, load, translate
 from tf2xla_py.registry import MaybeStatic, Static, StaticInt, StaticInts, register_op, supported_ops
 from tf2xla_py.runtime.ops import ops
 from tf2xla_py.translator import Context, check
-from tf2xla_py.translator.control import branches, loops  # noqa: F401
 
 __all__ = [
     "Context",

@@ -31,7 +31,7 @@ def as_dtype(value: Any) -> np.dtype:
         dtype = np.dtype(getattr(ml_dtypes, value, value) if isinstance(value, str) else value)
     except TypeError:
         raise InvalidArgumentError(f"{value!r} is not a dtype") from None
-    return STRING if dtype.kind in "OSU" else dtype.newbyteorder("=") if not dtype.isnative else dtype
+    return STRING if dtype.kind in "OSTU" else dtype.newbyteorder("=") if not dtype.isnative else dtype
 
 
 _BY_ENUM = dict(enumerate(map(as_dtype, _NAMES.split())))
@@ -61,7 +61,7 @@ def name(dtype: np.dtype) -> str:
 def convert(value: Any, dtype: np.dtype, what: str) -> np.ndarray:
     """`value` as an array of `dtype`. Floats may round; any other change of value is refused."""
     if dtype == STRING:
-        return np.asarray(value, object)
+        return _strings(value, what)
     try:
         source = np.asarray(value)
     except ValueError as error:
@@ -70,7 +70,7 @@ def convert(value: Any, dtype: np.dtype, what: str) -> np.ndarray:
         return source
     if source.dtype.hasobject and source.size and all(isinstance(x, int | float) for x in source.flat):
         source = source.astype(float)  # Integers past 64 bits.
-    if source.dtype.hasobject or source.dtype.kind in "SUMm" or not is_numeric(dtype):
+    if source.dtype.hasobject or source.dtype.kind in "STUMm" or not is_numeric(dtype):
         raise InvalidArgumentError(f"{what} must be {name(dtype)}, got {source.dtype.name} data")
     with np.errstate(all="ignore"):
         result = (source if dtype.kind == "c" else source.real).astype(dtype)
@@ -81,3 +81,22 @@ def convert(value: Any, dtype: np.dtype, what: str) -> np.ndarray:
     if np.any(lost):
         raise InvalidArgumentError(f"{what} is {name(dtype)}, which cannot hold {source[lost].flat[0]}")
     return result
+
+
+def _strings(value: Any, what: str) -> np.ndarray:
+    """A new array of `bytes` objects. Text becomes UTF-8."""
+    try:
+        array = np.array(value, object)
+        if set(map(type, array.flat)) - {bytes}:
+            array = np.array(list(map(_bytes, array.flat)), object).reshape(array.shape)
+    except (TypeError, ValueError) as error:
+        raise InvalidArgumentError(f"{what} must be an array of strings: {error}") from None
+    return array
+
+
+def _bytes(item: Any) -> bytes:
+    if isinstance(item, str):
+        return item.encode("utf-8", "surrogateescape")
+    if not isinstance(item, bytes | bytearray | memoryview):
+        raise TypeError(f"it holds a {type(item).__name__}")
+    return bytes(item)

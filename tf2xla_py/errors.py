@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Any
 
 
 class Error(Exception):
@@ -9,6 +10,8 @@ class Error(Exception):
 
     node: str | None = None
     """The name of the node at fault, if there is one."""
+    outermost: Any = None
+    """That node, or the outermost loop or branch around it."""
 
 
 class ModelFileError(Error):

@@ -1,23 +1,24 @@
 """A translated graph with its variables."""
 
+import contextlib
+import dataclasses
 import functools
-import operator
 import os
-import threading
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import find_top_trace
 
 from tf2xla_py import collector, dtypes, formats
-from tf2xla_py.errors import InvalidArgumentError, require, suggestion
+from tf2xla_py.errors import require
 from tf2xla_py.graph import VARIABLE_OPS, GraphData, TensorSpec, variable_name
 from tf2xla_py.inspection import export, hlo
 from tf2xla_py.inspection.direct import Direct
 from tf2xla_py.inspection.lowering import symbolic_sizes
 from tf2xla_py.passes.draws import assign_counters
-from tf2xla_py.passes.ends import Ends, cut
+from tf2xla_py.passes.ends import Cut, Ends, cut
 from tf2xla_py.passes.generators import generator_states
 from tf2xla_py.passes.library import Library
 from tf2xla_py.passes.statistics import batch_norm_statistics
@@ -28,11 +29,16 @@ from tf2xla_py.runtime.mesh import automatic
 from tf2xla_py.runtime.program import Options, Program
 from tf2xla_py.runtime.runner import Runner
 from tf2xla_py.runtime.seeds import Generators, key_from_rng, key_from_seed
-from tf2xla_py.translator.context import RNG, Source
+from tf2xla_py.runtime.store import Store, on_device, variables_in
+from tf2xla_py.runtime.visits import Visit, standalone, visits
+from tf2xla_py.translator.context import Source
 from tf2xla_py.translator.draws import NO_KEY, first_state
+from tf2xla_py.translator.state import RNG, Key, Kind
 from tf2xla_py.translator.values import is_traced
 
 Arrays = dict[str, jax.Array]
+
+_NO_LOCK = contextlib.nullcontext()
 
 
 class Model:
@@ -66,42 +72,56 @@ class Model:
         source = Source(library, functools.partial(unsupported, ends.main, library), counters=counters)
         source.custom_calls = frozenset([custom_calls] if isinstance(custom_calls, str) else custom_calls)
         source.mesh = None if mesh is None else automatic(mesh)
-        self.runner = Runner(source, main, list(ends.outputs))
-        self.options = Options(checks, tune)
-        self._ends = ends
-        self.inputs, self.defaults = dict(ends.inputs), dict(ends.defaults)
-        self._declared_outputs = dict(ends.outputs)
+        self._assemble(source, dataclasses.replace(ends, main=main), Options(checks, tune))
 
-        nodes = [node for function in library.closure(ends.main) for node in function.nodes.values()]
-        used = dict.fromkeys(variable_name(node) for node in nodes if node.op in VARIABLE_OPS)
-        self._variables = {
-            name: _on_device(graph.variables[name]) for name in used if name in graph.variables
-        }
-        self._specs = {name: TensorSpec.of(value) for name, value in self._variables.items()}
-        self._specs |= {name: TensorSpec(None, dtypes.UNKNOWN) for name in used if name not in self._specs}
+        used = self._variable_names()
+        values = {name: graph.variables[name] for name in used if name in graph.variables}
+        specs = {name: TensorSpec.of(value) for name, value in values.items()}
+        specs |= {name: TensorSpec(None, dtypes.UNKNOWN) for name in used if name not in specs}
+        state = {Key(Kind.VARIABLE, name): value for name, value in values.items()}
+        self._store = Store(state | {RNG: first_state(key_from_seed(seed, mesh), counters)}, specs)
         trainable = graph.trainable - (thawed and thawed & batch_norm_statistics(ends.main, library))
-        self.trainable = [name for name in self._variables if name in trainable]
-        self._checked: dict[str, Any] = {
-            **self._variables,
-            RNG: first_state(key_from_seed(seed, mesh), counters),
-        }
-        integers = [name for name, value in self._variables.items() if value.dtype.kind in "iu"]
-        generators = generator_states(main, library, integers)
+        self.trainable = [name for name in values if name in trainable]
+        generators = generator_states(main, library, [k for k, x in values.items() if x.dtype.kind in "iu"])
         self._generators = Generators(
-            {name: np.asarray(self._variables[name]) for name in sorted(generators)}
+            {Key(Kind.VARIABLE, name): np.array(values[name]) for name in sorted(generators)}
         )
-        self._lock = threading.RLock()
+
+    def _assemble(self, source: Source, ends: Cut, options: Options) -> None:
+        self.runner = Runner(source, ends.main, [*ends.inputs.values()], [*ends.outputs])
+        self._ends, self.options = ends, options
+        self.inputs, self.defaults = dict(ends.inputs), dict(ends.defaults)
+
+    def _variable_names(self) -> list[str]:
+        functions = self.runner.source.library.closure(self.runner.main)
+        nodes = (node for function in functions for node in function.nodes.values())
+        return list(dict.fromkeys(variable_name(node) for node in nodes if node.op in VARIABLE_OPS))
+
+    def _derived(self, ends: Cut) -> "Model":
+        """A model of the same functions and kernels, with a copy of the state that it needs."""
+        model = object.__new__(Model)
+        model._assemble(self.runner.source, ends, self.options)
+        specs = {name: self._store.specs[name] for name in model._variable_names()}
+        state = self._store.current().items()
+        model._store = Store(
+            {k: x for k, x in state if k.kind is not Kind.VARIABLE or k.name in specs}, specs
+        )
+        model.trainable = [name for name in self.trainable if name in specs]
+        model._generators = self._generators
+        return model
+
+    def __deepcopy__(self, memo: object) -> "Model":
+        """Graphs and arrays never change, so the copy shares them."""
+        return self._derived(self._ends)
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{name}: {spec}" for name, spec in self.inputs.items())
-        return (
-            f"<Model ({inputs}) -> ({', '.join(self._declared_outputs)}), {len(self._variables)} variables>"
-        )
+        return f"<Model ({inputs}) -> ({', '.join(self._ends.outputs)}), {len(self.variables)} variables>"
 
     @functools.cached_property
     def outputs(self) -> dict[str, TensorSpec]:
         """The specs of the results, by name. A shape that the file leaves open is inferred if it can be."""
-        declared = self._declared_outputs
+        declared = dict(self._ends.outputs)
         if all(spec.shape is not None for spec in declared.values()):
             return declared
         inferred = self._infer_outputs()
@@ -124,54 +144,31 @@ class Model:
             results = self.program(feeds)[0].results
         except Exception:  # Whatever it was will come up again, for real sizes, when the model is called.
             return {}
-        return dict(zip(self._declared_outputs, map(TensorSpec.of, results)))
+        return dict(zip(self._ends.outputs, map(TensorSpec.of, results)))
 
     @property
     def variables(self) -> Arrays:
         """The variables' values, by name. Assign one, or a dict of some or all."""
-        return self._variables
+        return self._store.variables
 
     @variables.setter
     def variables(self, values: Mapping[str, Any]) -> None:
-        with self._lock:
-            self._replace(self._conform({**self._variables, **values}, self._checked))
-
-    def _replace(self, state: Arrays) -> None:
-        self._variables = {name: value for name, value in state.items() if name != RNG}
-        self._checked = {**self._variables, RNG: state[RNG]}
-
-    def _state(self) -> Arrays:
-        """The variables, checked if the caller has changed their dict, and then the random key."""
-        current, checked = self._variables, self._checked
-        if len(current) + 1 != len(checked) or not all(map(operator.is_, current.values(), checked.values())):
-            self._replace(self._conform(current, checked))
-            current.clear()  # The caller may hold on to this dict, and change it again.
-            current.update(self._variables)
-            self._variables = current
-        return self._checked
-
-    def _conform(self, values: Mapping[str, Any], rest: Arrays) -> Arrays:
-        conformed = dict(rest)
-        for name, value in values.items():
-            if name not in self._specs:
-                raise InvalidArgumentError(
-                    f"There is no variable {name!r}{suggestion(str(name), self._specs)}"
-                )
-            if value is not rest.get(name):
-                conformed[name] = _on_device(feeding.conform(value, self._specs[name], "Variable", name))
-        return conformed
+        self._store.assign(values)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Arrays:
         """Runs the model. As in TensorFlow, variable updates persist and random ops advance."""
-        feeds = feeding.gather(self._ends, args, kwargs)
-        with self._lock:
-            state = self._state()
-            traced = any(map(is_traced, feeds))
-            results, updates = self.runner(feeds, state, self.options, pure=traced)
+        feeds, store = feeding.gather(self._ends, args, kwargs), self._store
+        traced = any(map(is_traced, feeds))
+        with store.lock if store.has_changed else _NO_LOCK:
+            results, updates = self.runner(feeds, state := store.current(), self.options, traced)
             if updates:
-                require(not traced, "The model has state, so under a JAX transformation call model.apply")
-                self._replace(state | updates)
-        return dict(zip(self._declared_outputs, results))
+                require(
+                    not _is_transforming(),
+                    "The model has state, so under a JAX transformation call model.apply",
+                )
+                if not store.commit(state, updates):
+                    return self(*args, **kwargs)
+        return dict(zip(self._ends.outputs, results))
 
     def apply(
         self, variables: Mapping[str, Any], feeds: Any = None, *, rng: Any = None, checks: bool | None = None
@@ -181,9 +178,7 @@ class Model:
         A variable that `variables` leaves out has its value in `self.variables`.
         """
         arrays = feeding.gather(self._ends, [] if feeds is None else [feeds], {})
-        with self._lock:
-            current = self._state()
-        state = self._conform(variables, current)
+        state = self._store.with_variables(variables, self._store.current())
         options = self.options if checks is None else self.options._replace(checks=checks)
         key = NO_KEY if rng is None else key_from_rng(rng)
         starts = {} if rng is None else self._generators.start(key)
@@ -195,14 +190,31 @@ class Model:
             rng is not None or not is_random,
             "The model has random ops, so apply needs rng=jax.random.key(...)",
         )
-        return dict(zip(self._declared_outputs, results)), {name: state[name] for name in variables} | updates
+        given = {name: state[Key(Kind.VARIABLE, name)] for name in variables}
+        return dict(zip(self._ends.outputs, results)), given | variables_in(updates)
 
     def program(self, feeds: Any = None) -> tuple[Program, list[Any]]:
         """The model as one static program for these arrays or shapes, and that program's arguments."""
-        arrays = feeding.gather(self._ends, [] if feeds is None else [feeds], {}, abstract=True)
-        with self._lock:
-            state = self._state()
-        return self.runner.program(arrays, state, self.options)
+        return self.runner.program(self._arrays_or_shapes(feeds), self._store.current(), self.options)
+
+    def _arrays_or_shapes(self, feeds: Any) -> list[Any]:
+        return feeding.gather(self._ends, [] if feeds is None else [feeds], {}, abstract=True)
+
+    def compile(self, feeds: Any = None) -> None:
+        """Compiles now what a call on these arrays or shapes would, and changes no state."""
+        for visit in self._visits(feeds):
+            visit.program.compile(visit.leaves)
+
+    def regions(self, feeds: Any = None) -> list["Model"]:
+        """The compiled parts of a call on these arrays or shapes, as models with fixed input shapes."""
+        found = self._visits(feeds)
+        if [visit.region for visit in found] == [self.runner.whole]:
+            specs = map(TensorSpec.of, found[0].args)
+            return [self._derived(dataclasses.replace(self._ends, inputs=dict(zip(self.inputs, specs))))]
+        return [self._derived(Cut(*standalone(visit), True, {}, frozenset())) for visit in found]
+
+    def _visits(self, feeds: Any) -> list[Visit]:
+        return visits(self.runner, self._arrays_or_shapes(feeds), self._store.current(), self.options)
 
     @collector.paused()
     def hlo(
@@ -222,7 +234,9 @@ class Model:
     def _direct(self, feeds: Any) -> Direct:
         with symbolic_sizes():
             program, leaves = self.program(feeds)
-        return Direct(self.runner, program, leaves, [*self.inputs], [*self._declared_outputs], [*self._specs])
+        return Direct(
+            self.runner, program, leaves, [*self.inputs], [*self._ends.outputs], [*self._store.specs]
+        )
 
 
 @collector.paused()
@@ -244,13 +258,13 @@ def translate(graph: Any, inputs: Ends = None, outputs: Ends = None, **options: 
     return Model(data, inputs=inputs, outputs=outputs, **options)
 
 
-def _on_device(value: Any) -> jax.Array:
-    if isinstance(value, jax.Array):
-        return value
-    with jax.enable_x64(True), jax.core.eval_context():
-        return jax.device_put(value)
+def _is_transforming() -> bool:
+    """Whether the caller is inside `jit`, `scan` or the like, even with no traced feed."""
+    trace = find_top_trace(())
+    with jax.core.eval_context():
+        return trace is not find_top_trace(())
 
 
 def _keep_64_bits(value: Any) -> Any:
     """The caller's `jit` would narrow a NumPy array, but leaves a JAX array alone."""
-    return _on_device(value) if isinstance(value, np.ndarray) and value.dtype.itemsize >= 8 else value
+    return on_device(value) if isinstance(value, np.ndarray) and value.dtype.itemsize >= 8 else value

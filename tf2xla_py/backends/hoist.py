@@ -8,7 +8,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from tf2xla_py import jaxprs
-from tf2xla_py.jaxprs import host
+from tf2xla_py.jaxprs import numpy_code
 
 # XLA fuses these into their users at no cost, so their results are not worth storing.
 _FREE = frozenset({"broadcast_in_dim", "convert_element_type", "copy", "iota", "reshape", "squeeze"})
@@ -27,7 +27,7 @@ def early(eqns: Sequence[JaxprEqn], weights: Iterable[Any]) -> Collection[Any]:
     mass = {var: var.aval.size for var in weights if var.aval.size <= _MAX_ELEMENTS}
     for eqn in eqns:
         operands = jaxprs.variables(eqn.invars)
-        if not eqn.effects and all(var in mass for var in operands) and host.can_evaluate_equation(eqn):
+        if not eqn.effects and all(var in mass for var in operands) and numpy_code.can_evaluate_equation(eqn):
             total = min(sum(mass[var] for var in operands), _MAX_ELEMENTS)
             sizes = [var.aval.size for var in operands + jaxprs.variables(eqn.outvars)]
             if max(sizes) <= min(max(2 * total, 4096), _MAX_ELEMENTS):
@@ -43,7 +43,7 @@ def part(eqns: Sequence[JaxprEqn], weights: Iterable[Any], results: Sequence[Any
 
 
 def evaluate(once: ClosedJaxpr, weights: Mapping[Any, Any]) -> list[np.ndarray]:
-    return host.evaluate(once, [weights[var] for var in once.jaxpr.invars])
+    return numpy_code.evaluate(once, [weights[var] for var in once.jaxpr.invars])
 
 
 def affected(once: ClosedJaxpr, changed: Iterable[Any]) -> ClosedJaxpr:

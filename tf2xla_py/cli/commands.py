@@ -11,7 +11,7 @@ from tf2xla_py.cli.request import Request
 from tf2xla_py.cli.terminal import printable, progress, table
 from tf2xla_py.errors import UnsupportedOpError
 from tf2xla_py.graph import TensorSpec
-from tf2xla_py.translator.context import OK
+from tf2xla_py.translator.state import OK
 
 
 def execute(args: argparse.Namespace) -> int:

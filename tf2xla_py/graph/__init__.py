@@ -4,6 +4,7 @@ from tf2xla_py.graph.builder import Graph
 from tf2xla_py.graph.data import (
     CALL_OPS,
     COMPILED,
+    IDENTITY_OPS,
     PLACEHOLDER_OPS,
     VARIABLE_OPS,
     Function,
@@ -19,6 +20,7 @@ from tf2xla_py.registry.schema import FunctionRef
 __all__ = [
     "CALL_OPS",
     "COMPILED",
+    "IDENTITY_OPS",
     "PLACEHOLDER_OPS",
     "VARIABLE_OPS",
     "Function",

@@ -128,6 +128,7 @@ class GraphData:
 
 
 CALL_OPS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+IDENTITY_OPS = frozenset({"Identity", "IdentityN", "RefIdentity", "LoopCond"})
 PLACEHOLDER_OPS = frozenset({"Placeholder", "PlaceholderV2"})
 VARIABLE_OPS = frozenset({"VarHandleOp", "Variable", "VariableV2"})
 COMPILED = "_compiled"

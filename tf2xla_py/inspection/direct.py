@@ -12,11 +12,11 @@ from jax.interpreters import partial_eval
 from tf2xla_py import jaxprs
 from tf2xla_py.inspection.lowering import as_traced
 from tf2xla_py.inspection.scopes import Scopes, anchored
-from tf2xla_py.jaxprs import host
+from tf2xla_py.jaxprs import numpy_code
 from tf2xla_py.runtime.program import Program
 from tf2xla_py.runtime.runner import Runner
-from tf2xla_py.translator.context import OK, RNG, STATUS
 from tf2xla_py.translator.draws import NO_KEY, first_state
+from tf2xla_py.translator.state import OK, RNG, STATUS, Key, Kind
 
 
 class Direct:
@@ -37,17 +37,22 @@ class Direct:
         jaxpr = program.jaxpr.jaxpr
         feeds, state = jax.tree.unflatten(program.in_tree, jaxpr.invars)
         results, updates = jax.tree.unflatten(program.out_tree, jaxpr.outvars)
+        keys = [Key(Kind.VARIABLE, name) for name in variables]
         self.baked = {jaxpr.invars[index] for index in program.needed}
         self.values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*program.jaxpr.consts, *leaves]))
-        self.inputs: dict[Var, str] = dict(zip(feeds, inputs))
-        self.variables: dict[Var, str] = {state[name]: name for name in variables if name in state}
+        self.inputs: dict[Var, str] = {var: name for var, name in zip(feeds, inputs) if isinstance(var, Var)}
+        self.variables: dict[Var, str] = {
+            state[key]: key.name for key in keys if isinstance(state.get(key), Var)
+        }
         self._key, self._counters = state[RNG], runner.source.counters
         self._rng = {state[RNG]: "rng"} if RNG in updates else {}
         self.values[state[RNG]] = NO_KEY  # A loop or a call may be handed the key, and draw nothing.
 
-        updated = [name for name in dict.fromkeys([*variables, *updates]) if name in updates]
-        self.results = [*zip(outputs, results), *((k, updates[k]) for k in updated if k not in (RNG, STATUS))]
-        self.updated = [var for var, name in self.variables.items() if name in updates]
+        updated = [
+            key for key in dict.fromkeys([*keys, *updates]) if key in updates and key.kind is Kind.VARIABLE
+        ]
+        self.results = [*zip(outputs, results), *((key.name, updates[key]) for key in updated)]
+        self.updated = [var for var, name in self.variables.items() if Key(Kind.VARIABLE, name) in updates]
         self.has_status = bool(program.failures) and not _always_passes(program.jaxpr, updates.get(STATUS))
         if self.has_status:
             self.results.append(("status", updates[STATUS]))
@@ -113,5 +118,9 @@ def _always_passes(closed: ClosedJaxpr, status: Any) -> bool:
         return False
     is_sized = all(isinstance(atom.aval.size, int) for atom in read)
     with contextlib.suppress(InconclusiveDimensionOperation):
-        return is_sized and host.can_evaluate(checks) and host.evaluate(checks, closed.consts)[0] == OK
+        return (
+            is_sized
+            and numpy_code.can_evaluate(checks)
+            and numpy_code.evaluate(checks, closed.consts)[0] == OK
+        )
     return False

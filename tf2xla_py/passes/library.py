@@ -1,10 +1,11 @@
 """Runs the passes on a graph's functions, each when it is first needed."""
 
 import dataclasses
+from typing import Any
 
 from tf2xla_py.bounds import limits
 from tf2xla_py.errors import ModelFileError
-from tf2xla_py.graph import Function, FunctionRef, GraphData, Node
+from tf2xla_py.graph import VARIABLE_OPS, Function, FunctionRef, GraphData, Node
 from tf2xla_py.graph.names import Names
 from tf2xla_py.passes.dilation import fuse_dilations
 from tf2xla_py.passes.effects import all_effects, as_lowered, changes_state
@@ -16,13 +17,14 @@ from tf2xla_py.passes.padded import restore_padding
 from tf2xla_py.passes.prune import prune, reachable
 from tf2xla_py.passes.tf1 import enclosed, make_functional
 from tf2xla_py.registry import schema_of
+from tf2xla_py.registry.kernel import Kernels, current_kernels
 
 
 class Library:
     """A graph's functions, ready to translate: calls inlined, control flow functional, nodes sorted."""
 
-    def __init__(self, graph: GraphData) -> None:
-        self.graph = graph
+    def __init__(self, graph: GraphData, kernels: Kernels | None = None) -> None:
+        self.graph, self.kernels = graph, current_kernels() if kernels is None else kernels
         self.hidden: set[str] = set()
         """The nodes of TF1's loops and conditionals, whose tensors are no use as a model's ends."""
         self._prepared: dict[str, Function] = {}
@@ -30,6 +32,13 @@ class Library:
         self._has_effect: dict[str, bool] = {}
         self._names = Names(graph.functions)
         self._depths: dict[str, int] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Only the functions that may yet run: the others still refer to the file."""
+        gradients = {name: gradient for name, gradient in self.graph.gradients.items() if gradient in self}
+        for name in [*self._prepared, *gradients.values()]:
+            self.closure(self[name])
+        return vars(self) | {"graph": GraphData(functions=self._prepared, gradients=gradients)}
 
     def __contains__(self, name: str) -> bool:
         return name in self._prepared or name in self.graph.functions
@@ -100,6 +109,13 @@ class Library:
         if callees := [ref.name for ref in node.functions() if ref.name in self]:
             return any(map(self._function_has_effect, callees))
         return changes_state(node)
+
+    def is_repeatable(self, node: Node) -> bool:
+        """Whether it changes nothing, and gives the same results until a variable changes."""
+        if (kernel := self.kernels.get(node.op)) is None or node.functions() or self.has_effect(node):
+            return False
+        takes_handle = any(arg.is_ref or arg.dtype == "resource" for arg in kernel.schema.inputs)
+        return not kernel.schema.stateful or takes_handle or node.op in VARIABLE_OPS
 
     def _function_has_effect(self, name: str) -> bool:
         if name not in self._has_effect:

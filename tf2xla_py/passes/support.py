@@ -16,18 +16,14 @@ _LEAVES_THE_MODEL = re.compile(
     r"(Eager)?PyFunc|(Read|Write)File|Save|Restore|MergeV2Checkpoints|MatchingFiles|ImmutableConst"
     r"|InitializeTableFromTextFile|LoadAndRemapMatrix"
 )
-_RECORD = type(dtypes.STRING)
 _BRANCHES = ("then_branch", "else_branch", "branches")
 
 
 def obstacle(node: Node) -> str | None:
     """What keeps the node from translating."""
-    if (kernel := KERNELS.get(node.op)) is None:
-        return (
-            f"{node.op} (it would run Python or touch files)" if _LEAVES_THE_MODEL.match(node.op) else node.op
-        )
-    on_strings = dtypes.STRING in [value for value in node.attrs.values() if type(value) is _RECORD]
-    return f"{node.op} on strings" if on_strings and kernel.inputs and not kernel.takes_values else None
+    if node.op in KERNELS:
+        return None
+    return f"{node.op} (it would run Python or touch files)" if _LEAVES_THE_MODEL.match(node.op) else node.op
 
 
 def check_support(main: Function, library: Library) -> None:

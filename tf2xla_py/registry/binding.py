@@ -91,7 +91,7 @@ def _infer_types(kernel: Kernel, attrs: dict[str, Any], input_types: Sequence[np
         actual = tuple(input_types[position : position + count])
         if arg.type_attr and is_type_list and (declared is None or dtypes.UNKNOWN in declared):
             attrs[arg.type_attr] = actual
-        elif arg.type_attr and actual and (declared is None or declared is dtypes.UNKNOWN):
+        elif arg.type_attr and actual and (declared is None or declared == dtypes.UNKNOWN):
             attrs[arg.type_attr] = actual[0]
         position += count
 

@@ -19,6 +19,8 @@ class Mode(enum.Enum):
     VALUE = enum.auto()
 
 
+STATIC_MODES = frozenset({Mode.STATIC, Mode.INT, Mode.INTS})
+
 Static = Annotated[np.ndarray, Mode.STATIC]
 """An input that must be known at compile time."""
 StaticInt = Annotated[int, Mode.INT]

@@ -4,14 +4,15 @@ import dataclasses
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from tf2xla_py.errors import InvalidArgumentError
-from tf2xla_py.registry.inputs import Mode, Parameter
+from tf2xla_py.registry.inputs import STATIC_MODES, Mode, Parameter
 from tf2xla_py.registry.schema import REQUIRED, Arg, Attr, Schema, tensorflow_schema
 
 F = TypeVar("F", bound=Callable[..., Any])
+SizedBy = Callable[[Mapping[str, Any]], Mapping[str, int]]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -20,10 +21,28 @@ class Kernel:
 
     op: str
     function: Callable[..., Any]
-    dynamic: bool
-    ignores: Sequence[str]
-    limit: str
+    dynamic: bool = False
+    host: bool = False
+    heavy: bool = False
+    sized_by: SizedBy | None = None
+    shape_only: bool = False
     read_only: bool = False
+    ignores: Sequence[str] = ()
+    limit: str = ""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Many of ours are closures, which pickle cannot name."""
+        if BUILT_IN.get(self.op) is self:
+            return _built_in, (self.op,)
+        return Kernel, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
+
+    def sizing_entries(self, attrs: Mapping[str, Any], count: int) -> list[int]:
+        """For each of a node's inputs, a mask of the entries that decide the size of a result."""
+        masks = self.sized_by({**self.schema.defaults, **attrs}) if self.sized_by else {}
+        lists = sum(p.is_list for p in self.inputs)
+        length = lists and (count - len(self.inputs)) // lists + 1
+        flat = [p for p in self.inputs for _ in range(length if p.is_list else 1)]
+        return [-1 if p.mode in STATIC_MODES else masks.get(p.name, 0) for p in flat]
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -57,7 +76,9 @@ class Kernel:
     @functools.cached_property
     def is_foldable(self) -> bool:
         """Whether the kernel is array arithmetic, which can also run in NumPy at compile time."""
-        return bool(self.inputs) and not (self.takes_context or self.takes_values or self.dynamic)
+        return bool(self.inputs) and not (
+            self.takes_context or self.takes_values or self.dynamic or self.host
+        )
 
     @functools.cached_property
     def is_custom(self) -> bool:
@@ -81,7 +102,14 @@ class Kernel:
         return Schema(tuple(inputs), outputs, attrs, stateful=not count, is_open=self.takes_any_attr)
 
 
+class Kernels(dict[str, Kernel]):
+    """The registry as it was at one time. It never changes, so it can be part of a cache's key."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+
 KERNELS: dict[str, Kernel] = {}
+BUILT_IN: dict[str, Kernel] = {}
 VARIANT_KERNELS: dict[str, Kernel] = {}
 """What runs in place of an array op's kernel when its inputs are lists or optionals."""
 
@@ -90,9 +118,13 @@ def register_op(
     *names: str,
     override: bool = False,
     dynamic: bool = False,
+    host: bool = False,
+    heavy: bool = False,
+    sized_by: SizedBy | None = None,
+    shape_only: bool = False,
+    read_only: bool = False,
     ignores: Sequence[str] = (),
     limit: str = "",
-    read_only: bool = False,
 ) -> Callable[[F], F]:
     """Makes the decorated function the kernel of the ops `names`, and returns it unchanged.
 
@@ -103,9 +135,14 @@ def register_op(
     Args:
         override: Replace an existing kernel.
         dynamic: The shape of the result depends on the `Static` inputs, and these are data, as in `Where`.
+        host: The kernel is plain Python on `Static` inputs, but their shapes decide that of the result.
+        heavy: The op is worth a compile for each size, as a convolution is.
+        sized_by: From the attributes, the `MaybeStatic` inputs whose values decide the shape of the result,
+            each with a bit for every entry that does, or -1 for all.
+        shape_only: The result depends only on the shapes of the inputs.
+        read_only: TensorFlow calls the op stateful, but it changes nothing that another node could see.
         ignores: Attributes that cannot change the result.
         limit: A sentence for the docs, on what the kernel does not do.
-        read_only: TensorFlow calls the op stateful, but it changes nothing that another node could see.
     """
     if not names or not all(isinstance(name, str) for name in names):
         raise InvalidArgumentError('register_op takes op names, as in @register_op("Relu")')
@@ -114,7 +151,8 @@ def register_op(
         for name in names:
             if name in KERNELS and not override:
                 raise InvalidArgumentError(f"{name} has a kernel already; pass override=True to replace it")
-        KERNELS.update({name: Kernel(name, function, dynamic, ignores, limit, read_only) for name in names})
+        options = dynamic, host, heavy, sized_by, shape_only, read_only, ignores, limit
+        KERNELS.update({name: Kernel(name, function, *options) for name in names})
         return function
 
     return register
@@ -124,10 +162,24 @@ def register_for_variants(op: str) -> Callable[[F], F]:
     """Gives an array op a second kernel, so that the first stays plain arithmetic, which folds."""
 
     def register(function: F) -> F:
-        VARIANT_KERNELS[op] = Kernel(op, function, dynamic=False, ignores=(), limit="")
+        VARIANT_KERNELS[op] = Kernel(op, function)
         return function
 
     return register
+
+
+def current_kernels() -> Kernels:
+    """One object for as long as nothing is registered."""
+    return _snapshot(tuple(KERNELS.values()))
+
+
+@functools.lru_cache(1)
+def _snapshot(kernels: tuple[Kernel, ...]) -> Kernels:
+    return Kernels({kernel.op: kernel for kernel in kernels})
+
+
+def _built_in(op: str) -> Kernel:
+    return BUILT_IN[op]
 
 
 def supported_ops() -> list[str]:

@@ -72,7 +72,7 @@ class Attr:
             ) from None
         for item in items if self.allowed else ():
             shown = dtypes.name(item) if isinstance(item, np.dtype) else item
-            if shown not in self.allowed and item is not dtypes.UNKNOWN:
+            if shown not in self.allowed and not (isinstance(item, np.dtype) and item == dtypes.UNKNOWN):
                 choices = ", ".join(self.allowed)
                 raise InvalidArgumentError(f"attribute {self.name!r} must be one of {choices}; got {shown}")
         if self.minimum is not None and (len(items) if is_list else items[0]) < self.minimum:

@@ -20,9 +20,10 @@ from tf2xla_py.registry import Value
 from tf2xla_py.report.entries import Entries, Entry
 from tf2xla_py.report.fusions import without_metadata
 from tf2xla_py.runtime.mesh import outside_meshes
-from tf2xla_py.runtime.program import State, declare_arguments, finish, spec_of
+from tf2xla_py.runtime.program import declare_arguments, finish, spec_of
 from tf2xla_py.translator.context import Context
-from tf2xla_py.translator.values import Variable, describe, is_static
+from tf2xla_py.translator.state import State, Variable
+from tf2xla_py.translator.values import describe, is_static
 
 # Names will not do as marks: two branches may each have a "cond/mul", and two loops a "while/MatMul".
 _MARK = re.compile(r"<entry (\d+) visit (\d+)>")
@@ -37,7 +38,7 @@ def trace(model: Model, feeds: Any, entries: Entries) -> ClosedJaxpr:
     def translate(*tracers: Any) -> tuple[list[Value], State]:
         args, state = jax.tree.unflatten(program.in_tree, tracers)
         context = _Recorder(model, state, entries)
-        declare_arguments(context, main, args, state, leaves)
+        declare_arguments(context, main, args, state, leaves, whole=True)
         for entry, arg in zip(entries.main, args):
             entry.outputs[0] = describe(arg)
         return finish(context, main, context.call(main, args), context.updates())

@@ -11,9 +11,10 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal
 
 from tf2xla_py import jaxprs
-from tf2xla_py.jaxprs import host, rowwise
+from tf2xla_py.jaxprs import numpy_code, rowwise
+from tf2xla_py.runtime.cache import Cache
 from tf2xla_py.runtime.executable import Executable
-from tf2xla_py.runtime.program import Program, Recent, Results
+from tf2xla_py.runtime.program import Program, Results
 from tf2xla_py.translator.values import SMALL
 
 Call = Callable[[Sequence[Any]], list[Any]]
@@ -25,7 +26,7 @@ class Buckets:
     def __init__(self) -> None:
         self._first_shapes: list[tuple[int, ...]] = []
         self._sizes: set[int] = set()
-        self._executables: Recent[Executable] = Recent(16)
+        self._executables: Cache[Executable] = Cache(16)
         self._calls: weakref.WeakKeyDictionary[Program, Call | None] = weakref.WeakKeyDictionary()
 
     def run(self, program: Program, leaves: Sequence[Any]) -> Results:
@@ -35,6 +36,9 @@ class Buckets:
             self._calls[program] = self._padded_call(program, [x.shape for x in leaves])
         call = self._calls[program]
         return program.unpack(call(leaves)) if call else program(leaves, pure=False)
+
+    def pads(self, program: Program) -> bool:
+        return self._calls.get(program) is not None
 
     def _padded_call(self, program: Program, shapes: list[tuple[int, ...]]) -> Call | None:
         """None, unless the arguments differ from the first ones only in their number of rows."""
@@ -88,7 +92,7 @@ def _resized(
     ).jaxpr
     # Only plain equations are sure to be told apart by `_structure`.
     parts = set(resized.parts.values())
-    if not all(eqn.outvars[0] in parts or host.can_evaluate_equation(eqn) for eqn in whole.eqns):
+    if not all(eqn.outvars[0] in parts or numpy_code.can_evaluate_equation(eqn) for eqn in whole.eqns):
         return None
     jaxpr = jaxpr.replace(invars=whole.invars, eqns=whole.eqns, outvars=whole.outvars)
     return ClosedJaxpr(jaxpr, closed.consts), has_rows

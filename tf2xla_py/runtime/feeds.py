@@ -109,8 +109,10 @@ def _convert(value: Any, dtype: np.dtype, what: str, abstract: bool) -> Any:
         raise InvalidArgumentError(f"{what} must be an array of numbers, not of the records {value.dtype}")
     if dtype == dtypes.UNKNOWN:
         dtype = dtypes.as_dtype(value.dtype) if hasattr(value, "dtype") else natural_dtype(value)
+    if dtype == dtypes.STRING:
+        return dtypes.convert(value, dtype, what)
     if not dtypes.is_numeric(dtype):
-        raise UnsupportedOpError(f"{what} is a {dtypes.name(dtype)}, but only numeric tensors can be fed")
+        raise UnsupportedOpError(f"{what} is a {dtypes.name(dtype)}, but only numbers and strings can be fed")
     require(not np.ma.is_masked(value), f"{what} has masked elements; fill them first")
     if isinstance(value, jax.ShapeDtypeStruct):
         require(abstract, f"{what} must be an array, not only a shape")

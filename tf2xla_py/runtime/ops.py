@@ -9,17 +9,18 @@ import numpy as np
 from tf2xla_py import dtypes
 from tf2xla_py.buffers import snapshot
 from tf2xla_py.errors import UnsupportedOpError, require, suggestion
-from tf2xla_py.graph import Function, GraphData, Node, Tensor
+from tf2xla_py.graph import Function, GraphData, Node, Tensor, TensorSpec
 from tf2xla_py.passes.library import Library
 from tf2xla_py.registry import KERNELS
 from tf2xla_py.registry.arguments import read_arguments
 from tf2xla_py.registry.binding import AttrsKey, attrs_key
-from tf2xla_py.registry.kernel import Kernel
+from tf2xla_py.registry.kernel import Kernels, current_kernels
 from tf2xla_py.runtime.program import Options
 from tf2xla_py.runtime.runner import Runner
 from tf2xla_py.runtime.seeds import key_from_rng, key_from_seed
-from tf2xla_py.translator.context import CURRENT, RNG, Source
+from tf2xla_py.translator.context import CURRENT, Source
 from tf2xla_py.translator.draws import first_state
+from tf2xla_py.translator.state import RNG
 from tf2xla_py.translator.values import dtype_of, is_traced
 
 
@@ -46,13 +47,12 @@ def _call(op: str, /, *args: Any, name: str | None = None, rng: Any = None, **kw
         results = context.run(Node(name or op, op, attrs=call.attrs), inputs)
         return call.package([context.array(x) if isinstance(x, np.ndarray) else x for x in results])
 
-    # Strings, such as an Assert's message, are part of the program.
-    strings = tuple((i, x.shape, *x.flat) for i, x in enumerate(inputs) if dtype_of(x) == dtypes.STRING)
     outputs = sum(map(len, call.output_types))
-    key = KERNELS[op], name or op, attrs_key(call.attrs), len(inputs), outputs, strings
+    types = tuple(dtypes.STRING if dtype_of(x) == dtypes.STRING else dtypes.UNKNOWN for x in inputs)
+    key = current_kernels(), op, name or op, attrs_key(call.attrs), types, outputs
     has_array = any(isinstance(value, np.ndarray) for value in call.attrs.values())
     runner = (_runner.__wrapped__ if has_array else _runner)(*key)
-    arrays = [snapshot(x) if type(x) is np.ndarray else x for x in inputs if dtype_of(x) != dtypes.STRING]
+    arrays = [snapshot(x) if type(x) is np.ndarray else x for x in inputs]
     state = {}
     if call.schema.stateful:
         state[RNG] = first_state(key_from_seed(None) if rng is None else key_from_rng(rng), counters=1)
@@ -75,17 +75,13 @@ def _dtype_of(value: Any) -> np.dtype | None:
 
 @functools.lru_cache(256)
 def _runner(
-    kernel: Kernel, name: str, attrs: AttrsKey, inputs: int, outputs: int, strings: tuple[Any, ...]
+    kernels: Kernels, op: str, name: str, attrs: AttrsKey, types: tuple[np.dtype, ...], outputs: int
 ) -> Runner:
-    tensors = tuple(Tensor(f"{name}/input_{index}") for index in range(inputs))
-    nodes = {}
-    for index, shape, *items in strings:
-        value = {"value": np.array(items, object).reshape(shape), "dtype": dtypes.STRING}
-        nodes[tensors[index].node] = Node(tensors[index].node, "Const", attrs=value)
-    params = {tensor: dtypes.UNKNOWN for tensor in tensors if tensor.node not in nodes}
-    nodes[name] = Node(name, kernel.op, tensors, {key: value for key, value, _ in attrs})
-    main = Function("", params, nodes, tuple(Tensor(name, port) for port in range(outputs)))
-    return Runner(Source(Library(GraphData())), main, list(map(str, main.results)), patience=None)
+    params = {Tensor(f"{name}/input_{index}"): dtype for index, dtype in enumerate(types)}
+    node = Node(name, op, tuple(params), {key: value for key, value, _ in attrs})
+    main = Function("", params, {name: node}, tuple(Tensor(name, port) for port in range(outputs)))
+    specs = [TensorSpec(None, dtype) for dtype in types]
+    return Runner(Source(Library(GraphData(), kernels)), main, specs, list(map(str, main.results)))
 
 
 ops = Ops()

@@ -1,29 +1,31 @@
 """A function traced for one set of input types, and the cache of these."""
 
-import collections
 import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from tf2xla_py import collector, dtypes
-from tf2xla_py.errors import DynamicShapeError, UnsupportedOpError
-from tf2xla_py.graph import Function
+from tf2xla_py import collector
+from tf2xla_py.errors import UnsupportedOpError
+from tf2xla_py.graph import Function, Node
 from tf2xla_py.jaxprs.settings import tracing
 from tf2xla_py.registry import Opaque, Value
 from tf2xla_py.runtime import mesh as meshes
+from tf2xla_py.runtime.cache import Cache
 from tf2xla_py.runtime.executable import Executable
 from tf2xla_py.runtime.status import raise_on_failure
-from tf2xla_py.translator.context import RNG, STATUS, Context, Source
+from tf2xla_py.translator.context import Context, Source
 from tf2xla_py.translator.origins import Argument
-from tf2xla_py.translator.values import concrete, describe, dtype_of, is_static, is_traced
+from tf2xla_py.translator.state import STATUS, Kind, State
+from tf2xla_py.translator.values import HostOnly, concrete, describe, is_static
 
-T = TypeVar("T")
-State = dict[str, Value]
+CAPACITY = 256
+"""How many programs a region keeps."""
+
 Results = tuple[list[Value], State]
 """A function's results, and the state that it changed."""
 
@@ -39,6 +41,8 @@ class _Known:
     """A result that was settled at compile time, and stays on the host."""
 
     value: np.ndarray
+    shape = property(lambda self: self.value.shape)
+    dtype = property(lambda self: self.value.dtype)
 
 
 class Program:
@@ -62,16 +66,16 @@ class Program:
         self.failures: list[Any] = []
         self.needed: set[int] = set()
         """The leaves whose values are baked in."""
+        self.specialized: set[Node] = set()
 
         def translate(*tracers: Any) -> Results:
             args, state = jax.tree.unflatten(self.in_tree, tracers)
             if whole and source.mesh:
                 args = [meshes.split_batch(x, source.mesh) for x in args]
             context = Context(source, state, options.checks)
-            context.in_region = not whole
-            arguments = declare_arguments(context, function, args, state, leaves)
+            arguments = declare_arguments(context, function, args, state, leaves, whole)
             results, updates = context.call(function, args), context.updates()
-            self.failures = context.failures
+            self.failures, self.specialized = context.failures, context.specialized
             self.needed = {index for index, argument in enumerate(arguments) if argument.is_needed}
             if not whole:
                 return [_Known(x) if is_static(x) else x for x in results], updates
@@ -127,6 +131,9 @@ class Program:
             return self.unpack(self._apply(self.executable.replicated(leaves)))
         return self.unpack(self.executable.with_fixed(leaves)(leaves))
 
+    def compile(self, leaves: Sequence[Any]) -> None:
+        self.executable.lower(leaves).compile()
+
     def is_spread(self, leaves: Sequence[Any]) -> bool:
         return bool(self._mesh) or meshes.is_in_use(leaves)
 
@@ -146,27 +153,39 @@ class Program:
 
 
 def declare_arguments(
-    context: Context, function: Function, args: Sequence[Value], state: State, leaves: Sequence[Any]
+    context: Context,
+    function: Function,
+    args: Sequence[Value],
+    state: State,
+    leaves: Sequence[Any],
+    whole: bool,
 ) -> list[Argument]:
     """Lets kernels ask for the values in `leaves`, for which the tracers in `args` and `state` stand."""
     labels = [f"input {str(tensor)!r}" for tensor in function.params]
-    named = [*zip(labels, args), *((f"variable {name!r}", state[name]) for name in sorted(state))]
+    named = [*zip(labels, args), *((str(key), state[key]) for key in sorted(state))]
     tracers = [(tracer, label) for label, value in named for tracer in jax.tree.leaves(value)]
     arguments = [Argument(tracer, label, leaf) for (tracer, label), leaf in zip(tracers, leaves)]
     for argument in arguments:
+        argument.is_size = (
+            not whole
+            and is_static(argument.value)
+            and argument.value.shape == ()
+            and argument.value.dtype.kind == "i"
+        )
         context.origins.add_argument(argument)
     return arguments
 
 
 def finish(context: Context, function: Function, results: Sequence[Value], updates: State) -> Results:
     """A model's results as arrays, and those updates that outlast the call."""
-    lasting = {name: x for name, x in updates.items() if not name.startswith(":") or name in (STATUS, RNG)}
-    named = [*zip(map(str, function.results), map(context.dereference, results)), *lasting.items()]
+    lasting = {key: x for key, x in updates.items() if key.kind is not Kind.TEMPORARY}
+    named = [
+        *zip(map(str, function.results), map(context.dereference, results)),
+        *((k.name, x) for k, x in lasting.items()),
+    ]
     for name, value in named:
-        if isinstance(value, Opaque) or not dtypes.is_numeric(dtype_of(value)):
-            raise UnsupportedOpError(
-                f"A model's results are numeric arrays, but {name!r} is {describe(value)}"
-            )
+        if isinstance(value, Opaque) and not isinstance(value, HostOnly):
+            raise UnsupportedOpError(f"A model's results are arrays, but {name!r} is {describe(value)}")
     return list(map(context.array, results)), {name: context.array(x) for name, x in lasting.items()}
 
 
@@ -174,86 +193,51 @@ def spec_of(leaf: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype)
 
 
-class Recent(Generic[T]):
-    """A cache that keeps the entries last used."""
-
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self._entries: collections.OrderedDict[Hashable, T] = collections.OrderedDict()
-        self._lock = threading.Lock()
-
-    def get(self, key: Hashable) -> T | None:
-        with self._lock:
-            if (entry := self._entries.get(key)) is not None:
-                self._entries.move_to_end(key)
-            return entry
-
-    def put(self, key: Hashable, entry: T) -> T:
-        with self._lock:
-            self._entries[key] = entry
-            if len(self._entries) > self._capacity:
-                self._entries.popitem(last=False)
-        return entry
-
-
 @dataclasses.dataclass(eq=False)
 class _Family:
     """The programs for one set of input types. They differ in the values that are baked in."""
 
     needed: tuple[int, ...] = ()
-    size: int = 0
-    refusal: tuple[list[bool], DynamicShapeError] | None = None
-    """Which leaves had no value when tracing failed, and how it failed."""
+    specialized: list[set[Node]] = dataclasses.field(default_factory=list)
+    """For each of the latest programs, the nodes that asked for those values."""
+    lock: Any = dataclasses.field(default_factory=threading.RLock)
+
+    def key(self, leaves: Sequence[Any]) -> Hashable:
+        values = [concrete(leaves[index]) for index in self.needed]
+        return self, self.needed, *[None if value is None else value.tobytes() for value in values]
 
 
 class Programs:
     """A function's programs, by input types and baked-in values."""
 
-    CAPACITY = 64
-
     def __init__(self, source: Source, function: Function, whole: bool) -> None:
         self._trace: Callable[..., Program] = functools.partial(Program, source, function, whole=whole)
-        self._families: Recent[_Family] = Recent(self.CAPACITY)
-        self._programs: Recent[Program] = Recent(self.CAPACITY)
-        self._lock = threading.RLock()
+        self._families: Cache[_Family] = Cache(CAPACITY)
+        self._programs: Cache[Program] = Cache(CAPACITY)
 
     def find(
-        self, args: Sequence[Value], state: State, options: Options, veto: Callable[[int], bool] | None = None
-    ) -> tuple[Program | None, list[Any]]:
-        """The program for these inputs, and its leaves.
-
-        Before a trace, `veto` is told how many values these types were traced for, and may stop it.
-        """
+        self,
+        args: Sequence[Value],
+        state: State,
+        options: Options,
+        before_trace: Callable[[list[set[Node]]], None] = lambda _: None,
+    ) -> tuple[Program, list[Any]]:
+        """The program for these inputs, and its leaves. `before_trace` gets `_Family.specialized`."""
         leaves, tree = jax.tree.flatten((args, state))
+        if any(leaf.dtype == object for leaf in leaves):
+            args, state = jax.tree.unflatten(
+                tree, [HostOnly() if leaf.dtype == object else leaf for leaf in leaves]
+            )
+            leaves, tree = jax.tree.flatten((args, state))
         types = tree, options, *[(leaf.shape, leaf.dtype) for leaf in leaves]
         family = self._families.get(types) or self._families.put(types, _Family())
-        if program := self._programs.get(_key(family, leaves)):
+        if program := self._programs.get(family.key(leaves)):
             return program, leaves
-        with self._lock:
-            if program := self._programs.get(_key(family, leaves)):
+        with family.lock:
+            if program := self._programs.get(family.key(leaves)):
                 return program, leaves
-            if veto and veto(family.size):
-                return None, leaves
-            abstract = [is_traced(leaf) or isinstance(leaf, jax.ShapeDtypeStruct) for leaf in leaves]
-            if family.refusal and family.refusal[0] == abstract and not family.size:
-                raise family.refusal[1].with_traceback(None)
-            try:
-                program = self._trace(args, state, options)
-            except DynamicShapeError as error:
-                family.refusal = abstract, _detached(error)
-                raise
+            before_trace(family.specialized)
+            program = self._trace(args, state, options)
             family.needed = tuple(sorted({*family.needed, *program.needed}))
-            family.size += 1
-            return self._programs.put(_key(family, leaves), program), leaves
-
-
-def _key(family: _Family, leaves: Sequence[Any]) -> Hashable:
-    values = [concrete(leaves[index]) for index in family.needed]
-    return family, family.needed, *[None if value is None else value.tobytes() for value in values]
-
-
-def _detached(error: DynamicShapeError) -> DynamicShapeError:
-    """A copy without the traceback, which would keep a whole trace alive."""
-    copy = DynamicShapeError(*error.args)
-    copy.node = error.node
-    return copy
+            family.specialized = [*family.specialized[-7:], program.specialized]
+            return self._programs.put(family.key(leaves), program), leaves

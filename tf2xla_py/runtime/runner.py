@@ -1,116 +1,113 @@
-"""Runs a model's function: as one program if it can be, else by a walk."""
+"""Runs a model's function by its plan."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from tf2xla_py.errors import DynamicShapeError, LimitError
-from tf2xla_py.graph import Function
+from tf2xla_py.graph import Function, TensorSpec
+from tf2xla_py.jaxprs.denormals import xla_arithmetic
 from tf2xla_py.jaxprs.settings import tracing
-from tf2xla_py.runtime import mesh
-from tf2xla_py.runtime.program import Options, Program, Programs, Results, State, finish
+from tf2xla_py.runtime.advice import with_advice
+from tf2xla_py.runtime.host import HostCaches, HostContext
+from tf2xla_py.runtime.placement import Facts
+from tf2xla_py.runtime.plan import Plan, Planner
+from tf2xla_py.runtime.program import Options, Program, Results, finish
+from tf2xla_py.runtime.region import Region, SizedByData
 from tf2xla_py.runtime.status import raise_on_failure
-from tf2xla_py.runtime.walk import Atlas, Walker, traceable
-from tf2xla_py.translator.context import STATUS, Source
+from tf2xla_py.translator.context import Source
+from tf2xla_py.translator.state import STATUS, State
+from tf2xla_py.translator.values import concrete, is_traced
 
 
-class _Latest(NamedTuple):
-    """The last call. The next is mostly like it, and then need not look at each variable."""
-
-    types: list[Any]
-    state: State
-    options: Options
-    call: Callable[[Sequence[Any]], Results]
-
-    def fits(self, args: list[Any], state: State, options: Options) -> bool:
-        is_alike = state is self.state and options == self.options and _types(args) == self.types
-        return is_alike and not mesh.is_in_use(args)
-
-
-def _types(args: list[Any]) -> list[Any]:
-    return [(x.shape, x.dtype) for x in args]
+class _Planned(NamedTuple):
+    planner: Planner
+    plan: Plan
 
 
 class Runner:
     def __init__(
-        self, source: Source, main: Function, output_names: Sequence[str], patience: int | None = 3
+        self, source: Source, main: Function, inputs: Sequence[TensorSpec], output_names: Sequence[str]
     ) -> None:
-        """After `patience` programs that differ only in baked-in values, a walk spares the static part."""
         self.source, self.main = source, main
-        self._output_names = output_names
-        self._veto = None if patience is None else patience.__le__
-        self._programs = Programs(source, main, whole=True)
-        self._atlas = Atlas()
-        self._is_dynamic = False
-        self._latest: _Latest | None = None
+        self._inputs, self._output_names = inputs, output_names
+        self._facts = list(map(Facts.of_feed, inputs))
+        self.whole = Region(source, main, whole=True)
+        self._latest: _Planned | None = None
 
-    def __call__(self, args: list[Any], state: State, options: Options, pure: bool) -> Results:
-        """Only a `pure` call may hold tracers. The caller never changes a `state` in place."""
-        try:
-            if not pure and (latest := self._latest) and latest.fits(args, state, options):
-                results, updates = latest.call(args)
-            else:
-                results, updates = self._run(args, state, options, pure)
-            if not pure:  # XLA may yet run out of memory, and the updates must not be kept then.
-                for array in (*results, *updates.values()):
-                    array.block_until_ready()
-            return results, updates
-        except jax.errors.JaxRuntimeError as error:
-            if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
-                raise
-            raise LimitError(f"The device ran out of memory; try a smaller batch. {error}") from None
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Runner, (self.source, self.main, self._inputs, self._output_names)
+
+    @property
+    def plan(self) -> Plan:
+        return (self._latest or self._declared).plan
+
+    @functools.cached_property
+    def _declared(self) -> _Planned:
+        """The plan that follows from the graph and the kernels alone."""
+        return self._planned(Planner(self.source, frozenset(), {}, HostCaches()))
+
+    def _planned(self, planner: Planner) -> _Planned:
+        return _Planned(planner, planner.main_plan(self.whole, self._facts))
+
+    def __call__(
+        self, args: list[Any], state: State, options: Options, pure: bool, context: Any = HostContext
+    ) -> Results:
+        """Only a `pure` call may hold tracers. A caller that watches passes its own `context`."""
+        # What is unknown only under the caller's `jit` says nothing about other calls.
+        is_abstract = pure and any(is_traced(x) and concrete(x) is None for x in (*args, *state.values()))
+        planned = self._declared if is_abstract else self._latest or self._declared
+        while True:
+            try:
+                if planned.plan.steps == [self.whole]:
+                    results, updates = self.whole.run_whole(args, state, options, pure)
+                else:
+                    results, updates = self._run_steps(planned.planner, args, state, options, pure, context)
+                if not pure:  # XLA may yet run out of memory, and the updates must not be kept then.
+                    for array in (*results, *updates.values()):
+                        if type(array) is not np.ndarray:
+                            array.block_until_ready()
+                return results, updates
+            except SizedByData as found:
+                old = planned.planner
+                if found.error and found.nodes <= old.pinned:
+                    raise self._advised(found.error, args, state) from None
+                planned = self._planned(
+                    Planner(self.source, old.pinned | found.nodes, old.regions, old.caches)
+                )
+                self._latest = self._latest if is_abstract else planned
+            except DynamicShapeError as error:
+                raise self._advised(error, args, state) from None
+            except (jax.errors.JaxRuntimeError, MemoryError) as error:
+                if not isinstance(error, MemoryError) and not any(x in str(error) for x in _OUT_OF_MEMORY):
+                    raise
+                raise LimitError(f"The device ran out of memory; try a smaller batch. {error}") from None
 
     def program(self, args: list[Any], state: State, options: Options) -> tuple[Program, list[Any]]:
         """The model as one static program, and that program's arguments."""
         try:
-            program, leaves = self._programs.find(args, state, options)
+            return self.whole.programs.find(args, state, options)
         except DynamicShapeError as error:
-            raise self._with_advice(error, args, state) from None
-        assert program
-        return program, leaves
+            raise self._advised(error, args, state) from None
 
-    def _run(self, args: list[Any], state: State, options: Options, pure: bool) -> Results:
-        program = None
-        if pure or not self._is_dynamic:
-            try:
-                program, leaves = self._programs.find(args, state, options, None if pure else self._veto)
-            except DynamicShapeError:
-                self._is_dynamic |= not pure
-        if program is None:
-            return self._walk(args, state, options, pure)
-        if not pure and (call := program.for_any_args(leaves)):
-            self._latest = _Latest(_types(args), state, options, call)
-            return call(args)
-        return program(leaves, pure)
-
-    def _walk(self, args: list[Any], state: State, options: Options, pure: bool) -> Results:
+    def _run_steps(
+        self, planner: Planner, args: list[Any], state: State, options: Options, pure: bool, context: Any
+    ) -> Results:
         with tracing(), contextlib.nullcontext() if pure else jax.core.eval_context():
-            walker = Walker(self.source, state, options, self._atlas, pure)
-            try:
-                results = walker.call(self.main, args, static_first=True)
-            except DynamicShapeError as error:
-                raise self._with_advice(error, args, state) from None
-            updates = walker.updates()
+            ctx = context(self.source, state, options, planner.caches, planner.code_of)
+            with xla_arithmetic():
+                results = ctx.call(self.main, args)
+            updates = ctx.updates()
             if STATUS in updates:
-                raise_on_failure(updates.pop(STATUS), walker.failures)
-            return finish(walker, self.main, results, updates)
+                raise_on_failure(updates.pop(STATUS), ctx.failures)
+            return finish(ctx, self.main, results, updates)
 
-    def _with_advice(self, error: DynamicShapeError, args: list[Any], state: State) -> DynamicShapeError:
-        nodes = list(self.main.nodes.values())
-        taken, _ = traceable(self.source, nodes, dict(zip(self.main.params, args)), state, specialize=True)
-        from_inputs = {tensor.node for tensor in self.main.params}
-        for name, node in taken.items():
-            if any(tensor.node in from_inputs for tensor in node.inputs):
-                from_inputs.add(name)
-        whole = [name for name, tensor in zip(self._output_names, self.main.results) if tensor.node in taken]
-        edge = [t for node in nodes if node.name not in taken for t in node.inputs if t.node in taken]
-        working = list(dict.fromkeys([*whole, *(str(t) for t in edge if t.node in from_inputs)]))
-        advice = f" These outputs are static: {working[:12]}." if working else ""
-        advised = DynamicShapeError(
-            f"{error}. So the graph is not one static program, as hlo, export and jax.jit need; "
-            f"model(...) runs it.{advice}"
-        )
-        advised.node = error.node
-        return advised
+    def _advised(self, error: DynamicShapeError, args: list[Any], state: State) -> DynamicShapeError:
+        return with_advice(error, self.source, self.main, self._facts, self._output_names, args, state)
+
+
+_OUT_OF_MEMORY = "RESOURCE_EXHAUSTED", "Out of memory"

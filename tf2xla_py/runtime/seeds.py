@@ -13,6 +13,7 @@ from jax.extend.random import threefry_2x32
 from tf2xla_py.errors import InvalidArgumentError
 from tf2xla_py.jaxprs.settings import tracing
 from tf2xla_py.jaxprs.x64 import X64Function
+from tf2xla_py.translator.state import Key, State
 
 
 def key_from_seed(seed: int | None, mesh: jax.sharding.Mesh | None = None) -> np.ndarray:
@@ -51,17 +52,18 @@ class Generators:
     alike in TensorFlow still do.
     """
 
-    def __init__(self, loaded: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, loaded: Mapping[Key, np.ndarray]) -> None:
         self._loaded = loaded
         self._start = X64Function(functools.partial(_starts, list(loaded.values())))
 
-    def start(self, key: Any) -> dict[str, jax.Array]:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Generators, (self._loaded,)
+
+    def start(self, key: Any) -> State:
         return dict(zip(self._loaded, self._start(key))) if self._loaded else {}
 
     @staticmethod
-    def advance(
-        state: Mapping[str, Any], starts: Mapping[str, Any], ends: Mapping[str, Any]
-    ) -> dict[str, Any]:
+    def advance(state: State, starts: State, ends: State) -> State:
         """The generators in `state`, each moved as far as it went from its start to its end."""
         names = [name for name in starts if name in ends]
         arrays = [x[name] for name in names for x in (state, starts, ends)]

@@ -7,7 +7,8 @@ from typing import Any
 import jax
 from jax import lax
 
-from tf2xla_py.translator.context import OK, Failure
+from tf2xla_py.translator.context import Failure
+from tf2xla_py.translator.state import OK
 from tf2xla_py.translator.values import concrete
 
 

@@ -2,6 +2,7 @@
 
 import contextvars
 import dataclasses
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,25 +13,35 @@ from jax import lax
 
 from tf2xla_py import dtypes
 from tf2xla_py.bounds import limits
-from tf2xla_py.errors import Error, InvalidArgumentError, ModelFileError, UnsupportedOpError, require
+from tf2xla_py.errors import (
+    DynamicShapeError,
+    Error,
+    InvalidArgumentError,
+    ModelFileError,
+    UnsupportedOpError,
+    require,
+)
 from tf2xla_py.graph import Function, FunctionRef, GraphData, Node, Tensor
+from tf2xla_py.jaxprs.numpy_code import BYTES
 from tf2xla_py.passes.library import Library
-from tf2xla_py.passes.support import obstacle
-from tf2xla_py.registry import KERNELS, Opaque, Value
+from tf2xla_py.registry import Opaque, Value
 from tf2xla_py.registry.binding import Binding, bind
 from tf2xla_py.registry.inputs import Mode, Parameter
-from tf2xla_py.registry.kernel import VARIANT_KERNELS
+from tf2xla_py.registry.kernel import VARIANT_KERNELS, Kernels
 from tf2xla_py.translator import draws, fold
 from tf2xla_py.translator.gradients import OVERRIDE, refuse_override
 from tf2xla_py.translator.origins import Origins, Step
-from tf2xla_py.translator.values import SMALL, Variable, describe, dtype_of, is_static, is_symbolic, is_traced
-
-# State that is no variable has a name that starts with a colon, which no variable's does.
-STATUS = ":status"
-"""The index in `Context.failures` of the first check that failed, or OK."""
-RNG = ":rng"
-"""The key and the counters of the stateful random ops; see `draws`."""
-OK = np.asarray(np.iinfo(np.int32).max, np.int32)
+from tf2xla_py.translator.state import OK, RNG, STATUS, State, Variable
+from tf2xla_py.translator.values import (
+    SMALL,
+    HostOnly,
+    describe,
+    dtype_of,
+    is_static,
+    is_symbolic,
+    is_traced,
+    traced_type,
+)
 
 CURRENT: contextvars.ContextVar["Context"] = contextvars.ContextVar("context")
 
@@ -63,16 +74,14 @@ class Source:
     counters: int = 1
     """How many counters the random state has."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"weights": {}}
+
 
 class Context:
     """One translation of a graph. A kernel that needs state or functions takes it as `ctx`."""
 
-    on_host = False
-    """Whether values can be read as they are computed, so that control flow may branch in Python."""
-    in_region = False
-    """Whether this is only a part of a graph, the rest of which runs on the host."""
-
-    def __init__(self, source: Source, state: dict[str, Value], checks: bool = True) -> None:
+    def __init__(self, source: Source, state: State, checks: bool = True) -> None:
         self.source = source
         self.library = source.library
         self.state = {STATUS: OK, **state}
@@ -86,10 +95,16 @@ class Context:
         """What passes between the steps of each loop that has been traced."""
         self.unrolled = 0
         """How many nodes have been translated by unrolling loops."""
-        self.follows_feeds = False
-        """Set while a loop is unrolled whose end depends on feeds, and so on the control flow inside it."""
         self.node = Node("", "NoOp")
         self.inputs: Sequence[Value] = ()
+        self.outermost: Node | None = None
+        """The node of the first function that is being translated."""
+        self.specialized: set[Node] = set()
+        """Those of its nodes that asked for the value of an argument."""
+
+    def op(self, op: str, *inputs: Value, **attrs: Any) -> Value:
+        """The first output of another op, as part of this node. On the host that needs no compile."""
+        return self.run(Node(self.node.name, op, attrs=attrs), inputs)[0]
 
     def call(self, function: Function | FunctionRef, args: Sequence[Value]) -> list[Value]:
         """Translates a function, and returns its results."""
@@ -111,13 +126,13 @@ class Context:
 
     def run(self, node: Node, inputs: Sequence[Value]) -> list[Value]:
         """Translates one node. Any error comes out naming it."""
-        outer = self.node, self.inputs, CURRENT.set(self)
-        self.node, self.inputs = node, inputs
+        outer = self.node, self.inputs, self.outermost, CURRENT.set(self)
+        self.node, self.inputs, self.outermost = node, inputs, self.outermost or node
         try:
-            with jax.named_scope(node.name):
-                outputs = self._run(node, inputs)
-                return refuse_override(node, inputs, outputs) if OVERRIDE in node.attrs else outputs
+            outputs = self._run(node, inputs)
+            return refuse_override(node, inputs, outputs) if OVERRIDE in node.attrs else outputs
         except Error as error:
+            error.outermost = self.outermost
             if error.node is None:
                 error.node, error.args = node.name, (f"{self._location()}: {error}",)
             raise
@@ -125,38 +140,43 @@ class Context:
             error.add_note(f"Raised while translating: {self._location()}")
             raise
         finally:
-            self.node, self.inputs, token = outer
+            self.node, self.inputs, self.outermost, token = outer
             CURRENT.reset(token)
 
     def _run(self, node: Node, inputs: Sequence[Value]) -> list[Value]:
-        types = tuple(map(dtype_of, inputs))
-        if node.op not in KERNELS or (not all(map(dtypes.is_numeric, types)) and obstacle(node)):
-            raise self._unsupported(node)
-        kernels = VARIANT_KERNELS if node.op in VARIANT_KERNELS and dtypes.VARIANT in types else KERNELS
-        binding = bind(kernels[node.op], node.attrs, types)
-        inputs = [
+        binding = self.bind(node, tuple(map(dtype_of, inputs)))
+        inputs = self.read_references(binding, inputs)
+        if HostOnly in map(type, inputs):
+            raise DynamicShapeError("its input is a string, which stays on the host")
+        with jax.named_scope(node.name):
+            if not binding.kernel.is_foldable:
+                return self.invoke(binding, inputs)
+            if (outputs := self._try_fold(binding, inputs)) is None:
+                outputs = self.invoke(binding, inputs)
+                self.origins.add_step(Step(binding, inputs, outputs))
+            return outputs
+
+    def bind(self, node: Node, types: tuple[np.dtype, ...]) -> Binding:
+        if (kernel := self.library.kernels.get(node.op)) is None:
+            if self.source.unsupported is None:
+                raise UnsupportedOpError(f"there is no kernel for {node.op}")
+            error = self.source.unsupported()
+            error.node = node.name
+            raise error
+        is_variant = node.op in VARIANT_KERNELS and dtypes.VARIANT in types
+        return bind(VARIANT_KERNELS[node.op] if is_variant else kernel, node.attrs, types)
+
+    def read_references(self, binding: Binding, inputs: Sequence[Value]) -> list[Value]:
+        return [
             x if p.mode is Mode.VALUE else self.dereference(x) for x, p in zip(inputs, binding.parameters)
         ]
-        if not binding.kernel.is_foldable:
-            return self.invoke(binding, inputs)
-        if (outputs := self.try_fold(binding, inputs)) is None:
-            outputs = self.invoke(binding, inputs)
-            self.origins.add_step(Step(binding, inputs, outputs))
-        return outputs
-
-    def _unsupported(self, node: Node) -> UnsupportedOpError:
-        if self.source.unsupported is None:
-            return UnsupportedOpError(f"there is no kernel for {obstacle(node)}")
-        error = self.source.unsupported()
-        error.node = node.name
-        return error
 
     def _location(self) -> str:
         return f"Node {self.node.name!r} = {self.node.op}({', '.join(map(describe, self.inputs))})"
 
     def invoke(self, binding: Binding, inputs: Sequence[Value]) -> list[Value]:
         """Calls the kernel with each input in the form that it asks for."""
-        from_feeds = not binding.kernel.dynamic
+        from_feeds = not (binding.kernel.dynamic or binding.kernel.host)
         outputs = binding(self, [self._convert(x, p, from_feeds) for x, p in zip(inputs, binding.parameters)])
         outputs = list(map(_strong, outputs))
         if not binding.kernel.is_custom:
@@ -173,8 +193,8 @@ class Context:
                     f"{name} must be a {parameter.kind.__name__}, got {describe(value)}"
                 )
             return value
-        if not _is_numeric(value):
-            raise UnsupportedOpError(f"{name} must be numeric, got {describe(value)}")
+        if isinstance(value, Opaque):
+            raise UnsupportedOpError(f"{name} must be an array, got {describe(value)}")
         if mode is Mode.ARRAY:
             return self.array(value)
         if mode is Mode.MAYBE_STATIC:
@@ -192,34 +212,64 @@ class Context:
 
     # Values at compile time and at run time.
 
-    def try_fold(self, binding: Binding, inputs: Sequence[Value], limit: int = SMALL) -> list[Value] | None:
-        """The kernel's outputs, if NumPy can work them out and nothing has more than `limit` elements."""
-        if not all(map(is_static, inputs)) or not all(x.size <= limit and _is_numeric(x) for x in inputs):
+    def _try_fold(self, binding: Binding, inputs: Sequence[Value]) -> list[Value] | None:
+        """The kernel's outputs, if NumPy can work them out and they are small, or if they are strings."""
+        if not all(map(is_static, inputs)):
             return None
-        plan, arrays = fold.plan(_trace_alone, binding, inputs)
-        return plan.run(arrays, self.check) if plan.in_numpy and plan.fits(limit) else None
+        if dtypes.STRING in map(dtype_of, inputs):
+            return self._fold(binding, inputs)
+        if any(x.size > SMALL for x in inputs):
+            return None
+        trace, arrays = self._cached_trace(binding, inputs)
+        return trace.fold(inputs, arrays, self.check) if trace.in_numpy and trace.fits(SMALL) else None
 
     def _fold(self, binding: Binding, inputs: Sequence[np.ndarray]) -> list[np.ndarray] | None:
-        plan, arrays = fold.plan(_trace_alone, binding, inputs)
-        for aval in plan.jaxpr.out_avals:
+        trace, arrays = self._cached_trace(binding, inputs)
+        for aval in trace.jaxpr.out_avals:
             size = aval.size * aval.dtype.itemsize
-            if jax.export.is_symbolic_dim(size):
+            if not isinstance(size, int):
                 return None
             limits.enforce("max_bytes", size, "The size in bytes of a value needed at compile time")
-        return plan.run(arrays, self.check)
+        return trace.fold(inputs, arrays, self.check)
+
+    def _cached_trace(
+        self, binding: Binding, inputs: Sequence[np.ndarray]
+    ) -> tuple[fold.KernelTrace, list[Any]]:
+        """A trace to fold the kernel with, and the inputs to evaluate that on."""
+        is_array = [p.mode is Mode.ARRAY for p in binding.parameters]
+        operands = [
+            jax.ShapeDtypeStruct(x.shape, traced_type(x)) if a else x for x, a in zip(inputs, is_array)
+        ]
+        arrays = [x for x, a in zip(inputs, is_array) if a]
+        if any(is_static(x) and x.size > 256 for x in operands):
+            return self.trace_kernel(binding, operands), arrays
+        return _cached_trace(self.library.kernels, binding, *map(fold.Operand.of, operands)), arrays
+
+    def trace_kernel(
+        self, binding: Binding, operands: Sequence[Any], known: Callable[[int], np.ndarray] | None = None
+    ) -> fold.KernelTrace:
+        """Traces a pure kernel alone. `known` gives the value at a position that has only a shape."""
+        return _Alone(self.library.kernels, known).trace(binding, operands)
+
+    def peek(self, value: Value) -> Value:
+        """`value` in NumPy if that takes no work, else as it is."""
+        return self.origins.peek(value)
 
     def known(self, value: Value, what: str, from_feeds: bool = True) -> np.ndarray:
-        value = self.dereference(value)
-        return value if is_static(value) else self.origins.compute(value, what, self._fold, from_feeds)
+        if is_static(value := self.dereference(value)):
+            return value
+        found = self.origins.compute(value, what, self._fold, from_feeds)
+        if self.origins.is_specialized and self.outermost:
+            self.specialized.add(self.outermost)
+        return found
 
     def array(self, value: Value) -> jax.Array:
         """`value` as a JAX array. A large constant becomes an argument of the program, not a literal."""
         value = self.dereference(value)
         if not is_static(value):
             return value
-        if self.on_host:
-            with jax.core.eval_context():
-                return jax.device_put(value)
+        if dtype_of(value) == dtypes.STRING:
+            raise DynamicShapeError("strings stay on the host")
         if is_symbolic(value):
             items = [jnp.asarray(item).astype(dtype_of(value)) for item in value.flat]
             return jnp.stack(items).reshape(value.shape)
@@ -235,20 +285,20 @@ class Context:
     # State.
 
     def read(self, variable: Variable) -> Value:
-        if variable.name not in self.state:
+        if variable.key not in self.state:
             raise InvalidArgumentError(f"variable {variable.name!r} has no value: no checkpoint or op set it")
-        return self.state[variable.name]
+        return self.state[variable.key]
 
     def write(self, variable: Variable, value: Value) -> None:
-        self.state[variable.name] = value
+        self.state[variable.key] = value
 
-    def updates(self) -> dict[str, Value]:
+    def updates(self) -> State:
         """The state that has changed since this context was made."""
         return {name: x for name, x in self.state.items() if x is not self._first_state.get(name)}
 
     def contents(self, value: Value) -> Value:
         """What any variable holds, if it holds something; anything else as it is."""
-        return self.state.get(value.name, value) if isinstance(value, Variable) else value
+        return self.state.get(value.key, value) if isinstance(value, Variable) else value
 
     def dereference(self, value: Value) -> Value:
         """The value of a TF1 reference; anything else as it is."""
@@ -305,30 +355,51 @@ def read(env: dict[Tensor, Value], tensors: Sequence[Tensor]) -> list[Value]:
 
 
 class _Alone(Context):
-    """Traces one pure kernel for folding, and collects its checks."""
+    """Traces one pure kernel, and collects its checks."""
 
-    def __init__(self) -> None:
-        super().__init__(Source(Library(GraphData())), {})
-        self.collected: list[tuple[Any, str]] = []
+    def __init__(self, kernels: Kernels, known: Callable[[int], np.ndarray] | None = None) -> None:
+        super().__init__(Source(Library(GraphData(), kernels)), {})
+        self._known = known
+        self._checks: list[tuple[Any, str]] = []
+        self._positions: dict[int, int] = {}
+
+    def trace(self, binding: Binding, operands: Sequence[Any]) -> fold.KernelTrace:
+        places = [position for position, x in enumerate(operands) if not is_static(x)]
+        outputs: list[Any] = []
+
+        def kernel(*arrays: jax.Array) -> list[Any]:
+            self._positions = dict(zip(map(id, arrays), places))
+            results = self.invoke(
+                binding, list((dict(enumerate(operands)) | dict(zip(places, arrays))).values())
+            )
+            outputs.extend(x if is_static(x) else None for x in results)
+            return [x for x in results if not is_static(x)] + [ok for ok, _ in self._checks]
+
+        token = CURRENT.set(self)
+        try:
+            jaxpr = jax.make_jaxpr(kernel)(*[operands[position] for position in places])
+        finally:
+            CURRENT.reset(token)
+        trace = fold.KernelTrace(jaxpr, outputs, [message for _, message in self._checks])
+        if not trace.in_numpy and any(aval.dtype == BYTES for aval in jaxpr.in_avals):
+            raise UnsupportedOpError("it has no form for strings")
+        return trace
+
+    def known(self, value: Value, what: str, from_feeds: bool = True) -> np.ndarray:
+        if self._known and id(value) in self._positions:
+            return self._known(self._positions[id(value)])
+        return super().known(value, what, from_feeds)
 
     def check(self, ok: Any, message: str) -> None:
         if isinstance(ok, jax.Array):
-            self.collected.append((ok, message))
+            self._checks.append((ok, message))
         else:
             super().check(ok, message)
 
 
-def _trace_alone(binding: Binding, inputs: Sequence[Value]) -> tuple[list[Value], list[tuple[Any, str]]]:
-    context = _Alone()
-    token = CURRENT.set(context)
-    try:
-        return context.invoke(binding, inputs), context.collected
-    finally:
-        CURRENT.reset(token)
-
-
-def _is_numeric(value: Value) -> bool:
-    return dtypes.is_numeric(dtype_of(value))
+@functools.lru_cache(4096)
+def _cached_trace(kernels: Kernels, binding: Binding, *operands: fold.Operand) -> fold.KernelTrace:
+    return _Alone(kernels).trace(binding, [operand.value for operand in operands])
 
 
 def _strong(value: Value) -> Value:

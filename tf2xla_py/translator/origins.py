@@ -36,6 +36,8 @@ class Argument:
     name: str
     value: Any
     """What the caller gave, which may be a tracer or only a shape."""
+    is_size: bool = False
+    """Whether the host has worked it out as a size, which a loop may then take for a constant."""
     is_needed: bool = False
 
 
@@ -44,6 +46,8 @@ class Origins:
         # By id, as tracers are not hashable. Each origin holds on to its tracers, so that no id is reused.
         self._origins: dict[int, Step | Argument] = {}
         self._known: dict[int, np.ndarray] = {}
+        self.is_specialized = False
+        """Whether the value of an argument has been needed."""
 
     def add_argument(self, argument: Argument) -> None:
         self._origins[id(argument.tracer)] = argument
@@ -79,7 +83,7 @@ class Origins:
                 raise DynamicShapeError(f"{what} must be known at compile time, but is computed at run time")
             if isinstance(origin, Argument):
                 depends = f"{what} must be known at compile time, but depends on the"
-                if not (from_feeds and _describes_shape(value, wanted)):
+                if not ((from_feeds or origin.is_size) and _describes_shape(value, wanted)):
                     raise DynamicShapeError(f"{depends} data in {origin.name}")
                 if concrete(origin.value) is None:
                     raise DynamicShapeError(
@@ -97,7 +101,7 @@ class Origins:
 
         for origin in postorder([origin_of(wanted)], needs):
             if isinstance(origin, Argument):
-                origin.is_needed = True
+                origin.is_needed = self.is_specialized = True
                 self._known[id(origin.tracer)] = np.asarray(concrete(origin.value))
             elif any(id(x) not in self._known for x in origin.outputs if not is_static(x)):
                 how, inputs = origin.binding, list(map(self.peek, origin.inputs))

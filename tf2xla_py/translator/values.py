@@ -2,7 +2,7 @@
 
 A value known at compile time is a NumPy array, and one known at run time a JAX array. Symbolic dimensions
 are known at compile time too: they sit in NumPy arrays of objects, whose dtype remembers the integer type.
-Everything else is an `Opaque`.
+Strings are NumPy arrays of `bytes` objects. Everything else is an `Opaque`.
 """
 
 import dataclasses
@@ -14,7 +14,10 @@ import jax
 import numpy as np
 
 from tf2xla_py import dtypes
+from tf2xla_py.jaxprs.numpy_code import BYTES
+from tf2xla_py.jaxprs.sizes import is_symbolic_size
 from tf2xla_py.registry import Opaque
+from tf2xla_py.translator.state import Variable
 
 SMALL = 32
 """The most elements in a value that is folded unasked, or written into the program as a literal."""
@@ -22,14 +25,10 @@ SMALL = 32
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
-class Variable(Opaque):
-    """The handle of a variable, whose value is `Context.state[name]`.
+class HostOnly(Opaque):
+    """Stands in a program's arguments for one that XLA cannot take."""
 
-    A TF1 reference has the dtype of its value, and reads as that value in any op that wants an array.
-    """
-
-    name: str
-    dtype: np.dtype = dtypes.RESOURCE
+    dtype: np.dtype = dtypes.STRING
 
 
 def is_static(value: object) -> TypeGuard[np.ndarray]:
@@ -52,13 +51,20 @@ def concrete(value: Any) -> np.ndarray | None:
 
 def dtype_of(value: Any) -> np.dtype:
     dtype = value.dtype
-    return dtype if dtype.kind != "O" else (dtype.metadata or {}).get("integer", dtypes.STRING)
+    if dtype.kind == "O":
+        return (dtype.metadata or {}).get("integer", dtypes.STRING)
+    return dtypes.STRING if dtype is BYTES else dtype
+
+
+def traced_type(value: np.ndarray) -> np.dtype:
+    """The type that stands for the array's in a jaxpr."""
+    return BYTES if (dtype := dtype_of(value)) is dtypes.STRING else dtype
 
 
 def static_ints(items: Any, dtype: np.dtype) -> np.ndarray:
     """A static array of integers, some of which may be symbolic dimensions."""
     array = np.array(items, object)
-    if not any(map(jax.export.is_symbolic_dim, array.flat)):
+    if not any(map(is_symbolic_size, array.flat)):
         return array.astype(np.int64).astype(dtype)
     return array.astype(np.dtype(object, metadata={"integer": np.dtype(dtype)}))
 

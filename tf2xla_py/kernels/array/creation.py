@@ -7,6 +7,7 @@ from jax import Array, lax
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import require
+from tf2xla_py.jaxprs.sizes import is_symbolic_size
 from tf2xla_py.kernels.helpers.arguments import (
     as_indices,
     legacy_scalar,
@@ -31,10 +32,10 @@ def empty(shape: Static, *, dtype: np.dtype) -> Array:
     return lax.full(valid_shape(vector(shape, "shape"), "shape"), 0, dtype)
 
 
-@register_op("OnesLike")
+@register_op("OnesLike", shape_only=True)
 def ones_like(ctx: Context, x: Value, *, T: np.dtype) -> MaybeStatic:
     shape = ctx.dereference(x).shape
-    if any(map(jax.export.is_symbolic_dim, shape)):
+    if any(map(is_symbolic_size, shape)):
         return lax.full(shape, 1, T)
     return np.broadcast_to(np.ones((), T), shape)
 

@@ -18,7 +18,7 @@ def where(input: Static) -> np.ndarray:
     return np.argwhere(input != 0).astype(np.int64, copy=False)
 
 
-@register_op("UniqueWithCounts", "UniqueWithCountsV2", dynamic=True)
+@register_op("UniqueWithCounts", "UniqueWithCountsV2", dynamic=True, sized_by=lambda _: {"x": -1})
 def unique_with_counts(
     ctx: Context, x: MaybeStatic, axis: Static | None = None, *, out_idx: np.dtype
 ) -> tuple[MaybeStatic, np.ndarray, np.ndarray]:
@@ -36,7 +36,7 @@ def unique_with_counts(
     return kept, np.argsort(order)[inverse].astype(out_idx), counts[order].astype(out_idx)
 
 
-@register_op("Unique", "UniqueV2", dynamic=True)
+@register_op("Unique", "UniqueV2", dynamic=True, sized_by=lambda _: {"x": -1})
 def unique(
     ctx: Context, x: MaybeStatic, axis: Static | None = None, *, out_idx: np.dtype
 ) -> tuple[MaybeStatic, np.ndarray]:
@@ -53,7 +53,7 @@ def _labels(items: np.ndarray) -> np.ndarray:
     return np.array([seen.setdefault(key, i) for i, key in enumerate(keys)], int)
 
 
-@register_op("ListDiff", dynamic=True)
+@register_op("ListDiff", dynamic=True, sized_by=lambda _: {"x": -1})
 def list_diff(
     ctx: Context, x: MaybeStatic, y: Static, *, out_idx: np.dtype
 ) -> tuple[MaybeStatic, np.ndarray]:

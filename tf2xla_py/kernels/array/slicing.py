@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -35,7 +36,12 @@ def slice_(input: Array, begin: MaybeStatic, size: Static) -> Array:
     return Window(spans, tuple(span.length for span in spans)).read(input)
 
 
-@register_op("StridedSlice")
+def _ends_of_ranges(masks: Mapping[str, int]) -> dict[str, int]:
+    others = masks["shrink_axis_mask"] | masks["new_axis_mask"] | masks["ellipsis_mask"]
+    return {end: ~(others | masks[f"{end}_mask"]) for end in ("begin", "end")}
+
+
+@register_op("StridedSlice", sized_by=_ends_of_ranges)
 def strided_slice(input: Array, begin: MaybeStatic, end: MaybeStatic, strides: Static, **masks: int) -> Array:
     return strided_window(input.shape, begin, end, strides, **masks).read(input)
 

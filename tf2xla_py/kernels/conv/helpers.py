@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tf2xla_py.errors import require
+from tf2xla_py.jaxprs.sizes import is_symbolic_size
 from tf2xla_py.kernels.helpers import windows
 from tf2xla_py.kernels.helpers.arguments import require_shape, require_sizes
 from tf2xla_py.kernels.helpers.windows import Ints, Window
@@ -183,7 +184,7 @@ def _convolve(
     if 0 in (*lhs.shape, *rhs.shape, *shape):
         return jnp.zeros(shape, lhs.dtype)
     ones = (1,) * len(padding)
-    if any(map(jax.export.is_symbolic_dim, jax.tree.leaves(padding))):
+    if any(map(is_symbolic_size, jax.tree.leaves(padding))):
         config = {
             axis: (*pads, step - 1) for axis, pads, step in zip(layouts[0][2:], padding, lhs_dilation or ones)
         }

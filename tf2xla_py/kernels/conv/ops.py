@@ -17,23 +17,23 @@ from tf2xla_py.kernels.helpers import windows
 from tf2xla_py.registry import StaticInts, register_op
 
 
-@register_op("Conv2D")
+@register_op("Conv2D", heavy=True)
 def conv_2d(input: Array, filter: Array, **attrs: Any) -> Array:
     return make_forward_conv(input, filter, ConvOpAttrs.create(2, False, **attrs))
 
 
-@register_op("Conv3D", limit=windows.LONG_STRIDES)
+@register_op("Conv3D", limit=windows.LONG_STRIDES, heavy=True)
 def conv_3d(input: Array, filter: Array, **attrs: Any) -> Array:
     require(filter.size != 0, f"filter must not be empty, got {list(filter.shape)}")
     return make_forward_conv(input, filter, ConvOpAttrs.create(3, False, **attrs))
 
 
-@register_op("DepthwiseConv2dNative")
+@register_op("DepthwiseConv2dNative", heavy=True)
 def depthwise_conv(input: Array, filter: Array, **attrs: Any) -> Array:
     return make_forward_conv(input, filter, ConvOpAttrs.create(2, True, **attrs))
 
 
-@register_op("Conv")
+@register_op("Conv", heavy=True)
 def conv(input: Array, filter: Array, *, batch_dims: int, groups: int, **attrs: Any) -> Array:
     require(batch_dims >= 0, f"batch_dims must be non-negative, got {batch_dims}")
     require(filter.size != 0, f"filter must not be empty, got {list(filter.shape)}")
@@ -56,7 +56,7 @@ def _register_backprops(
     """A convolution's gradient ops. Their names end one way if they take sizes, another if an array."""
     create = functools.partial(ConvOpAttrs.create, num_spatial_dims, depthwise)
 
-    @register_op(f"{name}BackpropInput{by_sizes}")
+    @register_op(f"{name}BackpropInput{by_sizes}", heavy=True)
     def backprop_input(input_sizes: StaticInts, filter: Array, out_backprop: Array, **attrs: Any) -> Array:
         sizes = list(input_sizes)
         if name == "Conv2D" and len(sizes) == 2 and filter.ndim == out_backprop.ndim == 4:
@@ -65,7 +65,7 @@ def _register_backprops(
             sizes.insert(windows.channel_axis(attrs["data_format"], 4), filter.shape[2])
         return make_backprop_input_conv(sizes, filter, out_backprop, create(**attrs))
 
-    @register_op(f"{name}BackpropFilter{by_sizes}")
+    @register_op(f"{name}BackpropFilter{by_sizes}", heavy=True)
     def backprop_filter(input: Array, filter_sizes: StaticInts, out_backprop: Array, **attrs: Any) -> Array:
         return make_backprop_filter_conv(input, filter_sizes, out_backprop, create(**attrs))
 
@@ -76,8 +76,8 @@ def _register_backprops(
         return backprop_filter(input, filter.shape, out_backprop, **attrs)
 
     if by_array is not None:
-        register_op(f"{name}BackpropInput{by_array}")(backprop_input_like)
-        register_op(f"{name}BackpropFilter{by_array}")(backprop_filter_like)
+        register_op(f"{name}BackpropInput{by_array}", heavy=True)(backprop_input_like)
+        register_op(f"{name}BackpropFilter{by_array}", heavy=True)(backprop_filter_like)
 
 
 _register_backprops("Conv2D", 2, False, by_sizes="", by_array="V2")

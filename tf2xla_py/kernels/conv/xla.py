@@ -14,7 +14,7 @@ from tf2xla_py.kernels.xla import messages
 from tf2xla_py.registry import Static, StaticInt, StaticInts, register_op
 
 
-@register_op("XlaConv", "XlaConvV2")
+@register_op("XlaConv", "XlaConvV2", heavy=True)
 def xla_conv(
     lhs: Array,
     rhs: Array,

@@ -44,22 +44,22 @@ def ensure_shape(ctx: Context, input: Value, *, shape: Shape) -> Value:
     return value
 
 
-@register_op("Shape")
+@register_op("Shape", shape_only=True)
 def shape(ctx: Context, input: Value, *, out_type: np.dtype) -> np.ndarray:
     return _sizes(ctx.dereference(input).shape, out_type)
 
 
-@register_op("ShapeN")
+@register_op("ShapeN", shape_only=True)
 def shape_n(ctx: Context, input: list[Value], *, out_type: np.dtype) -> list[np.ndarray]:
     return [shape(ctx, x, out_type=out_type) for x in input]
 
 
-@register_op("Size")
+@register_op("Size", shape_only=True)
 def size(ctx: Context, input: Value, *, out_type: np.dtype) -> np.ndarray:
     return _sizes(math.prod(ctx.dereference(input).shape), out_type)
 
 
-@register_op("Rank")
+@register_op("Rank", shape_only=True)
 def rank(ctx: Context, input: Value) -> np.ndarray:
     return np.array(len(ctx.dereference(input).shape), np.int32)
 

@@ -16,9 +16,9 @@ from tf2xla_py.jaxprs.settings import tracing
 from tf2xla_py.passes.gradients import SAVED_GRADIENT
 from tf2xla_py.registry import Value, register_op
 from tf2xla_py.translator import Context, Variable, dtype_of
-from tf2xla_py.translator.context import RNG
 from tf2xla_py.translator.control import forms
 from tf2xla_py.translator.gradients import has_gradient, refuse_gradient
+from tf2xla_py.translator.state import RNG, State, reachable
 from tf2xla_py.translator.values import is_traced
 
 Pullback = Callable[[Context, list[Value], list[Value]], list[Value]]
@@ -68,7 +68,7 @@ def call(ctx: Context, args: list[Value], *, f: FunctionRef) -> list[Value]:
     return _with_gradient(ctx, results, list(map(ctx.contents, args)), args, pull)
 
 
-@register_op("SymbolicGradient")
+@register_op("SymbolicGradient", heavy=True)
 def symbolic_gradient(
     ctx: Context, input: list[Value], *, f: FunctionRef, Tout: tuple[np.dtype, ...]
 ) -> list[Value]:
@@ -78,12 +78,12 @@ def symbolic_gradient(
     args, gradients = list(map(ctx.dereference, input[: len(Tout)])), input[len(Tout) :]
     points = list(map(ctx.contents, args))
     moving = [position for position, x in enumerate(points) if _is_float(x)]
-    # A walk on the host cannot be differentiated from within.
+    # A host step cannot be differentiated from within.
     inner = Context(ctx.source, ctx.state, ctx.checks)
     inner.failures, inner.origins = ctx.failures, ctx.origins
     live: list[int] = []
 
-    def forward(*arrays: Array) -> tuple[list[Array], dict[str, Array]]:
+    def forward(*arrays: Array) -> tuple[list[Array], State]:
         values = list(args)
         for position, x in zip(moving, arrays):
             if isinstance(args[position], Variable):
@@ -117,8 +117,7 @@ def _with_gradient(
     if not live or not moving:
         return results
     # The backward pass is traced later, if ever, so it must hold no tracer but its own arguments.
-    names = [RNG, *(x.name for x in saved if isinstance(x, Variable))]
-    kept = list(saved), {name: ctx.state[name] for name in names if name in ctx.state}
+    kept = list(saved), reachable(ctx.state, saved, [RNG])
     form = jax.tree.map(lambda x: forms.hole(x) if is_traced(x) else x, kept)
     types = [forms.hole(x) if forms.is_array(x) else forms.Hole((), np.float32) for x in results]
     wanted = [forms.hole(sources[position]) for position in moving]

@@ -34,7 +34,7 @@ _FOLDS: dict[str, Callable[[Array, Array], Array]] = {
 }
 
 
-@register_op("ImageProjectiveTransformV2", "ImageProjectiveTransformV3")
+@register_op("ImageProjectiveTransformV2", "ImageProjectiveTransformV3", heavy=True)
 def image_projective_transform(
     images: Array,
     transforms: Array,

@@ -50,41 +50,41 @@ class Grid:
 Method = Callable[[Array, Grid], Array]
 
 
-@register_op("ResizeNearestNeighbor")
+@register_op("ResizeNearestNeighbor", heavy=True)
 def resize_nearest_neighbor(images: Array, size: StaticInts, **grid: bool) -> Array:
     return _resize(_nearest, images, size, **grid)
 
 
-@register_op("ResizeBilinear")
+@register_op("ResizeBilinear", heavy=True)
 def resize_bilinear(images: Array, size: StaticInts, **grid: bool) -> Array:
     resized = _resize(_linear, images := images.astype(np.float32), size, **grid)
     return images if resized.shape == images.shape else resized
 
 
-@register_op("ResizeBicubic")
+@register_op("ResizeBicubic", heavy=True)
 def resize_bicubic(images: Array, size: StaticInts, **grid: bool) -> Array:
     return _resize(_cubic, images.astype(np.float32), size, **grid)
 
 
-@register_op("ResizeArea")
+@register_op("ResizeArea", heavy=True)
 def resize_area(images: Array, size: StaticInts, **grid: bool) -> Array:
     return _resize(_area, images.astype(np.float32), size, **grid)
 
 
-@register_op("ResizeNearestNeighborGrad")
+@register_op("ResizeNearestNeighborGrad", heavy=True)
 def resize_nearest_neighbor_grad(grads: Array, size: StaticInts, **grid: bool) -> Array:
     require_size("size", size)
     return _resize_grad(_nearest, grads, size, **grid).astype(grads.dtype)
 
 
-@register_op("ResizeBilinearGrad")
+@register_op("ResizeBilinearGrad", heavy=True)
 def resize_bilinear_grad(grads: Array, original_image: Array, **grid: bool) -> Array:
     require_images("original_image", original_image.shape)
     grads = lax.stop_gradient(grads)  # TensorFlow declares the op not differentiable.
     return _resize_grad(_linear, grads, original_image.shape[1:3], **grid).astype(original_image.dtype)
 
 
-@register_op("ResizeBicubicGrad")
+@register_op("ResizeBicubicGrad", heavy=True)
 def resize_bicubic_grad(grads: Array, original_image: Array, **grid: bool) -> Array:
     require_images("original_image", original_image.shape)
     return _resize_grad(_cubic, grads, original_image.shape[1:3], **grid).astype(original_image.dtype)

@@ -51,7 +51,9 @@ _FILTERS = {
 
 
 @register_op(
-    "ScaleAndTranslate", limit="`scale` sets the filter's width, so each new value is a new compile."
+    "ScaleAndTranslate",
+    limit="`scale` sets the filter's width, so each new value is a new compile.",
+    heavy=True,
 )
 def scale_and_translate(
     images: Array, size: StaticInts, scale: Static, translation: Array, *, kernel_type: str, antialias: bool
@@ -74,7 +76,7 @@ def scale_and_translate(
     return images
 
 
-@register_op("ScaleAndTranslateGrad")
+@register_op("ScaleAndTranslateGrad", heavy=True)
 def scale_and_translate_grad(
     grads: Array,
     original_image: Array,

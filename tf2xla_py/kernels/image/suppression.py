@@ -1,5 +1,6 @@
 """Non-max suppression."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -23,6 +24,10 @@ from tf2xla_py.translator.values import is_traced
 _STATIC_IF_PADDED = "With `pad_to_max_output_size` it is one static program."
 
 
+def _scores_unless_padded(attrs: Mapping[str, Any]) -> dict[str, int]:
+    return {} if attrs["pad_to_max_output_size"] else {"boxes": -1, "scores": -1}
+
+
 @register_op("NonMaxSuppression", dynamic=True)
 def non_max_suppression(
     boxes: Static, scores: Static, max_output_size: Static, *, iou_threshold: float
@@ -44,7 +49,7 @@ def non_max_suppression_v3(
     return _choose_boxes(boxes, scores, _limit(max_output_size), rule)
 
 
-@register_op("NonMaxSuppressionV4", dynamic=True, limit=_STATIC_IF_PADDED)
+@register_op("NonMaxSuppressionV4", dynamic=True, limit=_STATIC_IF_PADDED, sized_by=_scores_unless_padded)
 def non_max_suppression_v4(
     ctx: Context,
     boxes: MaybeStatic,
@@ -59,7 +64,7 @@ def non_max_suppression_v4(
     return _choose(ctx, boxes, scores, max_output_size, rule, pad_to_max_output_size)
 
 
-@register_op("NonMaxSuppressionV5", dynamic=True, limit=_STATIC_IF_PADDED)
+@register_op("NonMaxSuppressionV5", dynamic=True, limit=_STATIC_IF_PADDED, sized_by=_scores_unless_padded)
 def non_max_suppression_v5(
     ctx: Context,
     boxes: MaybeStatic,
@@ -107,6 +112,7 @@ def non_max_suppression_with_overlaps(
 @register_op(
     "CombinedNonMaxSuppression",
     limit="Of equal scores, the lowest class and index come first; TensorFlow's order is unspecified.",
+    heavy=True,
 )
 def combined_non_max_suppression(
     boxes: Array,
@@ -154,7 +160,7 @@ def _choose(ctx: Context, boxes: Any, scores: Any, size: Any, rule: Rule, pad: b
     limit = _limit(ctx.known(size, "max_output_size", from_feeds=pad))
     if scores.size == 0:
         return np.zeros(limit * pad, np.int32), np.array(0, np.int32)
-    if pad and not ctx.on_host:
+    if pad and any(map(is_traced, jax.tree.leaves((boxes, scores, rule)))):
         corners = corners_of(as_array(boxes))[:, None]
         _, indices, valid = choose_padded(corners, as_array(scores)[None], limit, limit, rule)
         return jnp.where(valid, indices, 0), valid.sum(dtype=np.int32)

@@ -13,26 +13,26 @@ Labels = list[Hashable]
 """Names for an array's axes. Those that broadcast are negative integers, counted from the last of them."""
 
 
-@register_op("MatMul")
+@register_op("MatMul", heavy=True)
 def mat_mul(a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool = False) -> Array:
     require(a.ndim == b.ndim == 2, f"a and b must be matrices, got shapes {a.shape} and {b.shape}")
     return _matrix_product(a, b, transpose_a, transpose_b)
 
 
-@register_op("SparseMatMul", ignores=["a_is_sparse", "b_is_sparse"])
+@register_op("SparseMatMul", ignores=["a_is_sparse", "b_is_sparse"], heavy=True)
 def sparse_mat_mul(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Array:
     return mat_mul(
         a.astype(np.float32), b.astype(np.float32), transpose_a=transpose_a, transpose_b=transpose_b
     )
 
 
-@register_op("BatchMatMul")
+@register_op("BatchMatMul", heavy=True)
 def batch_mat_mul_v1(x: Array, y: Array, *, adj_x: bool, adj_y: bool) -> Array:
     require(x.shape[:-2] == y.shape[:-2], f"batch shapes {x.shape[:-2]} and {y.shape[:-2]} must be equal")
     return batch_mat_mul(x, y, adj_x=adj_x, adj_y=adj_y)
 
 
-@register_op("BatchMatMulV2", "BatchMatMulV3")
+@register_op("BatchMatMulV2", "BatchMatMulV3", heavy=True)
 def batch_mat_mul(
     x: Array, y: Array, *, adj_x: bool = False, adj_y: bool = False, Tout: np.dtype | None = None
 ) -> Array:
@@ -42,7 +42,7 @@ def batch_mat_mul(
     return _matrix_product(x.conj() if adj_x else x, y.conj() if adj_y else y, adj_x, adj_y)
 
 
-@register_op("Einsum")
+@register_op("Einsum", heavy=True)
 def einsum(inputs: list[Array], *, equation: str) -> Array:
     left, arrow, right = equation.partition("->")
     subscripts = left.split(",")
@@ -60,7 +60,7 @@ def einsum(inputs: list[Array], *, equation: str) -> Array:
     return _contract(operands, output)
 
 
-@register_op("Cross")
+@register_op("Cross", heavy=True)
 def cross(a: Array, b: Array) -> Array:
     require(a.shape == b.shape, f"a and b must have the same shape, got {a.shape} and {b.shape}")
     require(a.shape[-1:] == (3,), f"the last dimension must be 3, got shape {a.shape}")

@@ -36,7 +36,9 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 _OPERAND_COUNTS = {"BiasAdd": 1, "Add": 1, "FusedBatchNorm": 4}
 
 
-@register_op("_FusedConv2D", ignores=["num_args"], limit="The int8 forms for GPUs are not implemented.")
+@register_op(
+    "_FusedConv2D", ignores=["num_args"], limit="The int8 forms for GPUs are not implemented.", heavy=True
+)
 def fused_conv_2d(
     input: Array,
     filter: Array,
@@ -51,12 +53,12 @@ def fused_conv_2d(
     return _finish(make_forward_conv(input, filter, ConvOpAttrs.create(2, False, **attrs)), args, **attrs)
 
 
-@register_op("_FusedDepthwiseConv2dNative")
+@register_op("_FusedDepthwiseConv2dNative", heavy=True)
 def fused_depthwise_conv(input: Array, filter: Array, args: list[Array], **attrs: Any) -> Array:
     return _finish(make_forward_conv(input, filter, ConvOpAttrs.create(2, True, **attrs)), args, **attrs)
 
 
-@register_op("_FusedConv3D")
+@register_op("_FusedConv3D", heavy=True)
 def fused_conv_3d(
     input: Array, filter: Array, args: list[Array], *, padding_list: tuple[int, ...], **attrs: Any
 ) -> Array:
@@ -65,14 +67,14 @@ def fused_conv_3d(
     return _finish(make_forward_conv(input, filter, ConvOpAttrs.create(3, False, **attrs)), args, **attrs)
 
 
-@register_op("_FusedMatMul")
+@register_op("_FusedMatMul", heavy=True)
 def fused_mat_mul(
     a: Array, b: Array, args: list[Array], *, transpose_a: bool, transpose_b: bool, **attrs: Any
 ) -> Array:
     return _finish(mat_mul(a, b, transpose_a=transpose_a, transpose_b=transpose_b), args, **attrs)
 
 
-@register_op("_FusedBatchNormEx")
+@register_op("_FusedBatchNormEx", heavy=True)
 def fused_batch_norm_ex(
     x: Array,
     scale: Array,
@@ -94,6 +96,7 @@ def fused_batch_norm_ex(
 @register_op(
     "FusedPadConv2D",
     limit="Every image is convolved, where TensorFlow's kernel can repeat the first of a batch.",
+    heavy=True,
 )
 def fused_pad_conv(input: Array, paddings: Static, filter: Array, *, mode: str, **attrs: Any) -> Array:
     return make_forward_conv(
@@ -101,7 +104,7 @@ def fused_pad_conv(input: Array, paddings: Static, filter: Array, *, mode: str, 
     )
 
 
-@register_op("FusedResizeAndPadConv2D", limit="float64 is not implemented.")
+@register_op("FusedResizeAndPadConv2D", limit="float64 is not implemented.", heavy=True)
 def fused_resize_and_pad_conv(
     input: Array,
     size: StaticInts,

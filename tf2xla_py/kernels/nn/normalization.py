@@ -47,7 +47,7 @@ def normalize(
     return lax.add(lax.mul(widen(x), channels.spread(factor)), channels.spread(shift)).astype(x.dtype)
 
 
-@register_op("FusedBatchNorm", "FusedBatchNormV2")
+@register_op("FusedBatchNorm", "FusedBatchNormV2", heavy=True)
 def fused_batch_norm(
     x: Array,
     scale: Array,
@@ -81,14 +81,16 @@ def fused_batch_norm(
     return [y.astype(x.dtype), *(vector.astype(scale.dtype) for vector in (*running, *used))]
 
 
-@register_op("FusedBatchNormV3", limit="The reserve spaces that TensorFlow leaves unset hold other values.")
+@register_op(
+    "FusedBatchNormV3", limit="The reserve spaces that TensorFlow leaves unset hold other values.", heavy=True
+)
 def fused_batch_norm_v3(
     x: Array, scale: Array, offset: Array, mean: Array, variance: Array, **attrs: Any
 ) -> list[Array]:
     return [*fused_batch_norm(x, scale, offset, mean, variance, **attrs), jnp.zeros((), scale.dtype)]
 
 
-@register_op("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3")
+@register_op("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3", heavy=True)
 def fused_batch_norm_grad(
     y_backprop: Array,
     x: Array,
@@ -126,7 +128,7 @@ def _saved_moments(channels: Channels, x: Array, mean: Array, variance: Array) -
     return saved(x, mean, variance)
 
 
-@register_op("BatchNormWithGlobalNormalization")
+@register_op("BatchNormWithGlobalNormalization", heavy=True)
 def global_batch_norm(
     t: Array,
     m: Array,
@@ -143,20 +145,20 @@ def global_batch_norm(
     return normalize(t, scale, beta, m, v, variance_epsilon, "NHWC")
 
 
-@register_op("BatchNormWithGlobalNormalizationGrad")
+@register_op("BatchNormWithGlobalNormalizationGrad", heavy=True)
 def global_batch_norm_grad(t: Array, m: Array, v: Array, gamma: Array, backprop: Array, **attrs: Any) -> Any:
     require_shape("backprop", backprop.shape, t.shape)
     _, backward = jax.vjp(lambda *args: global_batch_norm(*args, **attrs), t, m, v, jnp.zeros_like(m), gamma)
     return backward(backprop)
 
 
-@register_op("LRN")
+@register_op("LRN", heavy=True)
 def lrn(input: Array, *, depth_radius: int, bias: float, alpha: float, beta: float) -> Array:
     x = widen(input)
     return (x * (bias + alpha * _neighbour_sum(x * x, depth_radius)) ** -beta).astype(input.dtype)
 
 
-@register_op("LRNGrad")
+@register_op("LRNGrad", heavy=True)
 def lrn_grad(
     input_grads: Array,
     input_image: Array,

@@ -80,7 +80,7 @@ class LSTM:
         return d_cs_prev, jnp.concatenate([d[gate] for gate in self.order], 1), d_peepholes
 
 
-@register_op("LSTMBlockCell")
+@register_op("LSTMBlockCell", heavy=True)
 def lstm_block_cell(
     x: Array, cs_prev: Array, h_prev: Array, w: Array, wci: Array, wcf: Array, wco: Array, b: Array,
     *, use_peephole: bool, **attrs: float,
@@ -91,7 +91,7 @@ def lstm_block_cell(
     return [y.astype(x.dtype) for y in step]
 
 
-@register_op("LSTMBlockCellGrad")
+@register_op("LSTMBlockCellGrad", heavy=True)
 def lstm_block_cell_grad(
     x: Array, cs_prev: Array, h_prev: Array, w: Array, wci: Array, wcf: Array, wco: Array, b: Array,
     i: Array, cs: Array, f: Array, o: Array, ci: Array, co: Array, cs_grad: Array, h_grad: Array,
@@ -106,7 +106,9 @@ def lstm_block_cell_grad(
 
 
 @register_op(
-    "BlockLSTM", limit="Past seq_len_max every output is zero; TensorFlow leaves five of them unset."
+    "BlockLSTM",
+    limit="Past seq_len_max every output is zero; TensorFlow leaves five of them unset.",
+    heavy=True,
 )
 def block_lstm(
     seq_len_max: Array, x: Array, cs_prev: Array, h_prev: Array, w: Array, wci: Array, wcf: Array, wco: Array,
@@ -126,7 +128,7 @@ def block_lstm(
     return [jnp.where(live, y, 0).astype(x.dtype) for y in steps]
 
 
-@register_op("BlockLSTMGrad")
+@register_op("BlockLSTMGrad", heavy=True)
 def block_lstm_grad(
     seq_len_max: Array, x: Array, cs_prev: Array, h_prev: Array, w: Array, wci: Array, wcf: Array, wco: Array,
     b: Array, i: Array, cs: Array, f: Array, o: Array, ci: Array, co: Array, h: Array, cs_grad: Array,
@@ -157,9 +159,11 @@ def block_lstm_grad(
 
 
 register_op(
-    "BlockLSTMV2", limit="Its derivative is BlockLSTMGradV2; tf.gradients takes the gates in the older order."
+    "BlockLSTMV2",
+    limit="Its derivative is BlockLSTMGradV2; tf.gradients takes the gates in the older order.",
+    heavy=True,
 )(functools.partial(block_lstm, order="ifco"))
-register_op("BlockLSTMGradV2")(functools.partial(block_lstm_grad, order="ifco"))
+register_op("BlockLSTMGradV2", heavy=True)(functools.partial(block_lstm_grad, order="ifco"))
 
 
 def _live_steps(x: Array, seq_len_max: Array) -> Array:
@@ -169,7 +173,7 @@ def _live_steps(x: Array, seq_len_max: Array) -> Array:
     return lax.broadcasted_iota(np.int64, (x.shape[0], 1, 1), 0) < seq_len_max
 
 
-@register_op("GRUBlockCell")
+@register_op("GRUBlockCell", heavy=True)
 def gru_block_cell(x: Array, h_prev: Array, w_ru: Array, w_c: Array, b_ru: Array, b_c: Array) -> list[Array]:
     _require_gru(x, h_prev, w_ru, w_c, b_ru, b_c)
     r, u = jnp.split(lax.logistic(_dot(jnp.hstack([x, h_prev]), w_ru) + b_ru), 2, 1)
@@ -177,7 +181,7 @@ def gru_block_cell(x: Array, h_prev: Array, w_ru: Array, w_c: Array, b_ru: Array
     return [r, u, c, u * (h_prev - c) + c]
 
 
-@register_op("GRUBlockCellGrad")
+@register_op("GRUBlockCellGrad", heavy=True)
 def gru_block_cell_grad(
     x: Array, h_prev: Array, w_ru: Array, w_c: Array, b_ru: Array, b_c: Array,
     r: Array, u: Array, c: Array, d_h: Array,

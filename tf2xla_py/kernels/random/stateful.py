@@ -20,13 +20,14 @@ from tf2xla_py.kernels.random.truncated import truncated_normal_between
 from tf2xla_py.passes.marks import COUNTER
 from tf2xla_py.registry import Static, StaticInt, register_op
 from tf2xla_py.translator import Context, draws
-from tf2xla_py.translator.context import RNG
+from tf2xla_py.translator.state import RNG
 
 _UNSEEDED = 0x9E3779B97F4A7C15
 """The first seed of the nodes that have none. Their second is the index of their counter."""
 
 _random_op = functools.partial(
     register_op,
+    heavy=True,
     read_only=True,
     ignores=["seed", "seed2"],
     limit="The model's `seed` or `rng` is mixed into the node's seeds, so the numbers differ.",

@@ -10,7 +10,7 @@ from tf2xla_py.registry import register_op
 from tf2xla_py.translator import check
 
 
-@register_op("AudioSpectrogram")
+@register_op("AudioSpectrogram", heavy=True)
 def audio_spectrogram(input: Array, *, window_size: int, stride: int, magnitude_squared: bool) -> Array:
     require(input.ndim == 2, f"input must have shape [samples, channels], got {input.shape}")
     require(window_size > 1, f"window_size must be more than 1, got {window_size}")
@@ -27,7 +27,7 @@ def audio_spectrogram(input: Array, *, window_size: int, stride: int, magnitude_
     return (magnitude**2 if magnitude_squared else magnitude).astype(np.float32)
 
 
-@register_op("Mfcc")
+@register_op("Mfcc", heavy=True)
 def mfcc(
     spectrogram: Array,
     sample_rate: Array,

@@ -40,19 +40,19 @@ def _require_one_precision(x: Array, dtype: np.dtype) -> None:
 
 
 def _register(suffix: str, rank: int) -> None:
-    @register_op(f"FFT{suffix}", f"BatchFFT{suffix}")
+    @register_op(f"FFT{suffix}", f"BatchFFT{suffix}", heavy=True)
     def fft(input: Array) -> Array:
         return _complex(input, rank, inverse=False)
 
-    @register_op(f"IFFT{suffix}", f"BatchIFFT{suffix}")
+    @register_op(f"IFFT{suffix}", f"BatchIFFT{suffix}", heavy=True)
     def ifft(input: Array) -> Array:
         return _complex(input, rank, inverse=True)
 
-    @register_op(f"RFFT{suffix}")
+    @register_op(f"RFFT{suffix}", heavy=True)
     def rfft(input: Array, fft_length: Static, *, Tcomplex: np.dtype) -> Array:
         return _real(input, fft_length, rank, False, Tcomplex)
 
-    @register_op(f"IRFFT{suffix}")
+    @register_op(f"IRFFT{suffix}", heavy=True)
     def irfft(input: Array, fft_length: Static, *, Treal: np.dtype) -> Array:
         return _real(input, fft_length, rank, True, Treal)
 
@@ -64,23 +64,23 @@ for _rank, _suffix in enumerate(["", "2D", "3D"], 1):
 _GPU_ONLY = "TensorFlow has it on GPU only; the results are those of NumPy's function of the same name."
 
 
-@register_op("FFTND", limit=_GPU_ONLY)
+@register_op("FFTND", limit=_GPU_ONLY, heavy=True)
 def fft_nd(input: Array, fft_length: StaticInts, axes: StaticInts) -> Array:
     return _on_axes(jnp.fft.fftn, input, fft_length, axes)
 
 
-@register_op("IFFTND", limit=_GPU_ONLY)
+@register_op("IFFTND", limit=_GPU_ONLY, heavy=True)
 def ifft_nd(input: Array, fft_length: StaticInts, axes: StaticInts) -> Array:
     return _on_axes(jnp.fft.ifftn, input, fft_length, axes)
 
 
-@register_op("RFFTND", limit=_GPU_ONLY)
+@register_op("RFFTND", limit=_GPU_ONLY, heavy=True)
 def rfft_nd(input: Array, fft_length: StaticInts, axes: StaticInts, *, Tcomplex: np.dtype) -> Array:
     _require_one_precision(input, Tcomplex)
     return _on_axes(jnp.fft.rfftn, input, fft_length, axes)
 
 
-@register_op("IRFFTND", limit=_GPU_ONLY)
+@register_op("IRFFTND", limit=_GPU_ONLY, heavy=True)
 def irfft_nd(input: Array, fft_length: StaticInts, axes: StaticInts, *, Treal: np.dtype) -> Array:
     _require_one_precision(input, Treal)
     return _on_axes(jnp.fft.irfftn, input, fft_length, axes)

@@ -7,7 +7,6 @@ from jax import Array, lax
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.array.gather import gather, gather_nd
 from tf2xla_py.kernels.array.scatter import DUPLICATES, UPDATES, Update, multiply, overwrite, update_slices
 from tf2xla_py.kernels.array.slicing import strided_slice_update
 from tf2xla_py.kernels.helpers.arguments import as_indices, check_indices
@@ -20,12 +19,13 @@ from tf2xla_py.translator import Context, Variable, check
 def resource_gather(
     ctx: Context, resource: Variable, indices: MaybeStatic, *, batch_dims: int, dtype: np.dtype
 ) -> Array:
-    return gather(_read(ctx, resource, dtype), indices, batch_dims=batch_dims)
+    params, axis = read_variable(ctx, resource, dtype=dtype), batch_dims + indices.ndim * (batch_dims < 0)
+    return ctx.op("GatherV2", params, indices, np.array(axis), batch_dims=batch_dims)
 
 
 @register_op("ResourceGatherNd", read_only=True)
 def resource_gather_nd(ctx: Context, resource: Variable, indices: MaybeStatic, *, dtype: np.dtype) -> Array:
-    return gather_nd(_read(ctx, resource, dtype), indices)
+    return ctx.op("GatherNd", read_variable(ctx, resource, dtype=dtype), indices)
 
 
 @register_op("StridedSliceAssign", "ResourceStridedSliceAssign")

@@ -10,6 +10,7 @@ from tf2xla_py.graph import variable_name
 from tf2xla_py.registry import StaticInt, Value, register_op
 from tf2xla_py.registry.schema import Shape
 from tf2xla_py.translator import Context, Variable, check, dtype_of, static_ints
+from tf2xla_py.translator.state import Kind
 
 _PLACEMENT = ["container", "shared_name", "debug_name", "allowed_devices"]
 
@@ -48,7 +49,7 @@ def updated(variable: Variable) -> Variable | None:
 @register_op("AssignVariableOp", "Assign")
 def assign(ctx: Context, variable: Variable, value: Value, *, validate_shape: bool) -> Variable | None:
     value = ctx.dereference(value)
-    if variable.name in ctx.state:
+    if variable.key in ctx.state:
         old = read_variable(ctx, variable, dtype=dtype_of(value))
         if validate_shape and dtypes.is_numeric(dtype_of(value)):
             message = f"variable {variable.name!r} has shape {old.shape}, but the value has {value.shape}"
@@ -71,10 +72,10 @@ def assign_sub(ctx: Context, variable: Variable, value: Array) -> Variable | Non
 
 @register_op("VarIsInitializedOp", "IsVariableInitialized", read_only=True)
 def is_initialized(ctx: Context, variable: Variable) -> np.ndarray:
-    return np.array(variable.name in ctx.state)
+    return np.array(variable.key in ctx.state)
 
 
-@register_op("VariableShape", read_only=True)
+@register_op("VariableShape", read_only=True, shape_only=True)
 def variable_shape(ctx: Context, input: Variable, *, out_type: np.dtype) -> np.ndarray:
     return static_ints(ctx.read(input).shape, out_type)
 
@@ -94,7 +95,7 @@ def disable_copy_on_read(resource: Variable) -> None:
 def destroy_resource(ctx: Context, resource: Variable, *, ignore_lookup_error: bool) -> None:
     if not ignore_lookup_error:
         ctx.read(resource)
-    ctx.state.pop(resource.name, None)
+    ctx.state.pop(resource.key, None)
 
 
 @register_op("CountUpTo", "ResourceCountUpTo")
@@ -108,7 +109,7 @@ def count_up_to(ctx: Context, variable: Variable, *, limit: int, T: np.dtype) ->
 
 @register_op("TemporaryVariable")
 def temporary_variable(ctx: Context, *, shape: Shape, dtype: np.dtype, var_name: str) -> Variable:
-    variable = Variable(f":temporary/{var_name or ctx.node.name}", dtype)
+    variable = Variable(f"{var_name or ctx.node.name}#temporary/", dtype, Kind.TEMPORARY)
     if shape is not None and None not in shape:
         ctx.write(variable, jnp.zeros(shape, dtype))
     return variable
@@ -117,5 +118,5 @@ def temporary_variable(ctx: Context, *, shape: Shape, dtype: np.dtype, var_name:
 @register_op("DestroyTemporaryVariable", ignores=["var_name"])
 def destroy_temporary_variable(ctx: Context, ref: Variable) -> Value:
     value = ctx.read(ref)
-    del ctx.state[ref.name]
+    del ctx.state[ref.key]
     return value

@@ -28,6 +28,7 @@ _CALLS_TENSORFLOW = "tf.call_tf_function"
     "XlaCallModule",
     ignores=["Sout", "has_token_input_output", "use_shardy_partitioner"],
     limit="It needs static shapes, has only the gradient that was saved with it, and loops under vmap.",
+    heavy=True,
 )
 def call_module(
     ctx: Context,

@@ -23,7 +23,7 @@ from tf2xla_py.translator import Context
 _BOOL = np.dtype(bool)
 
 
-@register_op("XlaReduce")
+@register_op("XlaReduce", heavy=True)
 def reduce(
     ctx: Context,
     input: Array,
@@ -37,7 +37,7 @@ def reduce(
     )
 
 
-@register_op("XlaVariadicReduce", "XlaVariadicReduceV2")
+@register_op("XlaVariadicReduce", "XlaVariadicReduceV2", heavy=True)
 def variadic_reduce(
     ctx: Context,
     inputs: list[Array],
@@ -64,7 +64,7 @@ def variadic_reduce(
     return emit(write, [*inputs, *init_values], results)
 
 
-@register_op("XlaReduceWindow")
+@register_op("XlaReduceWindow", heavy=True)
 def reduce_window(
     ctx: Context,
     input: Array,
@@ -97,7 +97,7 @@ def reduce_window(
     return emit(write, [input, init_value], [window])[0]
 
 
-@register_op("XlaSelectAndScatter")
+@register_op("XlaSelectAndScatter", heavy=True)
 def select_and_scatter(
     ctx: Context,
     operand: Array,
@@ -128,7 +128,7 @@ def select_and_scatter(
     return emit(write, [operand, source, init_value], [operand])[0]
 
 
-@register_op("XlaScatter")
+@register_op("XlaScatter", heavy=True)
 def scatter(
     ctx: Context,
     operand: Array,
@@ -163,7 +163,9 @@ def scatter(
     return emit(write, [operand, indices, updates], [operand])[0]
 
 
-@register_op("XlaSort", "XlaKeyValueSort", limit="Equal keys keep their order, which XLA leaves open.")
+@register_op(
+    "XlaSort", "XlaKeyValueSort", limit="Equal keys keep their order, which XLA leaves open.", heavy=True
+)
 def sort(keys: Array, values: Array | None = None) -> list[Array]:
     arrays = [keys] if values is None else [keys, values]
     require(keys.ndim > 0, "the input must not be a scalar")
@@ -177,7 +179,7 @@ def sort(keys: Array, values: Array | None = None) -> list[Array]:
     return list(lax.sort([ranks, *arrays])[1:])
 
 
-@register_op("XlaVariadicSort")
+@register_op("XlaVariadicSort", heavy=True)
 def variadic_sort(
     ctx: Context, inputs: list[Array], dimension: StaticInt, *, comparator: FunctionRef, is_stable: bool
 ) -> list[Array]:

@@ -20,9 +20,10 @@ from tf2xla_py.graph import FunctionRef
 from tf2xla_py.kernels.helpers.arguments import valid_shape
 from tf2xla_py.registry.schema import tensorflow_schema
 from tf2xla_py.translator import Context
-from tf2xla_py.translator.context import CURRENT, RNG, STATUS, Source
+from tf2xla_py.translator.context import CURRENT, Source
 from tf2xla_py.translator.draws import NO_KEY, first_state
 from tf2xla_py.translator.gradients import refuse_gradient
+from tf2xla_py.translator.state import RNG, STATUS
 
 
 @contextlib.contextmanager

@@ -45,6 +45,25 @@ class Composite(Opaque):
         raise NotImplementedError
 
 
+class Growable(Composite):
+    """A composite that a loop may make longer with each step."""
+
+    bound: Any
+    """The most elements that it may have."""
+
+    def with_bound(self, bound: Any, spare: Any = 0) -> Self:
+        """For a form: the same, for up to `bound` elements, with room for `spare` more."""
+        raise NotImplementedError
+
+    def is_longer(self, other: Form) -> bool:
+        """Whether the two forms differ only in how many elements they allow."""
+        raise NotImplementedError
+
+
+class UnsizedError(DynamicShapeError):
+    """A list grows, and nothing says by how much."""
+
+
 def join(a: Form, b: Form) -> Form:
     """The form that both fit."""
     a = b if _is_absent(a) else a

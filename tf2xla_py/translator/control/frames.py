@@ -13,10 +13,11 @@ from tf2xla_py.graph import FunctionRef, Node
 from tf2xla_py.registry import Value, schema_of
 from tf2xla_py.translator import Context, Variable
 from tf2xla_py.translator.context import Failure
-from tf2xla_py.translator.control.forms import Form, fill, is_array, join, same, take_each
+from tf2xla_py.translator.control.forms import fill, is_array, join, same, take_each
 from tf2xla_py.translator.origins import Step
+from tf2xla_py.translator.state import Key, Kind, State, reachable
 
-Frame = dict[int | str, Any]
+Frame = dict[int | Key, Any]
 """A function's arguments or results by position, and the state by name."""
 
 
@@ -39,8 +40,8 @@ def run(ctx: Context, function: Callable[[list[Value]], Sequence[Value]], frame:
     try:
         results = function(values)
         drop_temporaries(ctx, frame, results)
-        if created := [name for name in ctx.state if name not in frame and not name.startswith(":")]:
-            raise DynamicShapeError(f"whether variable {created[0]!r} gets a value depends on data")
+        if created := [key for key in ctx.state if key not in frame and key.kind is not Kind.TEMPORARY]:
+            raise DynamicShapeError(f"whether {created[0]} gets a value depends on data")
         return enter(ctx, results)
     except RecursionError:
         raise LimitError(
@@ -61,13 +62,12 @@ def read_reference(ctx: Context, value: Value) -> Value:
 
 def drop_temporaries(ctx: Context, before: Mapping[Any, object], results: Sequence[Value]) -> None:
     """Forgets the tensor arrays and stacks that were made since `before`, and that no handle leads to."""
-    if made := [name for name in ctx.state if name.startswith(":") and name not in before]:
-        leaves = jax.tree.leaves((results, ctx.state), is_leaf=lambda x: isinstance(x, Variable))
-        handles = [x.name for x in leaves if isinstance(x, Variable)]
-        alive = (*handles, *(name for name in ctx.state if name.startswith(":") and name in before))
-        for name in made:
-            if not name.startswith(alive):
-                del ctx.state[name]
+    temporaries = [key for key in ctx.state if key.kind is Kind.TEMPORARY]
+    if made := [key for key in temporaries if key not in before]:
+        alive = reachable(ctx.state, results, (key for key in temporaries if key in before))
+        for key in made:
+            if key not in alive:
+                del ctx.state[key]
 
 
 def join_frames(a: Frame, b: Frame) -> Frame:
@@ -76,7 +76,7 @@ def join_frames(a: Frame, b: Frame) -> Frame:
         try:
             joined[key] = join(a.get(key), b.get(key))
         except DynamicShapeError as error:
-            what = f"output {key}" if isinstance(key, int) else repr(key)
+            what = f"output {key}" if isinstance(key, int) else str(key)
             raise DynamicShapeError(f"{what} has no one type: {error}") from None
     return joined
 
@@ -89,9 +89,9 @@ def fill_frame(forms: Frame, arrays: Sequence[Value]) -> Frame:
     return dict(zip(forms, fill(list(forms.values()), arrays)))
 
 
-def _split(frame: Frame) -> tuple[list[Value], dict[str, Form]]:
+def _split(frame: Frame) -> tuple[list[Value], State]:
     values = [frame[position] for position in sorted(key for key in frame if isinstance(key, int))]
-    return values, {key: x for key, x in frame.items() if isinstance(key, str)}
+    return values, {key: x for key, x in frame.items() if isinstance(key, Key)}
 
 
 def fail_if(ctx: Context, taken: Value, error: InvalidArgumentError) -> None:

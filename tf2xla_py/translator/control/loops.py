@@ -12,15 +12,16 @@ from jax.extend.core import ClosedJaxpr
 
 from tf2xla_py.errors import DynamicShapeError, InvalidArgumentError, require
 from tf2xla_py.graph import Function, FunctionRef, Tensor
-from tf2xla_py.kernels.state.lists.store import TensorList, UnsizedError
 from tf2xla_py.registry import Value, register_op
 from tf2xla_py.translator import Context, is_static
-from tf2xla_py.translator.context import OK, RNG, STATUS, read
+from tf2xla_py.translator.context import read
 from tf2xla_py.translator.control import counting, frames
 from tf2xla_py.translator.control.branches import to_bool
 from tf2xla_py.translator.control.counting import Size, Trips
 from tf2xla_py.translator.control.forms import (
     Form,
+    Growable,
+    UnsizedError,
     form_of,
     hole,
     holes,
@@ -32,11 +33,12 @@ from tf2xla_py.translator.control.forms import (
 from tf2xla_py.translator.control.frames import Frame
 from tf2xla_py.translator.control.scan import repeat
 from tf2xla_py.translator.gradients import has_gradient
+from tf2xla_py.translator.state import OK, RNG, STATUS, Key
 from tf2xla_py.translator.values import SMALL, fits
 
 _MAX_TRACES = 8
 _MAX_UNROLLED = 5000
-"""Nodes, over all loops. Past that a walk on the host is quicker than a compile."""
+"""Nodes, over all loops. Past that a loop in Python is quicker than a compile."""
 
 
 @register_op(
@@ -47,21 +49,14 @@ _MAX_UNROLLED = 5000
     limit="Reverse-mode gradients need a bound on the number of steps that is known at compile time.",
 )
 def while_(ctx: Context, input: list[Value], *, cond: FunctionRef, body: FunctionRef) -> list[Value]:
-    loop = _Loop(ctx.resolve(cond, input), ctx.resolve(body, input))
-    require(len(loop.cond.results) == 1, f"cond must have one result, but has {len(loop.cond.results)}")
-    count = len(loop.body.results)
-    require(count == len(input), f"body must return its {len(input)} loop variables, but returns {count}")
-    if ctx.on_host:
-        return loop.in_python(ctx, input)
-    # Shapes that change from step to step may yet be known at each one, if the loop is unrolled.
-    first, second = (loop.unrolled, loop.in_xla) if ctx.follows_feeds else (loop.in_xla, loop.unrolled)
+    loop = Loop.of(ctx, input, cond, body)
     state = dict(ctx.state)
     try:
-        outputs = first(ctx, input)
+        outputs = loop.in_xla(ctx, input)
     except DynamicShapeError as error:
         ctx.state = state
-        try:
-            outputs = second(ctx, input)
+        try:  # Shapes that change from step to step may yet be known at each one.
+            outputs = loop.unrolled(ctx, input)
         except DynamicShapeError:
             raise error from None
     frames.allow_folding(ctx, input, outputs, loop.in_python)
@@ -69,9 +64,19 @@ def while_(ctx: Context, input: list[Value], *, cond: FunctionRef, body: Functio
 
 
 @dataclasses.dataclass(frozen=True)
-class _Loop:
+class Loop:
     cond: Function
     body: Function
+
+    @classmethod
+    def of(cls, ctx: Context, values: Sequence[Value], cond: FunctionRef, body: FunctionRef) -> "Loop":
+        loop = cls(ctx.resolve(cond, values), ctx.resolve(body, values))
+        require(len(loop.cond.results) == 1, f"cond must have one result, but has {len(loop.cond.results)}")
+        count = len(loop.body.results)
+        require(
+            count == len(values), f"body must return its {len(values)} loop variables, but returns {count}"
+        )
+        return loop
 
     @functools.cached_property
     def invariants(self) -> set[int]:
@@ -87,27 +92,22 @@ class _Loop:
         return self.read_references(ctx, ctx.call(self.body, values))
 
     def in_python(
-        self, ctx: Context, values: Sequence[Value], before_step: Callable[[Value], None] = lambda _: None
+        self, ctx: Context, values: Sequence[Value], before_step: Callable[[], None] = lambda: None
     ) -> list[Value]:
         values, before = self.read_references(ctx, values), dict(ctx.state)
-        while ctx.known(goes_on := self.goes_on(ctx, values), "the loop's condition"):
-            before_step(goes_on)
+        while ctx.known(self.goes_on(ctx, values), "the loop's condition"):
+            before_step()
             values = self.step(ctx, values)
             frames.drop_temporaries(ctx, before, values)
         return list(values)
 
     def unrolled(self, ctx: Context, values: Sequence[Value]) -> list[Value]:
-        def before_step(goes_on: Value) -> None:
-            ctx.follows_feeds |= not is_static(goes_on)
+        def before_step() -> None:
             ctx.unrolled += 1 + len(self.body.nodes)
             if ctx.unrolled > _MAX_UNROLLED:
                 raise DynamicShapeError("the loop is too long to unroll")
 
-        outer = ctx.follows_feeds
-        try:
-            return self.in_python(ctx, values, before_step)
-        finally:
-            ctx.follows_feeds = outer
+        return self.in_python(ctx, values, before_step)
 
     def in_xla(self, ctx: Context, values: Sequence[Value]) -> list[Value]:
         values = self.read_references(ctx, values)
@@ -118,8 +118,6 @@ class _Loop:
         if is_static(starts) and not starts:
             return values
         trips = counting.count(ctx, self.cond, self.body, first, from_feeds=False)
-        if trips.steps is None and ctx.in_region:  # Its arguments are sizes that the host has worked out.
-            trips = counting.count(ctx, self.cond, self.body, first, from_feeds=True)
         try:
             return self._repeat(ctx, values, starts, trips)
         except UnsizedError as error:
@@ -159,13 +157,13 @@ class _Carry:
     guess each time that an outer one is traced.
     """
 
-    def __init__(self, ctx: Context, loop: _Loop, entry: Frame, trips: Trips) -> None:
+    def __init__(self, ctx: Context, loop: Loop, entry: Frame, trips: Trips) -> None:
         self._ctx, self._loop, self._entry, self._trips = ctx, loop, entry, trips
         self._key = loop, trips.steps, trips.is_exact, tuple(entry), _signature(list(entry.values()))
         moving = [k for k in entry if k in (STATUS, RNG) or (isinstance(k, int) and k not in loop.invariants)]
         guess = {key: open_form(entry[key]) for key in moving if is_array(entry[key])}
         self._changed: Frame
-        self._growth: dict[int | str, Size]
+        self._growth: dict[int | Key, Size]
         """How much longer a list gets with each step, once it has room for that."""
         self._changed, self._growth = ctx.carries.get(self._key, (guess, {}))
 
@@ -220,7 +218,7 @@ class _Carry:
         growth = {
             key: form.bound - forms[key].bound
             for key, form in wider.items()
-            if isinstance(form, TensorList) and form.is_longer(forms.get(key))
+            if isinstance(form, Growable) and form.is_longer(forms.get(key))
         }
         # Only when all else has settled does one step's growth bound that of the others.
         if len(growth) < len(wider):

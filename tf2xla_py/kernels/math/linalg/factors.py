@@ -19,7 +19,7 @@ from tf2xla_py.kernels.math.linalg.spectra import Pair, pseudoinverse, singular_
 from tf2xla_py.registry import register_op
 
 
-@register_op("Cholesky", "BatchCholesky")
+@register_op("Cholesky", "BatchCholesky", heavy=True)
 def cholesky(input: Array) -> Array:
     a = _read_lower(as_matrices(input, square=True))
     return lax.linalg.cholesky(a, symmetrize_input=False).astype(input.dtype)
@@ -30,7 +30,7 @@ _read_lower = jax.custom_jvp(mirror_lower)
 _read_lower.defjvps(lambda tangent, *_: (tangent + adjoint_of(tangent)) / 2)
 
 
-@register_op("CholeskyGrad", "BatchCholeskyGrad")
+@register_op("CholeskyGrad", "BatchCholeskyGrad", heavy=True)
 def cholesky_grad(factor: Array, grad: Array) -> Array:
     require(
         factor.shape == grad.shape, f"l and grad must have one shape, got {factor.shape} and {grad.shape}"
@@ -41,7 +41,7 @@ def cholesky_grad(factor: Array, grad: Array) -> Array:
     return lax.linalg.triangular_solve(lower, result, lower=True).astype(grad.dtype)
 
 
-@register_op("Qr")
+@register_op("Qr", heavy=True)
 def qr(input: Array, *, full_matrices: bool) -> tuple[Array, Array]:
     a = as_matrices(input)
     rows, columns = a.shape[-2:]
@@ -56,7 +56,7 @@ def qr(input: Array, *, full_matrices: bool) -> tuple[Array, Array]:
     return q.astype(input.dtype), r.astype(input.dtype)
 
 
-@register_op("Lu")
+@register_op("Lu", heavy=True)
 def lu(input: Array, *, output_idx_type: np.dtype) -> tuple[Array, Array]:
     a = as_matrices(input, square=True)
     if a.dtype.kind == "c" and a.size:
@@ -81,12 +81,12 @@ def _lu_by_modulus(a: Array) -> tuple[Array, Array]:
     return lax.scan(eliminate, (a, index), index)[0]
 
 
-@register_op("MatrixDeterminant", "BatchMatrixDeterminant")
+@register_op("MatrixDeterminant", "BatchMatrixDeterminant", heavy=True)
 def matrix_determinant(input: Array) -> Array:
     return _determinant(as_matrices(input, square=True)).astype(input.dtype)
 
 
-@register_op("LogMatrixDeterminant")
+@register_op("LogMatrixDeterminant", heavy=True)
 def log_matrix_determinant(input: Array) -> tuple[Array, Array]:
     sign, log = _log_determinant(as_matrices(input, square=True))
     return sign.astype(input.dtype), log.astype(input.dtype)

@@ -20,14 +20,14 @@ from tf2xla_py.registry import register_op
 from tf2xla_py.translator import check
 
 
-@register_op("MatrixInverse", "BatchMatrixInverse")
+@register_op("MatrixInverse", "BatchMatrixInverse", heavy=True)
 def matrix_inverse(input: Array, *, adjoint: bool) -> Array:
     as_matrices(input, square=True)
     size = input.shape[-1]
     return matrix_solve(input, identity(input.shape[:-2], size, size, input.dtype), adjoint=adjoint)
 
 
-@register_op("MatrixSolve", "BatchMatrixSolve")
+@register_op("MatrixSolve", "BatchMatrixSolve", heavy=True)
 def matrix_solve(matrix: Array, rhs: Array, *, adjoint: bool) -> Array:
     a, b = _system(matrix, rhs, square=True)
     if 0 in b.shape:
@@ -44,7 +44,7 @@ def matrix_solve(matrix: Array, rhs: Array, *, adjoint: bool) -> Array:
     return solution.astype(rhs.dtype)
 
 
-@register_op("MatrixTriangularSolve", "BatchMatrixTriangularSolve")
+@register_op("MatrixTriangularSolve", "BatchMatrixTriangularSolve", heavy=True)
 def matrix_triangular_solve(matrix: Array, rhs: Array, *, lower: bool, adjoint: bool) -> Array:
     a, b = as_matrices(matrix, "matrix", square=True), as_matrices(rhs, "rhs")
     require(
@@ -57,7 +57,7 @@ def matrix_triangular_solve(matrix: Array, rhs: Array, *, lower: bool, adjoint: 
     return _substitute(a, b, lower, adjoint).astype(rhs.dtype)
 
 
-@register_op("MatrixSolveLs", "BatchMatrixSolveLs")
+@register_op("MatrixSolveLs", "BatchMatrixSolveLs", heavy=True)
 def matrix_solve_ls(matrix: Array, rhs: Array, l2_regularizer: Array, *, fast: bool) -> Array:
     a, b = _system(matrix, rhs, square=False)
     require(l2_regularizer.ndim == 0, f"l2_regularizer must be a scalar, got shape {l2_regularizer.shape}")

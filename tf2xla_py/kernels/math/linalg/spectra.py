@@ -29,7 +29,7 @@ Pair = tuple[Array, Array]
 Triplet = tuple[Array, Array, Array]
 
 
-@register_op("SelfAdjointEigV2", "BatchSelfAdjointEigV2", limit=SIGNS)
+@register_op("SelfAdjointEigV2", "BatchSelfAdjointEigV2", limit=SIGNS, heavy=True)
 def self_adjoint_eig(input: Array, *, compute_v: bool = True) -> Pair:
     a = mirror_lower(as_matrices(input, square=True))
     if a.shape[-1] != 1:
@@ -38,14 +38,16 @@ def self_adjoint_eig(input: Array, *, compute_v: bool = True) -> Pair:
     return e.astype(input.dtype), v.astype(input.dtype) if compute_v else jnp.zeros((), input.dtype)
 
 
-@register_op("SelfAdjointEig", "BatchSelfAdjointEig", limit=SIGNS)
+@register_op("SelfAdjointEig", "BatchSelfAdjointEig", limit=SIGNS, heavy=True)
 def self_adjoint_eig_v1(input: Array) -> Array:
     e, v = self_adjoint_eig(input)
     return jnp.concatenate([e[..., None, :], v], -2)
 
 
 @register_op(
-    "Eig", limit="The order of a real matrix's eigenvalues, and each vector's phase, may differ. Not on TPU."
+    "Eig",
+    limit="The order of a real matrix's eigenvalues, and each vector's phase, may differ. Not on TPU.",
+    heavy=True,
 )
 def eig(input: Array, *, compute_v: bool, Tout: np.dtype) -> Pair:
     a = as_matrices(input, square=True)
@@ -56,7 +58,7 @@ def eig(input: Array, *, compute_v: bool, Tout: np.dtype) -> Pair:
     return e, v if compute_v else jnp.zeros((), Tout)
 
 
-@register_op("Svd", "BatchSvd", limit=SIGNS)
+@register_op("Svd", "BatchSvd", limit=SIGNS, heavy=True)
 def svd(input: Array, *, compute_uv: bool, full_matrices: bool) -> Triplet:
     a = as_matrices(input)
     finite = jnp.isfinite(a).all((-2, -1))  # LAPACK may never return from an infinity.

@@ -11,7 +11,7 @@ from tf2xla_py.kernels.math.linalg.matrices import as_matrices
 from tf2xla_py.registry import register_op
 
 
-@register_op("TridiagonalMatMul")
+@register_op("TridiagonalMatMul", heavy=True)
 def tridiagonal_mat_mul(superdiag: Array, maindiag: Array, subdiag: Array, rhs: Array) -> Array:
     as_matrices(rhs, "rhs")
     wanted = (*rhs.shape[:-2], 1, rhs.shape[-2])
@@ -24,6 +24,7 @@ def tridiagonal_mat_mul(superdiag: Array, maindiag: Array, subdiag: Array, rhs: 
 @register_op(
     "TridiagonalSolve",
     limit="With perturb_singular, a singular system's huge solution is not TensorFlow's huge solution.",
+    heavy=True,
 )
 def tridiagonal_solve(
     diagonals: Array, rhs: Array, *, partial_pivoting: bool, perturb_singular: bool

@@ -14,13 +14,13 @@ from tf2xla_py.kernels.nn.pooling.geometry import forward_window, pooling_window
 from tf2xla_py.registry import StaticInts, register_op
 
 
-@register_op("AvgPool")
-@register_op("AvgPool3D", limit=LONG_STRIDES)
+@register_op("AvgPool", heavy=True)
+@register_op("AvgPool3D", limit=LONG_STRIDES, heavy=True)
 def avg_pool(value: Array, **attrs: Any) -> Array:
     return _average(value, forward_window(value.shape, **attrs))
 
 
-@register_op("AvgPoolGrad", "AvgPool3DGrad")
+@register_op("AvgPoolGrad", "AvgPool3DGrad", heavy=True)
 def avg_pool_grad(orig_input_shape: StaticInts, grad: Array, **attrs: Any) -> Array:
     window = pooling_window(orig_input_shape, **attrs)
     require_shape("grad", grad.shape, window.output_shape)

@@ -30,10 +30,11 @@ from tf2xla_py.registry import StaticInts, register_op
 from tf2xla_py.translator import check
 
 
-@register_op("MaxPool")
+@register_op("MaxPool", heavy=True)
 @register_op(
     "MaxPool3D",
     limit=f"NaN is skipped; in TensorFlow that depends on its place in the window. {LONG_STRIDES}",
+    heavy=True,
 )
 def max_pool(input: Array, *, data_format: str, **attrs: Any) -> Array:
     if data_format == "NCHW_VECT_C":  # The channels are split between the second axis and a fifth.
@@ -48,12 +49,12 @@ def max_pool(input: Array, *, data_format: str, **attrs: Any) -> Array:
     return pool(input)
 
 
-@register_op("MaxPoolV2")
+@register_op("MaxPoolV2", heavy=True)
 def max_pool_v2(input: Array, ksize: StaticInts, strides: StaticInts, **attrs: Any) -> Array:
     return max_pool(input, ksize=ksize, strides=strides, **attrs)
 
 
-@register_op("MaxPoolGrad", "MaxPool3DGrad")
+@register_op("MaxPoolGrad", "MaxPool3DGrad", heavy=True)
 def max_pool_grad(orig_input: Array, orig_output: Array, grad: Array, **attrs: Any) -> Array:
     window = _gradient_window(orig_input, orig_output, **attrs)
     require_shape("grad", grad.shape, window.output_shape)
@@ -65,14 +66,14 @@ def max_pool_grad(orig_input: Array, orig_output: Array, grad: Array, **attrs: A
     return jax.linear_transpose(follow, jax.ShapeDtypeStruct(orig_input.shape, grad.dtype))(grad)[0]
 
 
-@register_op("MaxPoolGradV2")
+@register_op("MaxPoolGradV2", heavy=True)
 def max_pool_grad_v2(
     orig_input: Array, orig_output: Array, grad: Array, ksize: StaticInts, strides: StaticInts, **attrs: Any
 ) -> Array:
     return max_pool_grad(orig_input, orig_output, grad, ksize=ksize, strides=strides, **attrs)
 
 
-@register_op("MaxPoolGradGrad", "MaxPool3DGradGrad")
+@register_op("MaxPoolGradGrad", "MaxPool3DGradGrad", heavy=True)
 def max_pool_grad_grad(orig_input: Array, orig_output: Array, grad: Array, **attrs: Any) -> Array:
     """For each window, `grad` at the first element that equals `orig_output`, or else zero."""
     window = _gradient_window(orig_input, orig_output, **attrs)
@@ -88,14 +89,14 @@ def max_pool_grad_grad(orig_input: Array, orig_output: Array, grad: Array, **att
     return keep(matches.any(-2), pick(grad, first))
 
 
-@register_op("MaxPoolGradGradV2")
+@register_op("MaxPoolGradGradV2", heavy=True)
 def max_pool_grad_grad_v2(
     orig_input: Array, orig_output: Array, grad: Array, ksize: StaticInts, strides: StaticInts, **attrs: Any
 ) -> Array:
     return max_pool_grad_grad(orig_input, orig_output, grad, ksize=ksize, strides=strides, **attrs)
 
 
-@register_op("MaxPoolWithArgmax")
+@register_op("MaxPoolWithArgmax", heavy=True)
 def max_pool_with_argmax(
     input: Array, *, Targmax: np.dtype, include_batch_in_index: bool, **attrs: Any
 ) -> tuple[Array, Array]:
@@ -106,13 +107,13 @@ def max_pool_with_argmax(
     )
 
 
-@register_op("MaxPoolGradWithArgmax")
+@register_op("MaxPoolGradWithArgmax", heavy=True)
 def max_pool_grad_with_argmax(input: Array, grad: Array, argmax: Array, **attrs: Any) -> Array:
     require_shape("grad", grad.shape, argmax.shape)
     return put(grad, _checked_places(input, argmax, **attrs), input.shape)
 
 
-@register_op("MaxPoolGradGradWithArgmax")
+@register_op("MaxPoolGradGradWithArgmax", heavy=True)
 def max_pool_grad_grad_with_argmax(input: Array, grad: Array, argmax: Array, **attrs: Any) -> Array:
     require_shape("grad", grad.shape, input.shape)
     return pick(grad, _checked_places(input, argmax, **attrs))

@@ -16,7 +16,7 @@ from tf2xla_py.kernels.nn.pooling.geometry import lowest, pick, place_type, pool
 from tf2xla_py.registry import register_op
 
 
-@register_op("Dilation2D")
+@register_op("Dilation2D", heavy=True)
 def dilation(input: Array, filter: Array, **attrs: Any) -> Array:
     window = _window(input, filter, **attrs)
     window.require_fit(attrs["padding"])
@@ -31,14 +31,14 @@ def dilation(input: Array, filter: Array, **attrs: Any) -> Array:
     return dilate(input, filter)
 
 
-@register_op("Dilation2DBackpropInput")
+@register_op("Dilation2DBackpropInput", heavy=True)
 def dilation_backprop_input(input: Array, filter: Array, out_backprop: Array, **attrs: Any) -> Array:
     window = _window(input, filter, **attrs)
     require_shape("out_backprop", out_backprop.shape, window.output_shape)
     return put(out_backprop, _search(input, filter, window)[1], input.shape)
 
 
-@register_op("Dilation2DBackpropFilter")
+@register_op("Dilation2DBackpropFilter", heavy=True)
 def dilation_backprop_filter(input: Array, filter: Array, out_backprop: Array, **attrs: Any) -> Array:
     window = _window(input, filter, **attrs)
     require_shape("out_backprop", out_backprop.shape, window.output_shape)

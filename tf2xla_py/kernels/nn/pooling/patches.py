@@ -10,12 +10,12 @@ from tf2xla_py.kernels.nn.pooling.geometry import forward_window, patches
 from tf2xla_py.registry import register_op
 
 
-@register_op("ExtractImagePatches")
+@register_op("ExtractImagePatches", heavy=True)
 def extract_image_patches(images: Array, *, ksizes: tuple[int, ...], **attrs: Any) -> Array:
     return lax.collapse(patches(images, forward_window(images.shape, ksize=ksizes, **attrs)), -2)
 
 
-@register_op("ExtractVolumePatches")
+@register_op("ExtractVolumePatches", heavy=True)
 def extract_volume_patches(input: Array, *, ksizes: tuple[int, ...], **attrs: Any) -> Array:
     window = forward_window(input.shape, ksize=ksizes, data_format="NDHWC", **attrs)
     if attrs["padding"] == "SAME":  # This op splits what long strides leave over between both ends.

@@ -18,7 +18,6 @@ from tf2xla_py.kernels.state.lists.store import (
     INT32,
     Index,
     TensorList,
-    UnsizedError,
     as_index,
     as_value,
     common_form,
@@ -156,7 +155,7 @@ def check_index(ctx: Context, items: TensorList, index: Index) -> None:
 def with_room_for(ctx: Context, items: TensorList, index: Index) -> TensorList:
     """The list, made longer if `index` is past its end."""
     if (span := span_of(ctx, as_value(index))) is None:
-        raise UnsizedError("a list grows to hold an index that depends on data")
+        raise forms.UnsizedError("a list grows to hold an index that depends on data")
     if not at_most(0, span[0]):
         is_valid = index >= 0 if type(index) is int else ctx.array(as_value(index)) >= 0
         ctx.check(is_valid, f"an index must not be negative, but goes down to {span[0]}")

@@ -74,7 +74,7 @@ def _add_lists(a: TensorList, b: TensorList) -> TensorList:
     return _map_packed(add, a.packed(form, capacity), b.packed(form, capacity)).but(written=written)
 
 
-@register_op("ZerosLike")
+@register_op("ZerosLike", shape_only=True)
 def zeros_like(ctx: Context, x: Value) -> Value:
     return zeros_of(ctx.dereference(x))
 

@@ -16,12 +16,14 @@ from jax import lax
 from jax.core import max_dim, min_dim
 
 from tf2xla_py.errors import DynamicShapeError
+from tf2xla_py.jaxprs.sizes import is_symbolic_size
 from tf2xla_py.registry import Value
 from tf2xla_py.registry.schema import Shape
 from tf2xla_py.translator import Variable, as_array, dtype_of, is_static, static_ints
 from tf2xla_py.translator.control import forms
 from tf2xla_py.translator.control.counting import Size, at_most
-from tf2xla_py.translator.control.forms import Composite, Form, Hole
+from tf2xla_py.translator.control.forms import Form, Growable, Hole
+from tf2xla_py.translator.state import Kind
 from tf2xla_py.translator.values import is_symbolic, is_traced
 
 Index = Any
@@ -30,12 +32,8 @@ Index = Any
 INT32 = np.dtype(np.int32)
 
 
-class UnsizedError(DynamicShapeError):
-    """A list grows, and nothing says by how much."""
-
-
 def is_size(index: Index) -> bool:
-    return type(index) is int or jax.export.is_symbolic_dim(index)
+    return type(index) is int or is_symbolic_size(index)
 
 
 def as_index(value: Value) -> Index:
@@ -63,7 +61,7 @@ class Layout:
 
 @jax.tree_util.register_pytree_node_class
 @dataclasses.dataclass(eq=False)
-class TensorList(Composite):
+class TensorList(Growable):
     """Never changed in place. An element that is neither loose nor packed has not been written."""
 
     element_dtype: np.dtype
@@ -281,14 +279,12 @@ class TensorList(Composite):
         )
 
     def with_bound(self, bound: Size, spare: Size = 0) -> "TensorList":
-        """For a form: the same, for lists of up to `bound` elements, with rows for `spare` more."""
         capacity = 0 if self.layout.form is None else max_dim(self.capacity, bound + spare)
         columns = tuple(Hole((capacity, *x.shape[1:]), x.dtype) for x in self.columns)
         written = None if self.written is None else Hole((capacity,), bool)
         return self.but(bound=bound, capacity=capacity, columns=columns, written=written)
 
     def is_longer(self, other: Form) -> bool:
-        """Whether the two forms differ only in how many elements they allow."""
         return (
             isinstance(other, TensorList)
             and self.bound != other.bound
@@ -299,7 +295,7 @@ class TensorList(Composite):
 def common_form(lists: Sequence[TensorList], *more: Value) -> Form:
     """The form that all their elements fit, and `more` too; None if there are none."""
     loose = [*(element for x in lists for element in x.loose.values()), *more]
-    if any(isinstance(x, Variable) and x.name.startswith(":") for x in loose):
+    if any(isinstance(x, Variable) and x.kind is Kind.TEMPORARY for x in loose):
         raise DynamicShapeError("a tensor array is kept for each step of a loop")
     try:
         form = functools.reduce(forms.join, [*(x.layout.form for x in lists), *map(forms.form_of, loose)])

@@ -120,8 +120,8 @@ def gradient_array(
     ctx: Context, handle: Variable, flow_in: Value, shape_to_prepend: StaticInts = (), *, source: str
 ) -> list[Value]:
     """One for each `source`, however often it is asked for. The forward array stops growing."""
-    gradient = Variable(f"{handle.name}{source}#gradient/", handle.dtype)
-    if gradient.name not in ctx.state:
+    gradient = dataclasses.replace(handle, name=f"{handle.name}{source}#gradient/")
+    if gradient.key not in ctx.state:
         array = _look_up(ctx, handle)
         if array.rules.grows:
             ctx.write(handle, TensorArray(array.items, dataclasses.replace(array.rules, grows=False)))
@@ -134,7 +134,7 @@ def gradient_array(
     return [gradient, flow_in][: len(ctx.node.output_types())]
 
 
-@register_op(*_versions("TensorArraySize"))
+@register_op(*_versions("TensorArraySize"), shape_only=True)
 def size(ctx: Context, handle: Variable, flow_in: Value) -> Value:
     return as_value(_look_up(ctx, handle).items.length)
 

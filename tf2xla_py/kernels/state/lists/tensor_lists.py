@@ -69,12 +69,12 @@ def resize(ctx: Context, items: TensorList, size: StaticInt) -> TensorList:
     return items.but(length=access.known_length(ctx, items)).resized(size)
 
 
-@register_op("TensorListLength")
+@register_op("TensorListLength", shape_only=True)
 def length(items: TensorList) -> Value:
     return as_value(items.length)
 
 
-@register_op("TensorListElementShape")
+@register_op("TensorListElementShape", shape_only=True)
 def element_shape(items: TensorList, *, shape_type: np.dtype) -> np.ndarray:
     shape = items.element_shape
     return static_ints(-1 if shape is None else [-1 if size is None else size for size in shape], shape_type)

@@ -33,7 +33,7 @@ def update_rule(
     def register(rule: R) -> R:
         for form in ("", "Sparse")[: 1 + sparse]:
             ops = [f"{kind}{form}Apply{name}" for kind in ("Resource", "")[: 1 + references]]
-            register_op(*ops)(_kernel(rule, bool(form), (checks or {}).get(form)))
+            register_op(*ops, heavy=True)(_kernel(rule, bool(form), (checks or {}).get(form)))
         return rule
 
     return register

@@ -7,7 +7,8 @@ import pytest
 from jax import lax
 
 from oracle import assert_same, floats
-from tf2xla_py.jaxprs import host
+from tf2xla_py import jaxprs
+from tf2xla_py.jaxprs import numpy_code, numpy_rules
 
 EDGES = np.float32([np.nan, -np.inf, -3e9, -2.5, -0.5, -0.0, 0.0, 0.49999997, 0.5, 1.5, 7, 3e9, np.inf])
 INTS = np.int32([-(2**31), -7, -1, 0, 3, 8, 2**31 - 1])
@@ -58,6 +59,45 @@ PROGRAMS = {
         ],
         x,
     ),
+    "more curves": each([lax.expm1, lambda a: lax.log1p(abs(a)), lambda a: lax.sort(a, 1)], x),
+    "running": each([lax.cumprod, lax.cummax, lambda a: lax.cummin(a, reverse=True)], EDGES[::-1]),
+    "top": each([lambda a: lax.top_k(a, 13), lambda a: lax.top_k(jnp.stack([a, -a]), 4)], EDGES),
+    "sorts": ((lambda a: [lax.top_k(a % 3, 7), lax.sort([a % 2, a % 3, a], num_keys=2)]), INTS),
+    "denormals": each(
+        [
+            lambda a: a > 0,
+            lambda a: a * a > 0,
+            lambda a: a / np.float32(1e30) != 0,
+            lambda a: jnp.exp(-90 * a) > 0,
+        ],
+        np.float32([1e-40, 1e-20, 1e-10, 1]),
+    ),
+    "no-ops": each(
+        [
+            lax.stop_gradient,
+            lax.optimization_barrier,
+            jnp.copy,
+            lambda a: lax.reduce_precision(a, 11, 52),
+            lambda a: lax.reshape(a, [60], [2, 0, 1]),
+            lambda a: lax.tile(a, [1, 2, 1]),
+            lambda a: [lax.reduce_min(a, [1]), lax.iota(np.uint8, 300), jnp.broadcast_to(a, (90, 3, 4, 5))],
+            jax.grad(lambda a: (a * a).sum()),
+        ],
+        x,
+    ),
+    "scatters": (
+        lambda a, i: [
+            *[
+                getattr(a.at[i], how)(a[0] * 2, mode="drop")
+                for how in ("set", "add", "multiply", "min", "max")
+            ],
+            a.at[:, i[0]].add(1, mode="clip"),
+            a.at[i[0], :, i[1]].add(a[:2, :, 0], mode="drop"),
+            jax.vmap(lambda row, k: row.at[k].set(0, mode="drop"))(a[:2], i),
+        ],
+        x,
+        indices,
+    ),
     "gathers": (
         lambda a, i: [
             jnp.take(a, i, 1, mode="clip"),
@@ -77,6 +117,19 @@ def test_against_xla(name):
     function, *args = PROGRAMS[name]
     with jax.enable_x64(True):
         jaxpr, expected = jax.make_jaxpr(function)(*args), jax.tree.leaves(jax.jit(function)(*args))
-    assert host.can_evaluate(jaxpr)
-    for index, (actual, wanted) in enumerate(zip(host.evaluate(jaxpr, args), expected, strict=True)):
+    assert numpy_code.can_evaluate(jaxpr)
+    for index, (actual, wanted) in enumerate(zip(numpy_code.evaluate(jaxpr, args), expected, strict=True)):
         assert_same(actual, wanted, f"result {index}")
+
+
+def test_every_rule_is_compared():
+    with jax.enable_x64(True):
+        traced = [jax.make_jaxpr(function)(*args) for function, *args in PROGRAMS.values()]
+    flat = [jaxprs.expand(closed, jaxprs.body_of, again=True) for closed in traced]
+    seen = {eqn.primitive.name for closed in flat for eqn in closed.jaxpr.eqns}
+    assert numpy_rules.RULES.keys() - seen == {"dim_as_value", "size"}  # XLA has no symbols to compare with.
+
+
+def test_denormals_come_back_afterwards():
+    numpy_code.evaluate(jax.make_jaxpr(lax.neg)(x), [x])
+    assert np.float32(1e-20) * np.float32(1e-20) > 0

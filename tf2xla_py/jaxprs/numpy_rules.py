@@ -1,0 +1,282 @@
+"""Each primitive as a NumPy expression.
+
+In a rule, `{0}` is an operand, `{all}` the tuple of them, `{out}` and `{dtype}` the result's shape and type,
+and any other field a parameter. A rule that is a function picks its text by the equation. The functions of
+this module are in scope.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from jax import lax
+from jax.extend.core import JaxprEqn
+
+Rule = str | Callable[[JaxprEqn], str]
+Shape = tuple[int, ...]
+
+
+def broadcast(x: np.ndarray, shape: Shape) -> np.ndarray:
+    """A view takes no memory, but a small copy less time."""
+    if math.prod(shape) > 4096:
+        return np.broadcast_to(x, shape)
+    result = np.empty(shape, x.dtype)
+    result[...] = x
+    return result
+
+
+def saturate(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """XLA's cast from a float to an integer, which takes NaN to zero."""
+    info = np.iinfo(dtype)
+    is_inside = (x > info.min) & (x < info.max)
+    if np.count_nonzero(is_inside) == x.size:
+        return x.astype(dtype)
+    inside = np.where(is_inside, x, 0).astype(dtype)
+    return np.where(x >= info.max, dtype.type(info.max), np.where(x <= info.min, info.min, inside))
+
+
+def window(shape: Shape, starts: Sequence[Any], sizes: Shape) -> tuple[Any, ...]:
+    clamped = [min(max(int(start), 0), n - size) for start, n, size in zip(starts, shape, sizes)]
+    return (*[slice(start, start + size) for start, size in zip(clamped, sizes)], ...)
+
+
+def update_slice(x: np.ndarray, update: np.ndarray, *starts: np.ndarray) -> np.ndarray:
+    result = x.astype(np.result_type(x, update))
+    result[window(x.shape, starts, update.shape)] = update
+    return result
+
+
+def pad(x: np.ndarray, value: np.ndarray, config: Sequence[tuple[int, int, int]]) -> np.ndarray:
+    sizes, inside, crop = [], [], []
+    for n, (low, high, gap) in zip(x.shape, config):
+        start, length = max(low, 0), n + max(n - 1, 0) * gap
+        sizes.append(start + length + max(high, 0))
+        inside.append(slice(start, start + length, gap + 1))
+        crop.append(slice(start - low, start + length + high))
+    result: Any = np.full(sizes, value, np.result_type(x, value))
+    result[(*inside, ...)] = x
+    return result[(*crop, ...)]
+
+
+def gather(
+    x: np.ndarray, indices: np.ndarray, numbers: Any, sizes: Shape, mode: Any, fill: Any
+) -> np.ndarray:
+    offset_dims, collapsed, indexed, batched, batch_sources = numbers
+    batch = indices.shape[:-1]
+    starts: list[Any] = [np.zeros(batch, int)] * x.ndim
+    valid = np.ones(batch, bool)
+    for place, axis in enumerate(indexed):
+        start = indices[..., place].astype(np.int64)
+        starts[axis] = np.minimum(np.maximum(start, 0), x.shape[axis] - sizes[axis])
+        valid &= starts[axis] == start
+    for axis, source in zip(batched, batch_sources):
+        starts[axis] = np.indices(batch)[source]
+    kept = [size for axis, size in enumerate(sizes) if axis not in (*collapsed, *batched)]
+    if 0 in (*batch, *sizes) or not x.ndim:
+        result = np.full((*batch, *kept), 0 if x.ndim else x, x.dtype)
+    else:
+        is_single = math.prod(sizes) == 1
+        windows = x[..., None] if is_single else np.lib.stride_tricks.sliding_window_view(x, sizes)
+        result = windows[tuple(starts)].reshape((*batch, *kept))
+    if mode == lax.GatherScatterMode.FILL_OR_DROP and not valid.all():
+        filler = np.array(fill or b"" if x.dtype.hasobject else fill, x.dtype)
+        result = np.where(valid.reshape((*batch, *[1] * len(kept))), result, filler)
+    return np.moveaxis(result, range(len(batch), result.ndim), offset_dims)
+
+
+def scatter(
+    combine: Any, x: np.ndarray, indices: np.ndarray, updates: np.ndarray, numbers: Any, mode: Any
+) -> np.ndarray:
+    """An update goes where the matching gather would read it. What is dropped goes to a spare element."""
+    window_dims, inserted, _, batched, _ = numbers
+    lengths = (updates.shape[axis] for axis in window_dims)
+    sizes = tuple(1 if axis in (*inserted, *batched) else next(lengths) for axis in range(x.ndim))
+    if not x.size:
+        return x
+    places = gather(np.arange(x.size).reshape(x.shape), indices, numbers, sizes, mode, x.size).ravel()
+    result = np.concatenate([x.ravel(), x.ravel()[:1]])
+    if combine:
+        combine.at(result, places, updates.ravel())
+    else:
+        result[places] = updates.ravel()
+    return result[:-1].reshape(x.shape)
+
+
+def top_k(x: np.ndarray, k: int, axis: int) -> tuple[np.ndarray, np.ndarray]:
+    order = np.argsort(~total_order(x), axis, "stable")
+    indices = order[(slice(None),) * (axis % x.ndim) + (slice(k),)]
+    return x[indices] if x.ndim == 1 else np.take_along_axis(x, indices, axis), indices
+
+
+def total_order(x: np.ndarray) -> np.ndarray:
+    """Integers in the order that XLA gives the floats: -NaN, -inf, -0, 0, inf, NaN."""
+    if x.dtype.kind != "f":
+        return x
+    bits = x.view(f"i{x.itemsize}")
+    return bits ^ (bits >> 8 * x.itemsize - 1 & (1 << 8 * x.itemsize - 1) - 1)
+
+
+def sort(operands: Sequence[np.ndarray], axis: int, keys: int) -> list[np.ndarray]:
+    order = np.lexsort(operands[:keys][::-1], axis)
+    return [np.take_along_axis(x, order, axis) for x in operands]
+
+
+def round_away(x: np.ndarray) -> np.ndarray:
+    return np.where(abs(x - np.trunc(x)) == 0.5, x + np.sign(x) / 2, np.rint(x))
+
+
+def _aval(atom: Any) -> Any:
+    return atom.aval
+
+
+def _broadcast(eqn: JaxprEqn) -> str:
+    x, y = _aval(eqn.invars[0]), _aval(eqn.outvars[0])
+    sizes = dict(zip(eqn.params["broadcast_dimensions"], x.shape))
+    expanded = f"{{0}}[{''.join(':, ' if axis in sizes else 'None, ' for axis in range(y.ndim))}...]"
+    is_view = all(str(sizes.get(axis, 1)) == str(n) for axis, n in enumerate(y.shape))
+    return expanded if is_view else f"broadcast({expanded if x.ndim else '{0}'}, {{out}})"
+
+
+def _slice(eqn: JaxprEqn) -> str:
+    starts, stops = eqn.params["start_indices"], eqn.params["limit_indices"]
+    spans = zip(starts, stops, eqn.params["strides"] or [1] * len(starts))
+    return f"{{0}}[{''.join(f'{start}:{stop}:{step}, ' for start, stop, step in spans)}...]"
+
+
+def _split(eqn: JaxprEqn) -> str:
+    ends = [sum(eqn.params["sizes"][:i]) for i in range(len(eqn.outvars) + 1)]
+    return "".join(f"{{0}}[{':, ' * eqn.params['axis']}{a}:{b}], " for a, b in itertools.pairwise(ends))
+
+
+def _unstack(eqn: JaxprEqn) -> str:
+    return "".join(f"{{0}}[{':, ' * eqn.params['axis']}{i}, ...], " for i in range(len(eqn.outvars)))
+
+
+def _stack(eqn: JaxprEqn) -> str:
+    index = f"[{':, ' * eqn.params['axis']}None]"
+    return f"np.concatenate([x{index} for x in {{all}}], {{axis}})"
+
+
+def _gather(eqn: JaxprEqn) -> str:
+    """Whole slices along one axis are a `take`, which is fifty times as quick."""
+    (x, indices), numbers = map(_aval, eqn.invars), eqn.params["dimension_numbers"]
+    axis = (*numbers.start_index_map, 0)[0]
+    offsets = (*range(axis), *range(axis + indices.ndim - 1, x.ndim + indices.ndim - 2))
+    is_take = (
+        tuple(numbers) == (offsets, (axis,), (axis,), (), ())
+        and eqn.params["mode"] != lax.GatherScatterMode.FILL_OR_DROP
+        and indices.dtype != np.uint64
+        and all(a == axis or size == n for a, (size, n) in enumerate(zip(eqn.params["slice_sizes"], x.shape)))
+    )
+    if is_take:
+        return f"{{0}}.take({{1}}[..., 0], {axis}, None, 'clip')"
+    return "gather({0}, {1}, {dimension_numbers}, {slice_sizes}, {mode}, {fill_value})"
+
+
+def _convert(eqn: JaxprEqn) -> str:
+    saturates = _aval(eqn.invars[0]).dtype.kind == "f" and eqn.params["new_dtype"].kind in "iu"
+    return "saturate({0}, {dtype})" if saturates else "{0}.astype({dtype}, copy=False)"
+
+
+def _select(eqn: JaxprEqn) -> str:
+    return "np.where({0}, {2}, {1})" if len(eqn.invars) == 3 else "np.choose({0}.astype(int), {all}[1:])"
+
+
+def _extreme(ufunc: str) -> Rule:
+    def rule(eqn: JaxprEqn) -> str:
+        dtype = _aval(eqn.invars[0]).dtype
+        info = None if dtype.kind in "fb" else np.iinfo(dtype)
+        ends = (info.min, info.max) if info else (False, True) if dtype.kind == "b" else ("-np.inf", "np.inf")
+        return f"np.{ufunc}.reduce({{0}}, {{axes}}, initial={ends[ufunc == 'minimum']})"
+
+    return rule
+
+
+def _cumulative(ufunc: str) -> Rule:
+    forward = f"np.{ufunc}.accumulate({{0}}, {{axis}})"
+    backward = f"np.flip(np.{ufunc}.accumulate(np.flip({{0}}, {{axis}}), {{axis}}), {{axis}})"
+    return lambda eqn: backward if eqn.params["reverse"] else forward
+
+
+def _scatter(ufunc: str) -> Rule:
+    return f"scatter({ufunc}, {{0}}, {{1}}, {{2}}, {{dimension_numbers}}, {{mode}})"
+
+
+MOVES: dict[str, Rule] = {
+    "broadcast_in_dim": _broadcast,
+    "concatenate": "np.concatenate({all}, {dimension})",
+    "copy": "{0}",
+    "dynamic_slice": "{0}[window({0}.shape, {all}[1:], {slice_sizes})]",
+    "dynamic_update_slice": "update_slice(*{all})",
+    "gather": _gather,
+    "optimization_barrier": "{all}",
+    "pad": "pad({0}, {1}, {padding_config})",
+    "reduce_precision": "{0}",
+    "reshape": lambda eqn: (
+        ("{0}.transpose({dimensions})" if eqn.params["dimensions"] else "{0}") + ".reshape({out})"
+    ),
+    "rev": "np.flip({0}, {dimensions})",
+    "scatter": _scatter("None"),
+    "select_n": _select,
+    "slice": _slice,
+    "split": _split,
+    "squeeze": "{0}.squeeze({dimensions})",
+    "stack": _stack,
+    "stop_gradient": "{0}",
+    "tile": "np.tile({0}, {reps})",
+    "transpose": "{0}.transpose({permutation})",
+    "unstack": _unstack,
+}
+"""The primitives that do no arithmetic, and so take elements of any type."""
+
+_UNARY = ["abs", "ceil", "cos", "exp", "expm1", "floor", "log", "log1p", "sin", "sqrt", "square", "tanh"]
+_INFIX = {"add": "+", "add_any": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^"}
+_INFIX |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_ACCUMULATE = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+
+RULES: dict[str, Rule] = {
+    **MOVES,
+    **{name: f"np.{name}({{0}})" for name in _UNARY},
+    **{name: f"{{0}} {symbol} {{1}}" for name, symbol in _INFIX.items()},
+    **{f"cum{name}": _cumulative(ufunc) for name, ufunc in _ACCUMULATE.items()},
+    "argmax": "{0}.argmax(*{axes})",
+    "argmin": "{0}.argmin(*{axes})",
+    "clamp": "np.minimum(np.maximum({1}, {0}), {2})",
+    "convert_element_type": _convert,
+    "dim_as_value": "{dim}",
+    "div": lambda eqn: (
+        "{0} / {1}" if _aval(eqn.invars[0]).dtype.kind == "f" else "({0} - np.fmod({0}, {1})) // {1}"
+    ),
+    "integer_pow": "{0} ** {y}",
+    "iota": lambda eqn: (
+        "np.arange({shape}[0], dtype={dtype})"
+        if len(eqn.params["shape"]) == 1
+        else "broadcast(np.indices({shape}, sparse=True)[{dimension}].astype({dtype}), {shape})"
+    ),
+    "is_finite": "np.isfinite({0})",
+    "logistic": "1 / (1 + np.exp(-{0}))",
+    "max": "np.maximum({0}, {1})",
+    "min": "np.minimum({0}, {1})",
+    "neg": "-{0}",
+    "not": "~{0}",
+    "pow": "np.power({0}, {1})",
+    "reduce_and": "np.bitwise_and.reduce({0}, {axes})",
+    "reduce_max": _extreme("maximum"),
+    "reduce_min": _extreme("minimum"),
+    "reduce_or": "np.bitwise_or.reduce({0}, {axes})",
+    "reduce_prod": "np.multiply.reduce({0}, {axes})",
+    "reduce_sum": "np.add.reduce({0}, {axes})",
+    "rem": "np.fmod({0}, {1})",
+    "round": lambda eqn: "np.rint({0})" if eqn.params["rounding_method"] else "round_away({0})",
+    "rsqrt": "1 / np.sqrt({0})",
+    "scatter-add": _scatter("np.add"),
+    "scatter-max": _scatter("np.maximum"),
+    "scatter-min": _scatter("np.minimum"),
+    "scatter-mul": _scatter("np.multiply"),
+    "sign": "np.where({0} == 0, {0}, np.sign({0}))",
+    "size": "{size}",
+    "sort": "sort({all}, {dimension}, {num_keys})",
+    "top_k": "top_k({0}, {k}, {axis})",
+}

@@ -1,0 +1,116 @@
+"""Symbolic sizes with guards, as in TorchDynamo.
+
+JAX's own symbols refuse a comparison that they cannot decide, and take every size to be at least 1. A `Size`
+answers from an example instead, and records the answer as a guard. What was traced with it is right for all
+sizes that pass the guards, refusals included.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Primitive
+
+Guards = dict[str, None]
+"""Python conditions, in the order in which they were met."""
+
+size_p = Primitive("size")
+size_p.def_abstract_eval(lambda *, size: jax.core.ShapedArray((), np.int64, weak_type=True))
+
+
+def is_symbolic_size(size: Any) -> bool:
+    """Whether it is one of ours or one of JAX's."""
+    return type(size) is Size or jax.export.is_symbolic_dim(size)
+
+
+def _arithmetic(form: str, function: Callable[[int, int], int], unit: int | None = None) -> Any:
+    def method(self: "Size", other: Any) -> Any:
+        if not isinstance(other, Size | int | np.integer):
+            return NotImplemented
+        if not isinstance(other, Size) and other == unit:
+            return self
+        return Size(form.format(self, other), function(self.example, _example(other)), self.scope)
+
+    return method
+
+
+def _comparison(form: str, function: Callable[[int, int], bool]) -> Any:
+    def method(self: "Size", other: Any) -> Any:
+        if (
+            not isinstance(other, Size | int | np.integer)
+            or getattr(other, "scope", self.scope) is not self.scope
+        ):
+            return NotImplemented
+        holds = function(self.example, _example(other))
+        if str(self) != str(other):
+            self.scope[("" if holds else "not ") + form.format(self, other)] = None
+        return holds
+
+    return method
+
+
+def _example(size: Any) -> int:
+    return size.example if isinstance(size, Size) else int(size)
+
+
+class Size:
+    """`source` is a Python expression, and `example` its value now."""
+
+    __slots__ = ("example", "scope", "source")
+
+    def __init__(self, source: str, example: int, scope: Guards) -> None:
+        self.source, self.example, self.scope = source, example, scope
+
+    def __repr__(self) -> str:
+        return self.source
+
+    def __hash__(self) -> int:
+        """A hit in JAX's caches from another trace would skip the comparisons, and so lose their guards."""
+        return hash((self.source, id(self.scope)))
+
+    def __bool__(self) -> bool:
+        return self != 0
+
+    def __neg__(self) -> "Size":
+        return 0 - self
+
+    def __divmod__(self, other: Any) -> tuple["Size", "Size"]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple["Size", "Size"]:
+        return other // self, other % self
+
+    def __floordiv__(self, other: Any) -> "Size":
+        return self._quotient(other) if other else NotImplemented
+
+    def __rfloordiv__(self, other: Any) -> "Size":
+        return self._reverse_quotient(other) if self else NotImplemented
+
+    def __mod__(self, other: Any) -> "Size":
+        return self - self // other * other
+
+    def __rmod__(self, other: Any) -> "Size":
+        return other - other // self * self
+
+    def max(self, other: Any) -> Any:
+        return other if other >= self else self
+
+    def min(self, other: Any) -> Any:
+        return other if other <= self else self
+
+    def dimension_as_value(self) -> jax.Array:
+        """JAX takes whatever has this method for a symbolic size."""
+        return size_p.bind(size=self)
+
+    __jax_array__, rmax, rmin = dimension_as_value, max, min
+    __add__ = __radd__ = _arithmetic("({} + {})", operator.add, 0)
+    __mul__ = __rmul__ = _arithmetic("({} * {})", operator.mul, 1)
+    __sub__ = _arithmetic("({} - {})", operator.sub, 0)
+    __rsub__ = _arithmetic("({1} - {0})", lambda a, b: b - a)
+    _quotient = _arithmetic("({} // {})", operator.floordiv, 1)
+    _reverse_quotient = _arithmetic("({1} // {0})", lambda a, b: b // a)
+    __eq__, __ne__ = _comparison("{} == {}", operator.eq), _comparison("{} != {}", operator.ne)
+    __lt__, __le__ = _comparison("{} < {}", operator.lt), _comparison("{} <= {}", operator.le)
+    __gt__, __ge__ = _comparison("{} > {}", operator.gt), _comparison("{} >= {}", operator.ge)

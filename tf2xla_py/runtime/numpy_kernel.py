@@ -1,0 +1,135 @@
+"""An array kernel as NumPy code for any size.
+
+It is traced for the first sizes that it meets. Once a size has changed, it is traced with a symbol for that.
+Each trace becomes a function that checks its guards and then computes, so a later call traces nothing.
+"""
+
+import contextlib
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from tf2xla_py.jaxprs.numpy_code import Code
+from tf2xla_py.jaxprs.sizes import Guards, Size
+from tf2xla_py.registry.binding import Binding
+from tf2xla_py.registry.inputs import STATIC_MODES
+from tf2xla_py.translator import Context, static_ints
+from tf2xla_py.translator.fold import KernelTrace
+from tf2xla_py.translator.values import SMALL, is_symbolic, traced_type
+
+Specialization = Callable[..., list[np.ndarray] | None]
+"""Gives the kernel's outputs, or None if a guard or one of the kernel's checks fails."""
+
+_MAX_SPECIALIZATIONS = 64
+
+
+class NumpyKernel:
+    """Serves all the nodes that have one binding, and the same `constants` where the kernel may look."""
+
+    def __init__(self, binding: Binding, constants: Sequence[bool]) -> None:
+        self.binding, self.constants = binding, constants
+        self._specializations: list[Specialization] = []
+        self._seen: dict[Hashable, int | None] = {}
+        """Each size and each static integer, or None once it has changed."""
+
+    def __call__(self, ctx: Context, inputs: Sequence[np.ndarray]) -> tuple[list[np.ndarray], Specialization]:
+        for code in self._specializations:
+            if outputs := code(*inputs):
+                return outputs, code
+        # Real sizes come first, so that a refusal shows those.
+        exact = _Specializer(self, ctx, inputs, symbols=())
+        outputs = exact.run(ctx)
+        code = (exact.trace.in_numpy and self._generalized(ctx, inputs, exact.changed)) or exact.function()
+        self._specializations = [code, *self._specializations[: _MAX_SPECIALIZATIONS - 1]]
+        return outputs, code
+
+    def _generalized(
+        self, ctx: Context, inputs: Sequence[np.ndarray], changed: set[str]
+    ) -> Specialization | None:
+        """Not every kernel can take symbols. What one really refuses, it has refused by now."""
+        for symbols in filter(None, dict.fromkeys([frozenset(changed), frozenset(changed - {"entry"})])):
+            with contextlib.suppress(Exception):
+                return _Specializer(self, ctx, inputs, symbols).function()
+        return None
+
+    def has_changed(self, key: Hashable, number: int) -> bool:
+        if self._seen.setdefault(key, number) != number:
+            self._seen[key] = None
+        return self._seen[key] is None
+
+
+class _Specializer:
+    """One trace. `symbols` may hold "size" and "entry": the kinds of changing numbers that get symbols."""
+
+    def __init__(
+        self, kernel: NumpyKernel, ctx: Context, inputs: Sequence[np.ndarray], symbols: Collection[str]
+    ) -> None:
+        self._kernel, self._inputs, self._symbols = kernel, inputs, symbols
+        self._code, self._guards = Code(), Guards()
+        self.changed: set[str] = set()
+        operands = [self._operand(position) for position in range(len(inputs))]
+        self._arrays = [position for position, x in enumerate(operands) if not isinstance(x, np.ndarray)]
+        self.trace: KernelTrace = ctx.trace_kernel(kernel.binding, operands, self._static)
+
+    def run(self, ctx: Context) -> list[np.ndarray]:
+        arrays = [self._inputs[position] for position in self._arrays]
+        return self.trace.unpack(self.trace.evaluate(*arrays), ctx.check if ctx.checks else lambda *_: None)
+
+    def function(self) -> Specialization:
+        code, trace, arrays = self._code, self.trace, [f"x{position}" for position in self._arrays]
+        guards_at = len(code.lines)
+        if trace.in_numpy:
+            results = code.call(trace.jaxpr, arrays)
+        else:
+            code.lines.append(f"results = {code.spell(trace.evaluate)}({', '.join(arrays)})")
+            results = [f"results[{index}]" for index in range(len(trace.jaxpr.out_avals))]
+        rest = iter(results)
+        outputs = [next(rest) if x is None else self._spell_static(x) for x in trace.outputs]
+        code.lines += [f"if np.count_nonzero({ok}) != {ok}.size: return None" for ok in rest]
+        code.lines.append(f"return [{', '.join(outputs)}]")
+        code.lines.insert(guards_at, f"if not ({' and '.join(self._guards) or True}): return None")
+        return code.function([f"x{position}" for position in range(len(self._inputs))])
+
+    def _operand(self, position: int) -> Any:
+        x, code = self._inputs[position], self._code
+        if self._kernel.constants[position]:
+            return x
+        wrong_type = f"type(x{position}) is not np.ndarray or x{position}.dtype != {code.spell(x.dtype)}"
+        code.lines.append(f"if {wrong_type} or x{position}.ndim != {x.ndim}: return None")
+        if self._kernel.binding.parameters[position].mode in STATIC_MODES:
+            return self._static(position)
+        sizes = self._unpack("size", position, f"x{position}.shape", x.shape)
+        return jax.ShapeDtypeStruct(sizes, traced_type(x))
+
+    def _static(self, position: int) -> np.ndarray:
+        x, code = self._inputs[position], self._code
+        code.lines.append(f"if x{position}.shape != {x.shape}: return None")
+        if x.dtype.kind != "i" or x.size > SMALL:
+            contents = "tolist" if x.dtype.hasobject else "tobytes"
+            code.lines.append(
+                f"if x{position}.{contents}() != {code.spell(getattr(x, contents))}(): return None"
+            )
+            return x
+        entries = self._unpack("entry", position, f"x{position}.ravel().tolist()", x.ravel().tolist())
+        return static_ints(entries, x.dtype).reshape(x.shape)
+
+    def _unpack(self, kind: str, position: int, source: str, numbers: Sequence[int]) -> list[Any]:
+        """Gives each number a name. Kernels take a symbol for a size, so a negative number gets none."""
+        names = [f"{kind}{position}_{index}" for index in range(len(numbers))]
+        self._code.lines.append(f"[{', '.join(names)}] = {source}")
+        found: list[Any] = []
+        for index, (name, number) in enumerate(zip(names, numbers)):
+            if has_changed := self._kernel.has_changed((kind, position, len(numbers), index), number):
+                self.changed.add(kind)
+            is_symbol = has_changed and kind in self._symbols and number >= 0
+            if not is_symbol or kind == "entry":
+                self._guards[f"{name} >= 0" if is_symbol else f"{name} == {number}"] = None
+            found.append(Size(name, number, self._guards) if is_symbol else number)
+        return found
+
+    def _spell_static(self, x: np.ndarray) -> str:
+        if not is_symbolic(x):
+            return self._code.spell(x)
+        return f"np.array({self._code.spell(x.tolist())}, {self._code.spell(traced_type(x))})"

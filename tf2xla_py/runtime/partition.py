@@ -1,0 +1,142 @@
+"""Cuts a function into regions and the host steps between them.
+
+Stages alternate: the even ones run on the host, and the odd ones are compiled. A node takes the first stage
+that suits it. A light node is compiled only if it leads to a heavy one, or follows from one alone, so that no
+region reads a size that it has no need of.
+"""
+
+import collections
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from tf2xla_py.graph import IDENTITY_OPS, Function, Node
+from tf2xla_py.passes.library import Library
+from tf2xla_py.passes.order import postorder
+from tf2xla_py.runtime.placement import Place, Placement
+
+Edges = dict[str, set[str]]
+
+
+class Part(NamedTuple):
+    nodes: list[Node]
+    """In the function's order, with a copy of each node of constants and weights that they read."""
+    is_region: bool
+    copies: set[str]
+
+
+def partition(function: Function, placement: Placement, library: Library) -> list[Part]:
+    needs, copied = _dependencies(function, placement, library)
+    stages = _stages(function, placement, needs)
+    order = {name: index for index, name in enumerate(function.nodes)}
+    by_stage = collections.defaultdict(list)
+    for name, stage in stages.items():
+        by_stage[stage].append(name)
+
+    def reads(name: str) -> Iterator[str]:
+        return (t.node for t in function.nodes[name].inputs if t.node in copied and t not in function.params)
+
+    groups = [
+        (names, stage % 2 == 1)
+        for stage, members in sorted(by_stage.items())
+        for names in (_regions(function, placement, needs, members) if stage % 2 else [members])
+    ]
+    groups.append(
+        ([t.node for t in function.results if t.node in copied and t not in function.params], False)
+    )
+    return [
+        Part(
+            [function.nodes[name] for name in sorted(postorder(names, reads), key=order.__getitem__)],
+            is_region,
+            copied,
+        )
+        for names, is_region in groups
+        if names
+    ]
+
+
+def _dependencies(function: Function, placement: Placement, library: Library) -> tuple[Edges, set[str]]:
+    """What each node waits for, and the nodes that are copied instead. State is used in the file's order."""
+    nodes, params = function.nodes, function.params
+    uses = {
+        name: {placement[t].resource for t in node.inputs if node.op not in IDENTITY_OPS} - {None}
+        for name, node in nodes.items()
+    }
+    writers = {name for name, node in nodes.items() if uses[name] and library.has_effect(node)}
+    written = {resource for name in writers for resource in uses[name]}
+    needs: Edges = {}
+    copied: Edges = {}
+    last_write: dict[object, list[str]] = collections.defaultdict(list)
+    reads_since: dict[object, list[str]] = collections.defaultdict(list)
+    for name, node in nodes.items():
+        earlier = [*(t.node for t in node.inputs if t not in params), *node.after]
+        for resource in uses[name] & written:
+            earlier += last_write[resource]
+            if name in writers:
+                earlier += reads_since.pop(resource, ())
+                last_write[resource] = [name]
+            else:
+                reads_since[resource].append(name)
+        is_weight = (
+            all(placement[t].resource is not None if t in params else t.node in copied for t in node.inputs)
+            and placement.places[name] is not Place.HOST
+            and uses[name].isdisjoint(written)
+            and library.is_repeatable(node)
+        )
+        (copied if is_weight else needs)[name] = {x for other in earlier for x in copied.get(other, [other])}
+    return needs, set(copied)
+
+
+def _stages(function: Function, placement: Placement, needs: Edges) -> dict[str, int]:
+    places, stages = dict(placement.places), dict[str, int]()
+    sizers = {name: {t.node for t in tensors} & needs.keys() for name, tensors in placement.sizes.items()}
+    places |= {name: Place.HOST for name in itertools.chain(*sizers.values()) if places[name] is Place.EITHER}
+    for name, others in needs.items():
+        after_sizes = [stages[other] + stages[other] % 2 for other in sizers.get(name, ())]
+        first = max([0, *map(stages.__getitem__, others), *after_sizes])
+        stages[name] = {Place.HOST: first + first % 2, Place.REGION: first | 1}.get(places[name], first)
+
+    leads_to_heavy = {name for name in needs if places[name] is Place.REGION}
+    on_host: set[str] = set()
+    for name in reversed(needs):
+        is_light = places[name] is Place.EITHER and (
+            name in placement.opaque or not _varies(function, placement, name)
+        )
+        if is_light and name in leads_to_heavy and name not in on_host:
+            stages[name] |= 1
+        for other in needs[name]:
+            if stages[other] == stages[name] and stages[name] % 2 == 0:
+                on_host.add(other)
+            elif name in leads_to_heavy and stages[other] | 1 == stages[name]:
+                leads_to_heavy.add(other)
+
+    for name, others in needs.items():
+        stage = stages[name] = max([stages[name], *map(stages.__getitem__, others)])
+        if stage % 2 and name not in leads_to_heavy:
+            varying = [t for t in function.nodes[name].inputs if placement[t].varies]
+            stages[name] += name in sizers or any(stages.get(t.node) != stage for t in varying)
+    return stages
+
+
+def _regions(
+    function: Function, placement: Placement, needs: Edges, members: Sequence[str]
+) -> list[list[str]]:
+    """One for the nodes of fixed sizes, and one for each connected group whose sizes vary."""
+    neighbours: Mapping[str, list[str]] = {name: [] for name in members}
+    for name in members:
+        for other in needs[name] & neighbours.keys():
+            neighbours[name].append(other)
+            neighbours[other].append(name)
+    regions: list[list[str]] = [[]]
+    seen: set[str] = set()
+    for name in (name for name in members if name not in seen):
+        seen.update(group := postorder([name], neighbours.__getitem__))
+        if any(_varies(function, placement, member) for member in group):
+            regions.append(group)
+        else:
+            regions[0] += group
+    return regions
+
+
+def _varies(function: Function, placement: Placement, name: str) -> bool:
+    return name in placement.sizes or any(placement[t].varies for t in function.nodes[name].inputs)

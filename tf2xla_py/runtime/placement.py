@@ -1,0 +1,190 @@
+"""Works out where each node can run, from the graph and from what the kernels declare. It needs no shapes."""
+
+import dataclasses
+import enum
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from tf2xla_py import dtypes
+from tf2xla_py.graph import IDENTITY_OPS, VARIABLE_OPS, Function, Node, Tensor, TensorSpec, variable_name
+from tf2xla_py.passes.library import Library
+from tf2xla_py.registry.kernel import Kernel
+from tf2xla_py.translator.control.counting import invariants
+from tf2xla_py.translator.values import SMALL, fits
+
+
+class Origin(enum.IntEnum):
+    """What a value is computed from."""
+
+    CONSTANTS = enum.auto()
+    """And shapes."""
+    SMALL_FEEDS = enum.auto()
+    """Or small variables. A program can be specialized to these."""
+    DATA = enum.auto()
+
+
+class Facts(NamedTuple):
+    """What holds for a tensor on every call."""
+
+    origin: Origin = Origin.CONSTANTS
+    varies: bool = False
+    """Whether data may change its size."""
+    is_host: bool = False
+    """Whether it is, or holds, something that XLA cannot."""
+    resource: str | None = None
+    """The variable or other state that it is the handle of."""
+
+    @classmethod
+    def of_feed(cls, spec: TensorSpec) -> "Facts":
+        if spec.dtype == dtypes.STRING:
+            return cls(Origin.DATA, is_host=True)
+        shape = spec.shape or ()
+        is_small = fits(shape, SMALL) if None not in shape else len(shape) == 1 and spec.dtype.kind in "iub"
+        return cls(Origin.SMALL_FEEDS if is_small else Origin.DATA)
+
+
+class Place(enum.Enum):
+    HOST = enum.auto()
+    REGION = enum.auto()
+    EITHER = enum.auto()
+
+
+@dataclasses.dataclass
+class Placement:
+    facts: dict[Tensor, Facts]
+    places: dict[str, Place] = dataclasses.field(default_factory=dict)
+    sizes: dict[str, list[Tensor]] = dataclasses.field(default_factory=dict)
+    """The inputs that are data, but size the node's result. An earlier step must compute them."""
+    opaque: set[str] = dataclasses.field(default_factory=set)
+    """The nodes that make or fill a list. They stay with the loop that reads it."""
+    is_heavy: bool = False
+    """Whether some node is worth compiling at any size."""
+
+    def __getitem__(self, tensor: Tensor) -> Facts:
+        """Most nodes have one entry for all their outputs."""
+        return self.facts.get(tensor) or self.facts.get(Tensor(tensor.node, -1)) or Facts()
+
+
+@dataclasses.dataclass
+class Placer:
+    library: Library
+    pinned: Collection[Node]
+    """The nodes that real shapes have shown to be sized by data, such as a loop whose variable grows."""
+
+    def place(self, function: Function, params: Sequence[Facts], is_inner: bool = False) -> Placement:
+        """In an `is_inner` function of a compiled loop, a subscript may move and yet have one size."""
+        found = Placement(dict(zip(function.params, params)))
+        for name, node in function.nodes.items():
+            inputs = [found[tensor] for tensor in node.inputs]
+            kernel = self.library.kernels.get(node.op)
+            if kernel is None or node.op in IDENTITY_OPS:
+                place, outputs = Place.EITHER, inputs or [Facts()]
+            elif self.library.callees(node):
+                place, outputs = self._control_flow(found, node, inputs)
+            else:
+                sizes = [] if is_inner and not kernel.dynamic else list(_sizes(function, found, node, kernel))
+                place, outputs = self._kernel(found, node, kernel, inputs, sizes)
+            found.places[name] = place
+            if any(x.resource for x in (*inputs, *outputs)) or "element_dtype" in node.attrs:
+                found.opaque.add(name)
+            for port, facts in enumerate(outputs, -1 if len(outputs) == 1 else 0):
+                found.facts.setdefault(Tensor(name, port), facts)
+        return found
+
+    def _kernel(
+        self, found: Placement, node: Node, kernel: Kernel, inputs: list[Facts], sizes: list[Tensor]
+    ) -> tuple[Place, list[Facts]]:
+        origin = max((x.origin for x in inputs), default=Origin.CONSTANTS)
+        resource = next((x.resource for x in inputs if x.resource is not None), None)
+        if node.op in VARIABLE_OPS:
+            spec = TensorSpec(node.attrs.get("shape"), node.attrs.get("dtype", dtypes.UNKNOWN))
+            return Place.EITHER, [Facts.of_feed(spec)._replace(resource=variable_name(node))]
+        if kernel.schema.stateful and resource is None:
+            origin = Origin.DATA
+        if node in self.pinned:
+            sizes = [tensor for tensor in node.inputs if found[tensor].origin > Origin.CONSTANTS]
+        on_strings = kernel.host or dtypes.STRING in [x for x in node.attrs.values() if type(x) is _RECORD]
+        is_host = any(x.is_host for x in inputs) or (on_strings and origin > Origin.CONSTANTS)
+        is_sized_by_data = bool(sizes) or node in self.pinned
+        if is_host or (is_sized_by_data and (kernel.dynamic or node in self.pinned) and not kernel.heavy):
+            place = Place.HOST
+        else:
+            place = Place.REGION if kernel.heavy else Place.EITHER
+            found.is_heavy |= kernel.heavy
+            if sizes:
+                found.sizes[node.name] = sizes
+        varies = is_sized_by_data or any(x.varies for x in inputs)
+        facts = Facts(Origin.CONSTANTS if kernel.shape_only else origin, varies)
+        if not (is_host or kernel.schema.stateful or resource is not None):
+            return place, [facts]
+        is_reference = any(arg.is_ref for arg in kernel.schema.outputs)
+        return place, [
+            facts._replace(
+                is_host=is_host and not dtypes.is_numeric(dtype),
+                resource=(resource or node.name) if is_reference or dtype == dtypes.RESOURCE else None,
+            )
+            for dtype in node.output_types()
+        ]
+
+    def _control_flow(self, found: Placement, node: Node, inputs: list[Facts]) -> tuple[Place, list[Facts]]:
+        callees = self.library.callees(node)
+        inner = [self.place(f, self.arguments(node, f, inputs, on_host=False), True) for f in callees]
+        is_loop, choice = "body" in node.attrs, inputs[: len(inputs) - len(callees[0].params)]
+        # A branch that constants rule out is never translated.
+        is_settled = bool(choice) and all(x.origin is Origin.CONSTANTS and not x.varies for x in choice)
+        has_host_work = not is_settled and any(Place.HOST in x.places.values() for x in inner)
+        is_host = has_host_work or node in self.pinned or any(x.is_host for x in inputs)
+        varies, is_heavy = is_host or any(x.varies for x in inputs), any(x.is_heavy for x in inner)
+        found.is_heavy |= is_heavy
+
+        results = [
+            [x[t] for t in f.results] for f, x in zip(callees, inner) if not is_loop or _is_body(node, f)
+        ]
+        outputs = [
+            Facts(
+                max(x.origin for x in (*choice, *options)),
+                varies,
+                any(x.is_host for x in options),
+                options[0].resource,
+            )
+            for options in zip(*results)
+        ]
+        if is_loop:
+            outputs = [x._replace(is_host=x.is_host or given.is_host) for x, given in zip(outputs, inputs)]
+            for position in invariants(self.library[node.attrs["body"].name]) & {*range(len(outputs))}:
+                outputs[position] = inputs[position]
+        if is_host:
+            return Place.HOST, outputs
+        return Place.REGION if is_heavy or (is_loop and not varies) else Place.EITHER, outputs
+
+    def arguments(self, node: Node, callee: Function, inputs: Sequence[Facts], on_host: bool) -> list[Facts]:
+        """The facts of a function's parameters, which are the last inputs of the node that runs it."""
+        given = [*[Facts()] * len(callee.params), *inputs][len(inputs) :]
+        fixed = (
+            invariants(self.library[node.attrs["body"].name]) if "body" in node.attrs else range(len(given))
+        )
+        least = Origin.SMALL_FEEDS if on_host else Origin.CONSTANTS
+        return [
+            x._replace(origin=max(x.origin, least))
+            if position in fixed
+            else x._replace(origin=Origin.DATA, varies=x.varies or on_host)
+            for position, x in enumerate(given)
+        ]
+
+
+_RECORD = type(dtypes.STRING)
+
+
+def _is_body(node: Node, function: Function) -> bool:
+    return node.attrs["body"].name == function.name
+
+
+def _sizes(function: Function, found: Placement, node: Node, kernel: Kernel) -> Iterator[Tensor]:
+    """The inputs that decide the size of the result, and that no program should be specialized to."""
+    most = Origin.CONSTANTS if kernel.dynamic else Origin.SMALL_FEEDS
+    for tensor, entries in zip(node.inputs, kernel.sizing_entries(node.attrs, len(node.inputs))):
+        if entries and found[tensor].origin > most:
+            source = function.nodes.get(tensor.node)
+            parts = source.inputs if source and source.op == "Pack" and entries != -1 else [tensor]
+            if any(entries >> index & 1 and found[part].origin > most for index, part in enumerate(parts)):
+                yield tensor

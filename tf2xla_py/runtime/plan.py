@@ -1,0 +1,182 @@
+"""A function as a sequence of steps: regions, host steps, and loops and branches that have plans inside."""
+
+import collections
+import functools
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from tf2xla_py import dtypes
+from tf2xla_py.errors import ModelFileError
+from tf2xla_py.graph import Function, Node, Tensor
+from tf2xla_py.jaxprs.numpy_code import Code
+from tf2xla_py.registry import Value
+from tf2xla_py.runtime.host import HostCaches, HostContext, HostNode, to_host
+from tf2xla_py.runtime.partition import Part, partition
+from tf2xla_py.runtime.placement import Facts, Origin, Place, Placement, Placer
+from tf2xla_py.runtime.region import Region
+from tf2xla_py.translator.context import Source, read
+
+
+class HostStep(NamedTuple):
+    nodes: list[Node]
+
+
+class Control(NamedTuple):
+    """A loop or a branch that Python runs."""
+
+    node: Node
+    plans: list["Plan"]
+
+
+Step = Region | HostStep | Control
+
+
+class Plan(NamedTuple):
+    function: Function
+    steps: list[Step]
+
+    def walk(self) -> Iterator[Step]:
+        for step in self.steps:
+            yield step
+            for plan in step.plans if isinstance(step, Control) else ():
+                yield from plan.walk()
+
+
+class Planner:
+    """Makes the plans of one model. `regions` and `caches` may come from an earlier planner."""
+
+    def __init__(
+        self, source: Source, pinned: frozenset[Node], regions: dict[Hashable, Region], caches: HostCaches
+    ) -> None:
+        self.source, self.pinned, self.regions, self.caches = source, pinned, regions, caches
+        self._placer = Placer(source.library, pinned)
+        self._plans: dict[Function, Plan] = {}
+        self.code_of = functools.cache(lambda function: _Writer(self.plan(function), caches).function())
+        """The plan of a function as Python, from a `HostContext` and the arguments to the results."""
+
+    def main_plan(self, whole: Region, params: Sequence[Facts]) -> Plan:
+        """A graph with nothing for the host is one region."""
+        function = whole.function
+        placement = self._placer.place(function, params)
+        sizes = [tensor for tensors in placement.sizes.values() for tensor in tensors]
+        has_host_values = any(placement[tensor].is_host for tensor in function.results)
+        if has_host_values or Place.HOST in placement.places.values() or set(sizes) - function.params.keys():
+            return self._cut(function, placement)
+        whole.expected |= self.pinned
+        return Plan(function, [whole])
+
+    def plan(self, function: Function, params: Sequence[Facts] = ()) -> Plan:
+        if function not in self._plans:
+            params = params or [Facts(Origin.DATA, varies=True)] * len(function.params)
+            self._cut(function, self._placer.place(function, params))
+        return self._plans[function]
+
+    def _cut(self, function: Function, placement: Placement) -> Plan:
+        library, steps = self.source.library, list[Step]()
+        parts = partition(function, placement, library)
+        imports = [_imports(function, part.nodes) for part in parts]
+        exported = {*function.results, *itertools.chain(*imports)} - function.params.keys()
+        for part, params in zip(parts, imports):
+            if part.is_region:
+                steps.append(region := self._region(function, part, params, exported))
+                region.expected |= self.pinned | {node for node in part.nodes if node.name in placement.sizes}
+                continue
+            for is_control, group in itertools.groupby(part.nodes, lambda node: bool(library.callees(node))):
+                nodes = list(group)
+                steps += (
+                    [self._control(node, placement) for node in nodes] if is_control else [HostStep(nodes)]
+                )
+        self._plans[function] = Plan(function, steps)
+        return self._plans[function]
+
+    def _region(
+        self, function: Function, part: Part, params: Sequence[Tensor], exported: set[Tensor]
+    ) -> Region:
+        nodes = {node.name: node for node in part.nodes}
+        results = tuple(sorted(t for t in exported if t.node in nodes and t.node not in part.copies))
+        if (key := (*part.nodes, results)) not in self.regions:
+            body = Function(function.name, dict.fromkeys(params, dtypes.UNKNOWN), nodes, results)
+            self.regions[key] = Region(self.source, body, whole=False)
+        return self.regions[key]
+
+    def _control(self, node: Node, placement: Placement) -> Control:
+        inputs, callees = [placement[tensor] for tensor in node.inputs], self.source.library.callees(node)
+        return Control(node, [self.plan(f, self._placer.arguments(node, f, inputs, True)) for f in callees])
+
+
+def _imports(function: Function, nodes: Sequence[Node]) -> list[Tensor]:
+    names = {node.name for node in nodes}
+    inputs = dict.fromkeys(tensor for node in nodes for tensor in node.inputs)
+    return [tensor for tensor in inputs if tensor.node not in names or tensor in function.params]
+
+
+class _Writer:
+    """Writes a plan as straight-line Python, with a local variable for each tensor."""
+
+    def __init__(self, plan: Plan, caches: HostCaches) -> None:
+        self._plan, self._caches, self._code = plan, caches, Code()
+        self._names = {tensor: f"x{index}" for index, tensor in enumerate(plan.function.params)}
+        self._on_device: dict[str, str] = {}
+        """The variables that hold a region's results, and their copies in NumPy once there are any."""
+        self._constants: set[str] = set()
+        self._done: set[Node] = set()
+        self._ports = collections.defaultdict(set)
+        inputs = (tensor for node in plan.function.nodes.values() for tensor in node.inputs)
+        for tensor in {*inputs, *plan.function.results} - self._names.keys():
+            self._ports[tensor.node].add(tensor.port)
+
+    def function(self) -> functools.partial[list[Value]]:
+        parameters = ["ctx", *self._names.values()]
+        for step in self._plan.steps:
+            if isinstance(step, Region):
+                self._add_region(step)
+            else:
+                for node in step.nodes if isinstance(step, HostStep) else [step.node]:
+                    self._add_node(node)
+        self._code.lines.append(f"return [{', '.join(self._read(self._plan.function.results))}]")
+        return functools.partial(self._code.function(parameters))
+
+    def _add_region(self, region: Region) -> None:
+        args = ", ".join(self._read(list(region.function.params)))
+        results = list(map(self._define, region.function.results))
+        self._on_device |= dict.fromkeys(results, "")
+        self._code.lines.append(
+            f"[{', '.join(results)}] = ctx.run_region({self._code.spell(region)}, [{args}])"
+        )
+
+    def _add_node(self, node: Node) -> None:
+        if node in self._done or node.op == "NoOp":
+            return
+        self._done.add(node)
+        code, inputs, ports = self._code, self._read(node.inputs), sorted(self._ports[node.name])
+        is_plain = not any(name.startswith("_gradient") for name in node.attrs)
+        if is_plain and node.op in ("Const", "Identity", "IdentityN"):
+            values = [code.spell(node.attrs.get("value"))] if node.op == "Const" else inputs
+            self._constants.update(values if node.op == "Const" else ())
+            self._names |= {Tensor(node.name, port): values[port] for port in ports if port < len(values)}
+            return
+        bound = self._caches.nodes.setdefault(node, HostNode([name in self._constants for name in inputs]))
+        args = ", ".join(map(self._fetch, inputs))
+        run = code.spell(functools.partial(_run, node, 1 + max(ports, default=-1)))
+        code.lines.append(f"r = {code.spell(bound)}.code({args}) or {run}(ctx, [{args}])")
+        code.lines += [f"{self._define(Tensor(node.name, port))} = r[{port}]" for port in ports]
+
+    def _define(self, tensor: Tensor) -> str:
+        self._names[tensor] = name = f"v{len(self._names)}"
+        return name
+
+    def _read(self, tensors: Sequence[Tensor]) -> list[str]:
+        return read(self._names, tensors)
+
+    def _fetch(self, name: str) -> str:
+        if self._on_device.get(name) == "":
+            self._on_device[name] = f"{name}_on_host"
+            self._code.lines.append(f"{name}_on_host = {self._code.spell(to_host)}({name})")
+        return self._on_device.get(name, name)
+
+
+def _run(node: Node, count: int, ctx: HostContext, inputs: list[Value]) -> list[Value]:
+    if len(outputs := ctx.run(node, inputs)) < count:
+        raise ModelFileError(f"The graph uses {node.name}:{count - 1}, but that node has no such output")
+    return outputs

@@ -1,0 +1,107 @@
+"""A function that runs as one XLA program."""
+
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from tf2xla_py.errors import DynamicShapeError
+from tf2xla_py.graph import VARIABLE_OPS, Function, Node, variable_name
+from tf2xla_py.registry import Value
+from tf2xla_py.runtime import mesh
+from tf2xla_py.runtime.buckets import Buckets
+from tf2xla_py.runtime.cache import Cache
+from tf2xla_py.runtime.program import CAPACITY, Options, Program, Programs, Results
+from tf2xla_py.translator.context import Source
+from tf2xla_py.translator.state import RNG, Key, Kind, State, Variable, reachable
+from tf2xla_py.translator.values import is_traced
+
+PATIENCE = 3
+"""How many programs may differ only in the values that they are specialized to."""
+
+
+class SizedByData(Exception):
+    """Real shapes have shown that these nodes need a step of their own."""
+
+    def __init__(self, nodes: set[Node], error: DynamicShapeError | None = None) -> None:
+        self.nodes, self.error = nodes, error
+
+
+class Region:
+    """A `whole` region is all of a model."""
+
+    def __init__(self, source: Source, function: Function, whole: bool) -> None:
+        self.function, self.programs = function, Programs(source, function, whole)
+        self.expected: set[Node] = set()
+        """The nodes that the plan knows to be sized by data."""
+        nodes = [node for inner in source.library.closure(function) for node in inner.nodes.values()]
+        self._keys = [Key(Kind.VARIABLE, variable_name(node)) for node in nodes if node.op in VARIABLE_OPS]
+        if not all(source.library.is_repeatable(node) or node.functions() for node in nodes):
+            self._keys.append(RNG)
+        self._buckets = Buckets()
+        self._ready: Cache[tuple[Any, Callable[[Sequence[Any]], Results]]] = Cache(CAPACITY)
+        """By the arguments' types, a call that looks at nothing else, and the state that it was made for."""
+
+    def run_whole(self, args: list[Value], state: State, options: Options, pure: bool) -> Results:
+        """Only a `pure` call may hold tracers. The caller never changes a `state` in place."""
+        if pure:
+            program, leaves = self.find(args, state, options, patient=True)
+            return program(leaves, pure)
+        types = options, *[(x.shape, x.dtype) for x in args]
+        ready = self._ready.get(types)
+        if ready and ready[0] is state and not mesh.is_in_use(args):
+            return ready[1](args)
+        program, leaves = self.find(args, state, options)
+        if not (call := program.for_any_args(leaves)):
+            return program(leaves, pure)
+        self._remember(types, state, call, is_stale=bool(ready))
+        return call(args)
+
+    def run_part(self, args: list[Value], state: State, options: Options) -> Results:
+        state = self.state_for(args, state)
+        types = options, *map(_type_of, args)
+        ready, values = self._ready.get(types), list(state.values())
+        if ready and len(values) == len(ready[0]) and all(map(operator.is_, values, ready[0])):
+            return ready[1]([x for x in args if type(x) is not Variable])
+        program, leaves = self.find(args, state, options)
+        if any(map(is_traced, leaves)):
+            return program(leaves, pure=True)
+        results = self._buckets.run(program, leaves)
+        if None not in types and not self._buckets.pads(program) and (call := program.for_any_args(leaves)):
+            self._remember(types, values, call, is_stale=bool(ready))
+        return results
+
+    def state_for(self, args: Sequence[Value], state: State) -> State:
+        """What the region can reach. Other temporaries keep their names, so that a new one gets another."""
+        reached = reachable(state, args, self._keys)
+        if RNG not in self._keys:
+            return reached
+        return {key: None for key in state if key.kind is Kind.TEMPORARY} | reached
+
+    def find(
+        self, args: list[Value], state: State, options: Options, patient: bool = False
+    ) -> tuple[Program, Any]:
+        def before_trace(specialized: list[set[Node]]) -> None:
+            if not patient and len(specialized) >= PATIENCE and (nodes := specialized[-1] - self.expected):
+                raise SizedByData(nodes)
+
+        try:
+            return self.programs.find(args, state, options, before_trace)
+        except DynamicShapeError as error:
+            if error.outermost is None:
+                raise
+            raise SizedByData({error.outermost}, error) from None
+
+    def _remember(self, types: Hashable, state: Any, call: Callable[..., Results], is_stale: bool) -> None:
+        if is_stale:  # The other calls hold on to old weights.
+            self._ready.clear()
+        self._ready.put(types, (state, call))
+
+
+def _type_of(value: Value) -> Hashable:
+    """None for what takes more than a glance."""
+    if type(value) is np.ndarray or (isinstance(value, jax.Array) and not is_traced(value)):
+        return value.shape, value.dtype
+    return value if type(value) is Variable else None

@@ -1,0 +1,75 @@
+"""All that nodes change: one dict, which loops and branches carry without knowing what is in it."""
+
+import dataclasses
+import enum
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from tf2xla_py import dtypes
+from tf2xla_py.registry import Opaque
+
+
+class Kind(enum.IntEnum):
+    VARIABLE = enum.auto()
+    TEMPORARY = enum.auto()
+    """A tensor array, a stack or a temporary variable, which ends with the call."""
+    RANDOM = enum.auto()
+    STATUS = enum.auto()
+
+
+class Key(NamedTuple):
+    kind: Kind
+    name: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.kind.name.lower()} {self.name!r}"
+
+
+State = dict[Key, Any]
+
+STATUS = Key(Kind.STATUS)
+"""The index in `Context.failures` of the first check that failed, or OK."""
+RNG = Key(Kind.RANDOM)
+"""The key and the counters of the stateful random ops; see `draws`."""
+OK = np.asarray(np.iinfo(np.int32).max, np.int32)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Variable(Opaque):
+    """The handle of `Context.state[key]`.
+
+    A TF1 reference has the dtype of its value, and reads as that value in any op that wants an array.
+    """
+
+    name: str
+    dtype: np.dtype = dtypes.RESOURCE
+    kind: Kind = Kind.VARIABLE
+
+    @property
+    def key(self) -> Key:
+        return Key(self.kind, self.name)
+
+
+def reachable(state: State, values: Any, keys: Iterable[Key] = ()) -> State:
+    """The entries of these `keys` and of the handles in `values`, and those that their handles lead to.
+
+    A temporary also owns those whose names start with its own, such as the gradient of a tensor array.
+    """
+    found: State = {}
+    temporaries = [key for key in state if key.kind is Kind.TEMPORARY]
+    pending = [*keys, *_handles(values)]
+    while pending:
+        if (key := pending.pop()) in state and key not in found:
+            found[key] = state[key]
+            if key.kind is Kind.TEMPORARY:
+                pending += [*_handles(state[key]), *(x for x in temporaries if x.name.startswith(key.name))]
+    return found
+
+
+def _handles(values: Any) -> list[Key]:
+    leaves = jax.tree.leaves(values, is_leaf=lambda x: isinstance(x, Variable))
+    return [x.key for x in leaves if isinstance(x, Variable)]
