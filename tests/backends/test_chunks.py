@@ -11,6 +11,7 @@ import tf2xla_py as tx
 from oracle import assert_same, floats
 from tf2xla_py import jaxprs
 from tf2xla_py.backends import chunks
+from tf2xla_py.cpu import choose
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +25,7 @@ def convolve(x, w, layout="NHWC"):
 
 def chunked(function, *args):
     """Whether the function got a loop, once its results are checked."""
-    closed = chunks.in_chunks(jaxprs.expand(jax.make_jaxpr(function)(*args), jaxprs.body_of, again=True))
+    closed = chunks.in_chunks(jaxprs.inline_calls(jax.make_jaxpr(function)(*args)))
     for actual, expected in zip(jax.jit(jaxpr_as_fun(closed))(*args), jax.tree.leaves(function(*args))):
         assert_same(actual, expected)
     return any(eqn.primitive is lax.scan_p for eqn in closed.jaxpr.eqns)
@@ -55,7 +56,7 @@ ACROSS_IMAGES = {
     "transpose": lambda y, x, w: y.swapaxes(0, 1),
     "broadcast": lambda y, x, w: lax.broadcast_in_dim(y.sum(3), y.shape, (1, 2, 3)),
     "gather": lambda y, x, w: jnp.take(y, np.array([4, 0, 0, 1, 2]), 0, mode="clip"),
-    "product": lambda y, x, w: lax.dot_general(y, w[0, 0], (((0,), (0,)), ((), ()))),
+    "matmul": lambda y, x, w: lax.dot_general(y, w[0, 0], (((0,), (0,)), ((), ()))),
     "as a filter": lambda y, x, w: convolve(x, y),
     "batch in the middle": lambda y, x, w: convolve(y, w, "HNWC"),
 }
@@ -75,7 +76,7 @@ def test_layers_that_mix_images_still_see_them_all(name):
     def deep(x, w):
         return convolve(ACROSS_IMAGES[name](convolve(convolve(x, w), w), x, w), w)
 
-    chunked(deep, floats(5, 5, 5, 5), floats(5, 5, 5, 5, seed=1))
+    assert chunked(deep, floats(5, 5, 5, 5), floats(5, 5, 5, 5, seed=1))  # The layers before it.
 
 
 def test_a_gradient_is_left_whole():
@@ -109,8 +110,7 @@ def test_nodes_keep_their_names_and_follow_their_variables():
         assert_same(model(x)["y"], plain(x)["y"])
 
 
-@pytest.mark.parametrize("batch", [1, 3])
-def test_winograds_filter_transform_is_done_once(batch):
-    program, leaves = two_layers().program(floats(batch, 12, 12, 128))
-    shapes = [var.aval.shape for var in program.executable.parameters(leaves)]
-    assert sum(np.prod(shape) == 16 * 128 * 128 for shape in shapes) == 2 and (3, 3, 128, 128) not in shapes
+def test_a_chunks_layers_are_tuned_once(calls_of):
+    chosen = calls_of(choose, "convolve")
+    two_layers()(floats(3, 12, 12, 128))
+    assert [len(x) for x, *_ in chosen] == [1]  # The two layers are alike.

@@ -32,6 +32,7 @@ STATISTICS = "mean", "variance", "offset", "scale"
 FOLDED = {
     "plain": lambda x, v: norm(convolve(x, v), v),
     "fused": lambda x, v: fused(convolve(x, v), v),
+    "mean first": lambda x, v: (convolve(x, v) - v["mean"]) * v["scale"] + v["offset"],
     "after a bias": lambda x, v: norm(convolve(x, v) + v["offset"], v),
     "twice": lambda x, v: norm(norm(convolve(x, v), v), v),
     "with no shift": lambda x, v: tf.math.rsqrt(v["variance"]) * convolve(x, v),
@@ -45,6 +46,7 @@ FOLDED = {
 }
 KEPT = {
     "along the width": lambda x, v: norm(convolve(x, v), v, (4, 1)),
+    "subtracted from the mean": lambda x, v: (v["mean"] - convolve(x, v)) * v["scale"],
     "another reader": lambda x, v: norm(y := convolve(x, v), v) + y,
     "another result": lambda x, v: [y := convolve(x, v), norm(y, v)],
     "a shared filter": lambda x, v: norm(convolve(norm(convolve(x, v), v), v), v),
@@ -125,3 +127,26 @@ def test_extreme_weights_are_not_folded_while_they_last(name, foldings):
         foldings.clear()
         assert_same(*model(x).values(), *concrete(x))
         assert bool(foldings) == is_folded
+
+
+@pytest.mark.parametrize("tune", [True, False])
+@pytest.mark.parametrize(
+    ("name", "scale"),
+    [
+        ("fused", 1.7),
+        ("fused", 1e-6),
+        ("mean first", 1.7),
+        ("plain", 1.7),
+        ("no convolution", 1.7),
+    ],
+)
+def test_a_large_mean_does_not_cancel(name, scale, tune, foldings):
+    _, concrete, variables = build(FOLDED.get(name, fused))
+    w = np.zeros((3, 3, 4, 4))
+    w[1, 1] = np.eye(4)
+    # TensorFlow's plain form cancels too, and is then matched bit for bit only if its scale is.
+    values = {"w": w, "mean": [1e6] * 4, "scale": [scale] * 4, "offset": [0] * 4, "variance": [0.999] * 4}
+    for key, value in values.items():
+        variables[key].assign(np.float32(value))
+    assert_same(*tx.translate(concrete, tune=tune)(X + 1e6).values(), *concrete(X + 1e6))
+    assert not foldings

@@ -1,4 +1,4 @@
-"""A dense layer's matrix goes first in its product, transposed once."""
+"""A dense layer's matrix goes first in its matmul, transposed once."""
 
 import numpy as np
 import pytest
@@ -53,7 +53,7 @@ def build(function):
 
 @pytest.fixture
 def swaps(calls_of):
-    return calls_of(dense, "_product")
+    return calls_of(dense, "_swapped")
 
 
 @pytest.mark.parametrize("name", SWAPPED | KEPT)

@@ -14,6 +14,8 @@ from jax.extend.core import jaxpr_as_fun
 import tf2xla_py as tx
 from oracle import assert_same, bfloat16, floats
 from tf2xla_py import cpu
+from tf2xla_py.backends.pipeline import Pipeline
+from tf2xla_py.cpu import choose, depthwise, im2col, reshape
 
 LAYOUTS = {1: ("NWC", "WIO", "NWC"), 2: ("NHWC", "HWIO", "NHWC"), 3: ("NDHWC", "DHWIO", "NDHWC")}
 
@@ -37,8 +39,12 @@ def with_gradients(function, x, w):
     return [y, *pull_back(jnp.asarray(floats(*y.shape, seed=2), y.dtype))]
 
 
+def tune(closed):
+    return Pipeline(tune=True).run(closed, "cpu")
+
+
 def tuned(function, *args):
-    return jax.jit(jaxpr_as_fun(cpu.tune(jax.make_jaxpr(function)(*args))))(*args)
+    return jax.jit(jaxpr_as_fun(tune(jax.make_jaxpr(function)(*args))))(*args)
 
 
 def check(x, w, **geometry):
@@ -70,14 +76,8 @@ FORMS = {
     "pointwise, fewer outputs": ((2, 6, 5, 30), (1, 1, 30, 7), {}),
     "pointwise, huge": ((2, 256, 256, 3), (1, 1, 3, 65), {}),
     "pointwise, strided groups": ((2, 6, 5, 16), (1, 1, 8, 10), {"groups": 2, "strides": (2, 3)}),
-    "winograd": ((8, 13, 14, 128), (3, 3, 128, 128), {}),
-    "winograd, valid": ((8, 27, 24, 128), (3, 3, 128, 128), {"padding": "VALID"}),
-    "strips": ((2, 33, 29, 48), (3, 3, 48, 64), {}),
-    "strips, cropped": ((3, 31, 32, 32), (3, 5, 32, 40), {"padding": ((-1, 3), (2, -1))}),
-    "strips, 1-D": ((3, 1, 350, 128), (1, 3, 128, 130), {"padding": ((0, 0), (2, 0))}),
-    "strips, one column": ((2, 90, 7, 128), (3, 1, 128, 128), {}),
-    "strips, 3-D": ((2, 13, 14, 15, 16), (3, 3, 3, 16, 24), {"padding": "VALID"}),
-    "strips, 3-D, with tiles": ((1, 7, 21, 22, 32), (3, 3, 3, 32, 32), {}),
+    "wide": ((2, 13, 14, 128), (3, 3, 128, 128), {}),
+    "cropped": ((3, 11, 12, 32), (3, 5, 32, 40), {"padding": ((-1, 3), (2, -1))}),
     "one row of taps": ((2, 9, 8, 128), (1, 3, 128, 129), {"padding": ((1, 2), (0, 1))}),
     "stem": ((2, 17, 18, 3), (7, 7, 3, 16), {"strides": (2, 2)}),
     "transposed": ((2, 5, 4, 3), (4, 3, 3, 5), {"lhs_dilation": (2, 3), "padding": ((2, 1), (-1, 4))}),
@@ -93,22 +93,61 @@ def test_each_form_and_its_gradients(form):
     check(floats(*x), floats(*w, seed=1), **geometry)
 
 
-@pytest.mark.parametrize("form", [form for form in FORMS if form.startswith("strips")])
-def test_strips_take_six_products(form):
+STEPS = {
+    choose: ["native", "native_filter_gradient"],
+    depthwise: ["convolve", "filter_gradient", "strided_taps"],
+    im2col: ["convolve", "filter_gradient"],
+    reshape: ["as_2d", "by_phase", "filter_gradient_as_2d", "matmul_for_all_taps", "row_by_row"],
+}
+DEPTHWISE = "depthwise.convolve", "depthwise.filter_gradient"
+PATCHES = "im2col.convolve", "im2col.filter_gradient"
+NATIVE = "choose.native", "im2col.filter_gradient"
+# The steps of the convolution, and those of its filter gradient.
+CHOSEN = {
+    "depthwise": DEPTHWISE,
+    "depthwise, large": ("reshape.row_by_row depthwise.convolve", "choose.native_filter_gradient"),
+    "depthwise, large image": ("depthwise.convolve depthwise.strided_taps", "depthwise.filter_gradient " * 2),
+    "narrow groups": DEPTHWISE,
+    "wide groups": ("choose.native choose.native", "im2col.filter_gradient"),
+    "many groups": NATIVE,
+    "pointwise": PATCHES,
+    "few positions": PATCHES,
+    "few outputs": ("reshape.matmul_for_all_taps", "im2col.filter_gradient"),
+    "wide": NATIVE,
+    "stem": NATIVE,
+    "transposed": ("reshape.by_phase" + " choose.native" * 6, "im2col.filter_gradient"),
+    "1-D": ("choose.native", "choose.native_filter_gradient"),
+    "3-D": ("reshape.as_2d choose.native", "reshape.filter_gradient_as_2d im2col.filter_gradient"),
+    "channels first": DEPTHWISE,
+}
+
+
+@pytest.mark.parametrize("form", CHOSEN)
+def test_which_form_is_chosen(form, monkeypatch):
+    def watch(module, name):
+        function, label = getattr(module, name), f"{module.__name__.rpartition('.')[2]}.{name}"
+        monkeypatch.setattr(module, name, lambda *a, **k: taken.append(label) or function(*a, **k))
+
+    for module, names in STEPS.items():
+        for name in names:
+            watch(module, name)
     x, w, geometry = FORMS[form]
-    closed = cpu.tune(jax.make_jaxpr(functools.partial(convolution, **geometry))(floats(*x), floats(*w)))
-    assert sum(eqn.primitive in (lax.conv_general_dilated_p, lax.dot_general_p) for eqn in closed.eqns) == 6
+    forward = functools.partial(convolution, **geometry)
+    for function, expected in zip([forward, jax.grad(lambda *xs: forward(*xs).sum(), 1)], CHOSEN[form]):
+        taken = []
+        tune(jax.make_jaxpr(function)(floats(*x), floats(*w)))
+        assert taken == expected.split()
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float16, bfloat16])
-@pytest.mark.parametrize("form", ["depthwise", "stem", "winograd", "strips"])
+@pytest.mark.parametrize("form", ["depthwise", "stem", "wide"])
 def test_other_precisions(form, dtype):
     x, w, geometry = FORMS[form]
     check(floats(*x, dtype=dtype), floats(*w, dtype=dtype, seed=1), **geometry)
 
 
 @pytest.mark.parametrize(
-    "form", ["depthwise, strided", "stem", "transposed", "few outputs", "3-D", "3-D, fewer outputs"]
+    "form", ["depthwise, strided", "stem", "transposed", "few outputs", "3-D", "3-D, fewer outputs", "wide"]
 )
 def test_infinities_and_nan_reach_only_the_outputs_that_read_them(form):
     x, w, geometry = FORMS[form]
@@ -118,15 +157,28 @@ def test_infinities_and_nan_reach_only_the_outputs_that_read_them(form):
     assert_same(tuned(function, x, w)[0], function(x, w))
 
 
-@pytest.mark.parametrize(("channels", "columns"), [(128, slice(8, 16)), (64, slice(10, 13))])
-def test_winograd_spreads_an_infinity_over_no_more_than_the_tiles_or_strips_that_read_it(channels, columns):
-    x, w = floats(3, 24, 24, channels), floats(3, 3, channels, channels)
-    x[0, 9, 11, 5] = np.inf
-    actual, expected = np.array(tuned(convolution, x, w)[0]), np.array(convolution(x, w))
-    assert not np.isfinite(actual[~np.isfinite(expected)]).any()
-    assert not np.isfinite(actual[0, 8:12, columns]).any()
-    actual[0, 8:12, columns] = expected[0, 8:12, columns] = 0
-    assert_same(actual, expected)
+@pytest.mark.parametrize(
+    ("x", "w"),
+    [
+        ((2, 24, 24, 128), (3, 3, 128, 128)),
+        ((3, 1, 350, 128), (1, 3, 128, 128)),
+        ((1, 12, 14, 16, 16), (3, 3, 3, 16, 32)),
+    ],
+)
+def test_a_region_of_zeros_gives_zeros_beside_huge_values(x, w):
+    function = functools.partial(with_gradients, convolution)
+    x, w = floats(*x) * 1e9, floats(*w)
+    x[..., 5:, :] = 0
+    y = np.asarray(tuned(function, x, w)[0])
+    assert y[..., :6, :].all() and not y[..., 6:, :].any()
+
+    def filter_gradient(x, dy):
+        return jax.vjp(lambda w: convolution(x, w), w)[1](dy)
+
+    dy = floats(*y.shape)
+    dy[..., :5, :] = 0  # Only the first tap on that axis pairs the two.
+    dw = np.asarray(tuned(filter_gradient, x, dy)[0])
+    assert dw[..., 0, :, :].all() and not dw[..., 1:, :, :].any()
 
 
 @pytest.mark.parametrize(
@@ -138,21 +190,40 @@ def test_pooling(start, combine):
         return lax.reduce_window(x, start, combine, (1, 3, 2, 1), (1, 2, 1, 1), padding, None, (1, 1, 2, 1))
 
     x = floats(2, 7, 6, 3)
-    assert "reduce_window" not in str(cpu.tune(jax.make_jaxpr(function)(x)))
+    assert "reduce_window" not in str(tune(jax.make_jaxpr(function)(x)))
     assert_same(tuned(function, x)[0], function(x))
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-def test_an_rnns_product_with_its_input_leaves_the_loop(reverse):
+def test_an_rnns_matmul_with_its_input_leaves_the_loop(reverse):
     def rnn(x, w):
         return lax.scan(lambda h, row: (jnp.tanh(row @ w + h @ w), h), x[0], x, reverse=reverse)[1]
 
     x, w = floats(5, 2, 4), floats(4, 4)
-    (scan,) = (eqn for eqn in cpu.tune(jax.make_jaxpr(rnn)(x, w)).jaxpr.eqns if eqn.primitive is lax.scan_p)
+    (scan,) = (eqn for eqn in tune(jax.make_jaxpr(rnn)(x, w)).jaxpr.eqns if eqn.primitive is lax.scan_p)
     assert str(scan).count("dot_general") == 1
     function = functools.partial(with_gradients, rnn)
     for actual, expected in zip(tuned(function, x, w), function(x, w), strict=True):
         assert_same(actual, expected)
+
+
+@pytest.mark.parametrize("guard", ["cond", "while"])
+def test_guarded_work_stays_in_the_loop(guard):
+    def double(row):
+        return lax.while_loop(lambda r: r.sum() < 1, lambda r: r * 2, row)
+
+    def function(x, w):
+        def step(row):
+            if guard == "cond":
+                return lax.cond(row.sum() > 0, double, lambda r: r, row) @ w
+            return lax.while_loop(lambda r: (r.sum() > 0) & (r.sum() < 1), double, row) @ w
+
+        return lax.map(step, x)
+
+    x, w = np.float32([[0.1, 0.2], [0, 0]]), floats(2, 2)
+    eqns = tune(jax.make_jaxpr(function)(x, w)).jaxpr.eqns
+    assert [eqn.primitive.name for eqn in eqns] == ["scan"]  # First, as the call would never return.
+    assert_same(tuned(function, x, w)[0], function(x, w))
 
 
 def pairs(items):
@@ -193,7 +264,7 @@ def test_a_pad_of_zeros_becomes_the_convolutions_padding(value, padding):
     amounts = [(0, 0), (1, 2), (0, 1), (0, 0)]
     padded = g.op("PadV2", g.placeholder("x", x.shape, x.dtype), amounts, value)
     model = tx.translate(g, outputs={"y": g.op("Conv2D", padded, w, strides=[1] * 4, padding="VALID")})
-    *_, last = cpu.tune(model.program()[0].jaxpr).jaxpr.eqns
+    *_, last = tune(model.program()[0].jaxpr).jaxpr.eqns
     assert last.params["padding"] == padding
     assert_same(model(x)["y"], convolution(np.pad(x, amounts, constant_values=value), w, padding="VALID"))
 
@@ -203,7 +274,7 @@ def test_a_folded_pad_leaves_the_activation_before_it_free_to_fuse():
         padded = lax.pad(lax.max(x, 0.0), 0.0, [(0, 0, 0), (0, 1, 0), (0, 1, 0), (0, 0, 0)])
         return convolution(padded, w, (2, 2), "VALID", groups=16)
 
-    eqns = cpu.tune(jax.make_jaxpr(network)(floats(1, 8, 8, 16), floats(3, 3, 1, 16))).jaxpr.eqns
+    eqns = tune(jax.make_jaxpr(network)(floats(1, 8, 8, 16), floats(3, 3, 1, 16))).jaxpr.eqns
     names = [eqn.primitive.name for eqn in eqns]
     assert names.count("pad") == 1 and "optimization_barrier" not in names[: names.index("pad")]
 
@@ -216,7 +287,7 @@ def test_a_residual_networks_scratch_memory_does_not_grow_with_its_depth():
             return x
 
         args = floats(1, 32, 32, 16), [floats(1, 1, 16, 16)] * depth
-        closed = cpu.tune(jax.make_jaxpr(network)(*args))
+        closed = tune(jax.make_jaxpr(network)(*args))
         function = jax.jit(jaxpr_as_fun(closed), compiler_options=cpu.compiler_options())
         return function.lower(*jax.tree.leaves(args)).compile().memory_analysis().temp_size_in_bytes
 
@@ -231,5 +302,5 @@ def test_loop_bodies_are_tuned():
 
     convolution_of = functools.partial(convolution, groups=4)
     x, w = floats(1, 5, 5, 4, low=0), floats(3, 3, 1, 4, low=0)
-    assert "conv_general" not in str(cpu.tune(jax.make_jaxpr(function)(x, w)))
+    assert "conv_general" not in str(tune(jax.make_jaxpr(function)(x, w)))
     assert_same(tuned(function, x, w)[0], function(x, w))

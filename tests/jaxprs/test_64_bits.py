@@ -86,3 +86,15 @@ def test_an_interpreter_runs_a_function_and_its_derivatives():
         assert f(x)[0] == 9 and jax.grad(lambda x: f(x)[0])(x) == 6
     assert (len(offered), len(calls)) == (3, 6)  # The function, the forward pass and the backward pass.
     assert X64Function(lambda x: [x * x], interpreter=lambda _: None)(x)[0] == 9
+
+
+def test_vmap_does_not_run_a_loop_on_the_rows_that_its_guard_excludes():
+    def guarded(x):
+        def double(x):
+            return jax.lax.while_loop(lambda x: x < 1, lambda x: x * 2, x)
+
+        return [jax.lax.cond(x > 0, double, lambda x: x, x)]
+
+    f, x = jax.vmap(X64Function(guarded)), jnp.float32([0.25, 0])
+    assert "stablehlo.case" in jax.jit(f).lower(x).as_text()  # First, as the call would never return.
+    np.testing.assert_array_equal(f(x)[0], [1, 0])

@@ -125,7 +125,7 @@ def test_against_xla(name):
 def test_every_rule_is_compared():
     with jax.enable_x64(True):
         traced = [jax.make_jaxpr(function)(*args) for function, *args in PROGRAMS.values()]
-    flat = [jaxprs.expand(closed, jaxprs.body_of, again=True) for closed in traced]
+    flat = [jaxprs.inline_calls(closed) for closed in traced]
     seen = {eqn.primitive.name for closed in flat for eqn in closed.jaxpr.eqns}
     assert numpy_rules.RULES.keys() - seen == {"dim_as_value", "size"}  # XLA has no symbols to compare with.
 

@@ -6,16 +6,13 @@ Their values then stay in the CPU's cache, and their scratch memory does not gro
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Var
 
-from tf2xla_py import cpu, jaxprs
-from tf2xla_py.backends import hoist
-from tf2xla_py.jaxprs import rowwise
-from tf2xla_py.jaxprs.settings import tracing
+from tf2xla_py import jaxprs
+from tf2xla_py.jaxprs import dataflow, rowwise
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr, JaxprEqn
 
 SCOPE = "<chunks>"
 """What the loop is named, as it is no node's."""
@@ -23,7 +20,7 @@ LARGE = 1 << 21
 """About the most elements in a value of one chunk."""
 
 
-def in_chunks(closed: ClosedJaxpr) -> ClosedJaxpr:
+def in_chunks(closed: ClosedJaxpr, _: object = None) -> ClosedJaxpr:
     """Takes a jaxpr without calls."""
     jaxpr = closed.jaxpr
     images: list[Any] = [eqn.outvars[0] for eqn in jaxpr.eqns if _is_convolution(eqn)]
@@ -35,7 +32,9 @@ def in_chunks(closed: ClosedJaxpr) -> ClosedJaxpr:
     if sum(map(_is_convolution, layers)) < 2:
         return closed
     made = {var for eqn in layers for var in eqn.outvars}
-    before, after = _around(jaxpr.eqns, made)
+    late = jaxprs.dependents(jaxpr.eqns, made)
+    before = [eqn for eqn in jaxpr.eqns if late.isdisjoint(eqn.outvars)]
+    after = [eqn for eqn in jaxpr.eqns if made.isdisjoint(eqn.outvars) and not late.isdisjoint(eqn.outvars)]
     results = [var for var in jaxprs.reads(after, jaxpr.outvars) if var in made]
     widest = max(_width(eqn, batch) for eqn in layers)
     if sum(var.aval.size for var in results) > widest:  # A gradient, say, wants every layer's values.
@@ -45,20 +44,8 @@ def in_chunks(closed: ClosedJaxpr) -> ClosedJaxpr:
     eqns = rowwise.feeders(before, layers, batch) + layers
     loop, operands = _loop(eqns, results, batch, size=-(-batch // steps))
     source = layers[0].source_info.replace(name_stack=type(layers[0].source_info.name_stack)().extend(SCOPE))
-    call = jaxprs.stand_in(loop, operands, results, layers[0].replace(source_info=source))
-    return jaxprs.rebuild(closed, [*before, call, *after])
-
-
-def _around(eqns: Sequence[JaxprEqn], made: set[Var]) -> tuple[list[JaxprEqn], list[JaxprEqn]]:
-    """Of the equations that make none of `made`: those that do not depend on it, and those that do."""
-    before, after, late = [], [], set(made)
-    for eqn in (eqn for eqn in eqns if made.isdisjoint(eqn.outvars)):
-        if late.isdisjoint(jaxprs.variables(eqn.invars)):
-            before.append(eqn)
-        else:
-            after.append(eqn)
-            late.update(eqn.outvars)
-    return before, after
+    call = jaxprs.Inline(loop, operands, results, layers[0].replace(source_info=source))
+    return dataflow.eliminate_dead_code(jaxprs.rebuild(closed, [*before, call, *after]))
 
 
 def _loop(
@@ -66,30 +53,25 @@ def _loop(
 ) -> tuple[ClosedJaxpr, list[Any]]:
     """A loop that computes `results`, `size` images at a time, and its operands."""
     resized = rowwise.Resized(eqns, batch, size)
-    shared, sliced, part = list(resized.shared), resized.sliced, resized.parts.__getitem__
-    chunk = jaxprs.assemble([*shared, *map(part, sliced)], resized.eqns, list(map(part, results)))
-    # It is tuned here, so that the filters' transforms can stay out of the loop.
-    tuned = cpu.tune(chunk)
-    fixed, inputs = [*tuned.jaxpr.constvars, *shared], tuned.jaxpr.invars[len(shared) :]
-    once, rest = hoist.split(tuned.jaxpr.eqns, fixed, tuned.jaxpr.outvars)
-    step = jaxprs.assemble([*fixed, *once.jaxpr.outvars, *inputs], rest, tuned.jaxpr.outvars)
+    operands, part = [*resized.shared, *resized.sliced], resized.parts
+    step = jaxprs.assemble(
+        [*resized.shared, *map(part.get, resized.sliced)], resized.eqns, map(part.get, results)
+    )
 
     def loop(*args: Array) -> list[Array]:
-        values = dict(zip(fixed, [*tuned.consts, *args]))
-        made = jax.core.eval_jaxpr(once.jaxpr, [], *map(values.get, once.jaxpr.invars))
+        values = dict(zip(operands, args))
 
         def advance(state: Any, _: None) -> tuple[Any, None]:
             start, wholes = state  # The last chunk may overlap the one before it.
-            slices = [lax.dynamic_slice_in_dim(x, start, size) for x in args[len(shared) :]]
-            outputs = jax.core.eval_jaxpr(step.jaxpr, [], *values.values(), *made, *slices)
+            slices = {part[var]: lax.dynamic_slice_in_dim(values[var], start, size) for var in resized.sliced}
+            outputs = jaxprs.call(step, values | slices)
             wholes = [lax.dynamic_update_slice_in_dim(x, y, start, 0) for x, y in zip(wholes, outputs)]
             return (start + size, wholes), None
 
         empty = [jnp.zeros(var.aval.shape, var.aval.dtype) for var in results]
         return lax.scan(advance, (np.int32(0), empty), length=-(-batch // size))[0][1]
 
-    with tracing():
-        return jaxprs.trace(loop, [var.aval for var in [*shared, *sliced]]), [*shared, *sliced]
+    return jaxprs.trace(loop, *(var.aval for var in operands)), operands
 
 
 def _is_convolution(eqn: JaxprEqn) -> bool:

@@ -1,145 +1,125 @@
-"""Folds a batch norm into the convolution before it. `hoist` then makes the new filter once."""
+"""Folds a batch norm into the filter of the convolution before it, where that loses nothing."""
 
-import collections
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
 
 from tf2xla_py import jaxprs
 from tf2xla_py.backends import hoist
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr, JaxprEqn, Literal, Var
 
 _MAX_FILTER = 1 << 20
 """In elements. A second copy of a larger one would cost more than the work saved."""
-
-
-class _Step(NamedTuple):
-    """An addition or a multiplication by one number for each channel."""
-
-    eqn: JaxprEqn
-    vector: Any
+_MAX_SHIFT = 32
+"""A larger one cancels most of the convolution's result, and so lays bare the rounding of the new filter."""
 
 
 class _Folding(NamedTuple):
     convolution: JaxprEqn
-    steps: list[_Step]
+    steps: list[JaxprEqn]
+    """Each adds, subtracts or multiplies by one number for each channel."""
+    operands: list[Any]
+    """The filter, and those numbers for each step."""
 
     @property
-    def operands(self) -> list[Any]:
-        return [self.convolution.invars[1], *(step.vector for step in self.steps)]
-
-    @property
-    def scales(self) -> tuple[bool, ...]:
-        """Which steps multiply."""
-        return tuple(step.eqn.primitive is lax.mul_p for step in self.steps)
+    def kinds(self) -> tuple[str, ...]:
+        return tuple(eqn.primitive.name for eqn in self.steps)
 
 
-class Norms:
-    """Takes a jaxpr without calls, and marks for those of its arguments that seldom change."""
+def fold_batch_norms(closed: ClosedJaxpr, weights: hoist.Weights) -> ClosedJaxpr:
+    """Takes a jaxpr without calls. Leaves the new filters to be computed on each call, until hoisted."""
+    jaxpr = closed.jaxpr
+    if not (convolutions := [eqn for eqn in jaxpr.eqns if eqn.primitive is lax.conv_general_dilated_p]):
+        return closed
+    graph, fixed = jaxprs.DefUse(jaxpr), weights.derived(closed)
+    chains = [_chain(eqn, graph, fixed) for eqn in convolutions if _can_scale(eqn, graph, fixed)]
+    foldings = [chain for chain in chains if "mul" in chain.kinds]
+    pure = (eqn for eqn in jaxpr.eqns if not eqn.effects)
+    operands = jaxprs.assemble(weights.of(closed), pure, (x for f in foldings for x in f.operands))
 
-    def __init__(self, closed: ClosedJaxpr, fixed: Sequence[bool]) -> None:
-        self._closed, self._weights = closed, hoist.weights_of(closed, fixed)
-        self._foldings = list(_Layers(closed, hoist.early(closed.jaxpr.eqns, self._weights)).foldings())
-        operands = [atom for folding in self._foldings for atom in folding.operands]
-        self._operands = hoist.part(closed.jaxpr.eqns, self._weights, operands)
+    def are_safe(values: hoist.Values) -> list[bool]:
+        arrays = iter(hoist.evaluate(operands, values))
+        return [_is_safe(f.kinds, *(next(arrays) for _ in f.operands)) for f in foldings]
 
-    def foldable(self, fixed: Sequence[Any]) -> list[bool]:
-        """For each norm, whether it may be folded while the marked arguments have these values."""
-        weights = dict(zip(self._weights, [*self._closed.consts, *fixed]))
-        values = iter(hoist.evaluate(self._operands, weights))
-        return [_stays_in_range(f.scales, *(next(values) for _ in f.operands)) for f in self._foldings]
-
-    def fold(self, foldable: Sequence[bool]) -> ClosedJaxpr:
-        changes = {id(f.steps[-1].eqn): _folded(f) for f in itertools.compress(self._foldings, foldable)}
-        eqns = [new for eqn in self._closed.jaxpr.eqns for new in changes.get(id(eqn), [eqn])]
-        return jaxprs.rebuild(self._closed, eqns)
-
-
-class _Layers:
-    def __init__(self, closed: ClosedJaxpr, fixed: Collection[Any]) -> None:
-        self._eqns, self._fixed = closed.jaxpr.eqns, fixed
-        self._results = set(jaxprs.variables(closed.jaxpr.outvars))
-        self._broadcasts: dict[Any, JaxprEqn] = {}
-        self._readers = collections.defaultdict(list)
-        for eqn in self._eqns:
-            for var in jaxprs.variables(eqn.invars):
-                self._readers[var].append(eqn)
-            if eqn.primitive is lax.broadcast_in_dim_p and self._is_fixed(eqn.invars[0]):
-                self._broadcasts[eqn.outvars[0]] = eqn
-
-    def foldings(self) -> Iterator[_Folding]:
-        for eqn in self._eqns:
-            if eqn.primitive is lax.conv_general_dilated_p and self._can_scale(eqn):
-                folding = _Folding(eqn, list(self._steps_after(eqn)))
-                if any(folding.scales):
-                    yield folding
-
-    def _can_scale(self, convolution: JaxprEqn) -> bool:
-        """Half types would lose precision, and a shared filter would be copied for each use."""
-        w: Any = convolution.invars[1]
-        y: Any = convolution.outvars[0]
-        is_own = self._is_fixed(w) and (isinstance(w, Literal) or len(self._readers[w]) == 1)
-        is_small = jaxprs.is_plain(w.aval) and w.aval.size <= _MAX_FILTER
-        return is_own and is_small and w.aval.dtype == y.aval.dtype in (np.float32, np.float64)
-
-    def _steps_after(self, convolution: JaxprEqn) -> Iterator[_Step]:
-        """As long as nothing else reads what they read."""
-        y: Any = convolution.outvars[0]
-        axis = convolution.params["dimension_numbers"].out_spec[1]
-        while len(self._readers[y]) == 1 and y not in self._results:
-            (eqn,) = self._readers[y]
-            spread = [self._broadcasts[x] for x in jaxprs.variables(eqn.invars) if x in self._broadcasts]
-            if eqn.primitive not in (lax.add_p, lax.mul_p) or not spread or eqn.outvars[0].aval != y.aval:
-                return
-            vector: Any = spread[0].invars[0]
-            sizes = dict(zip(spread[0].params["broadcast_dimensions"], vector.aval.shape))
-            if not sizes.get(axis) == vector.aval.size == y.aval.shape[axis]:
-                return
-            yield _Step(eqn, vector)
-            y = eqn.outvars[0]
-
-    def _is_fixed(self, atom: Any) -> bool:
-        return isinstance(atom, Literal) or atom in self._fixed
+    last = {id(f.steps[-1]): f for f in itertools.compress(foldings, weights.decide(closed, are_safe))}
+    steps = (_folded(last[id(eqn)]) if id(eqn) in last else [eqn] for eqn in jaxpr.eqns)
+    return jaxprs.rebuild(closed, itertools.chain.from_iterable(steps))
 
 
-def _stays_in_range(scales: Sequence[bool], w: np.ndarray, *vectors: np.ndarray) -> bool:
+def _can_scale(convolution: JaxprEqn, graph: jaxprs.DefUse, fixed: Collection[Any]) -> bool:
+    """Half types would lose precision, and a shared filter would be copied for each use."""
+    w: Any = convolution.invars[1]
+    y: Any = convolution.outvars[0]
+    is_own = isinstance(w, Literal) or (w in fixed and len(graph.readers[w]) == 1)
+    is_small = jaxprs.is_plain(w.aval) and w.aval.size <= _MAX_FILTER
+    return is_own and is_small and w.aval.dtype == y.aval.dtype in (np.float32, np.float64)
+
+
+def _chain(convolution: JaxprEqn, graph: jaxprs.DefUse, fixed: Collection[Any]) -> _Folding:
+    """The steps after it, as long as nothing else reads what they read."""
+    chain = _Folding(convolution, [], [convolution.invars[1]])
+    y: Any = convolution.outvars[0]
+    axis = convolution.params["dimension_numbers"].out_spec[1]
+    while graph.uses(y) == len(graph.readers[y]) == 1:
+        (eqn,) = graph.readers[y]
+        name, is_first = eqn.primitive.name, eqn.invars[0] is y
+        is_affine = (name in ("add", "mul") or (name == "sub" and is_first)) and eqn.outvars[0].aval == y.aval
+        if not (spread := is_affine and graph.producer(eqn.invars[is_first], "broadcast_in_dim")):
+            break
+        vector: Any = spread.invars[0]
+        sizes = dict(zip(spread.params["broadcast_dimensions"], vector.aval.shape))
+        is_fixed = isinstance(vector, Literal) or vector in fixed
+        if not (is_fixed and sizes.get(axis) == vector.aval.size == y.aval.shape[axis]):
+            break
+        chain.steps.append(eqn)
+        chain.operands.append(vector)
+        y = eqn.outvars[0]
+    return chain
+
+
+def _shifts(kinds: Sequence[str], vectors: Sequence[Any], shift: Any) -> Iterator[Any]:
+    """What a zero has become after each step."""
+    for kind, vector in zip(kinds, vectors):
+        yield (shift := getattr(operator, kind)(shift, vector.ravel()))
+
+
+def _is_safe(kinds: Sequence[str], w: np.ndarray, *vectors: np.ndarray) -> bool:
     """A weight that became infinite, or zero beside an infinite input, would give NaN where none is due."""
-    sizes, info = [np.abs(x) for x in (w, *vectors)], np.finfo(w.dtype)
-    factors = itertools.compress(sizes, [True, *scales])
+    factors = [np.abs(x) for x, kind in zip([w, *vectors], ["mul", *kinds]) if kind == "mul"]
     least = math.prod(float(x.min(initial=1, where=x > 0)) for x in factors)
-    most = math.prod(1 + float(x.max()) for x in sizes)
-    return float(info.tiny) <= least and most <= float(info.max)
+    most, info = math.prod(1 + float(x.max()) for x in factors), np.finfo(w.dtype)
+    with np.errstate(all="ignore"):
+        cancels_little = all(np.abs(shift).max() <= _MAX_SHIFT for shift in _shifts(kinds, vectors, 0))
+    return cancels_little and float(info.tiny) <= least and most <= float(info.max)
 
 
-def _folded(folding: _Folding) -> list[JaxprEqn]:
-    convolution, last, operands = folding.convolution, folding.steps[-1].eqn, folding.operands
+def _folded(folding: _Folding) -> list[JaxprEqn | jaxprs.Inline]:
+    convolution, last, operands = folding.convolution, folding.steps[-1], folding.operands
     (x, w), numbers = convolution.invars, convolution.params["dimension_numbers"]
     y: Any = last.outvars[0]
-    body = _trace(folding.scales, numbers, y.aval.shape, *(atom.aval for atom in operands))
-    scaled, shift, product = Var(w.aval), Var(y.aval), Var(y.aval)
-    weights = jaxprs.stand_in(body, operands, [scaled, shift], last)
-    if all(folding.scales):
+    body = _trace(folding.kinds, numbers, y.aval.shape, *(atom.aval for atom in operands))
+    scaled, shift, unshifted = Var(w.aval), Var(y.aval), Var(y.aval)
+    weights = jaxprs.Inline(body, operands, [scaled, shift], last)
+    if set(folding.kinds) == {"mul"}:
         return [weights, convolution.replace(invars=[x, scaled], outvars=[y])]
-    convolution = convolution.replace(invars=[x, scaled], outvars=[product])
-    return [weights, convolution, last.replace(primitive=lax.add_p, invars=[product, shift], params={})]
+    convolution = convolution.replace(invars=[x, scaled], outvars=[unshifted])
+    return [weights, convolution, last.replace(primitive=lax.add_p, invars=[unshifted, shift], params={})]
 
 
 @functools.lru_cache(256)  # A network repeats its layers.
 def _trace(
-    scales: tuple[bool, ...], numbers: lax.ConvDimensionNumbers, shape: tuple[int, ...], *avals: Any
+    kinds: tuple[str, ...], numbers: lax.ConvDimensionNumbers, shape: tuple[int, ...], *avals: Any
 ) -> ClosedJaxpr:
     def weights(w: Array, *vectors: Array) -> list[Array]:
-        shift = lax.full([w.shape[numbers.rhs_spec[0]]], 0, w.dtype)
-        for vector, is_scale in zip(vectors, scales):
-            vector = lax.reshape(vector, shift.shape)
-            if is_scale:
-                w = lax.mul(w, lax.expand_dims(vector, numbers.rhs_spec[1:]))
-            shift = lax.mul(shift, vector) if is_scale else lax.add(shift, vector)
+        for scale in (vector for vector, kind in zip(vectors, kinds) if kind == "mul"):
+            w = lax.mul(w, lax.expand_dims(scale.ravel(), numbers.rhs_spec[1:]))
+        *_, shift = _shifts(kinds, vectors, np.zeros((), w.dtype))
         return [w, lax.broadcast_in_dim(shift, shape, [numbers.out_spec[1]])]
 
-    return jaxprs.trace(weights, avals)
+    return jaxprs.trace(weights, *avals)

@@ -1,7 +1,6 @@
-"""Forms that XLA runs faster on a CPU, picked by shape. The kernels stay the direct translation."""
+"""Passes that give a jaxpr the forms that XLA runs fastest on a CPU. `backends.pipeline` orders them."""
 
 from tf2xla_py.cpu.im2col import im2col_conv2d
 from tf2xla_py.cpu.options import compiler_options
-from tf2xla_py.cpu.rewrite import tune
 
-__all__ = ["compiler_options", "im2col_conv2d", "tune"]
+__all__ = ["compiler_options", "im2col_conv2d"]

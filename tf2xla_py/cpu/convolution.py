@@ -1,20 +1,24 @@
 """Brings any `conv_general_dilated` into the one layout that the CPU's forms take."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
 from tf2xla_py import jaxprs
 from tf2xla_py.cpu import choose
 from tf2xla_py.cpu.window import Window
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 
-def replacement(eqn: JaxprEqn) -> Callable[[Array, Array], Array] | None:
+def choose_forms(closed: ClosedJaxpr) -> ClosedJaxpr:
+    return jaxprs.substitute(closed, _replacement)
+
+
+def _replacement(eqn: JaxprEqn) -> Callable[[Array, Array], Array] | None:
     result: Any = eqn.outvars[0].aval if eqn.primitive is lax.conv_general_dilated_p else None
     if result is None or result.ndim < 3 or not jnp.issubdtype(result.dtype, jnp.floating):
         return None
@@ -63,21 +67,22 @@ def _convolution(
 
 def fold_pads(closed: ClosedJaxpr) -> ClosedJaxpr:
     """Makes the zeros that pad a convolution's input the convolution's own padding."""
-    pads: dict[Any, JaxprEqn] = {}
-    zeros, eqns = set(), []
 
-    def is_zero(atom: Any) -> bool:
-        return not np.any(atom.val) if isinstance(atom, Literal) else atom in zeros
+    def edit(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+        graph = jaxprs.DefUse(jaxpr)
+        for eqn in jaxpr.eqns:
+            pad = (
+                graph.producer(eqn.invars[0], "pad") if eqn.primitive is lax.conv_general_dilated_p else None
+            )
+            yield _absorb(eqn, pad) if pad and _is_zero(pad.invars[1], graph) else eqn
 
-    for eqn in closed.jaxpr.eqns:
-        if eqn.primitive.name == "stop_gradient" and is_zero(eqn.invars[0]):
-            zeros.update(eqn.outvars)
-        elif eqn.primitive is lax.pad_p and is_zero(eqn.invars[1]):
-            pads[eqn.outvars[0]] = eqn
-        elif eqn.primitive is lax.conv_general_dilated_p and not isinstance(eqn.invars[0], Literal):
-            eqn = _absorb(eqn, pads[eqn.invars[0]]) if eqn.invars[0] in pads else eqn
-        eqns.append(jaxprs.map_bodies(eqn, fold_pads))
-    return jaxprs.rebuild(closed, eqns)  # A pad left behind would count as a reader of its input.
+    return jaxprs.rewrite(closed, edit)
+
+
+def _is_zero(atom: Any, graph: jaxprs.DefUse) -> bool:
+    if eqn := graph.producer(atom, "stop_gradient"):
+        return _is_zero(eqn.invars[0], graph)
+    return isinstance(atom, Literal) and not np.any(atom.val)
 
 
 def _absorb(conv: JaxprEqn, pad: JaxprEqn) -> JaxprEqn:

@@ -1,18 +1,19 @@
-"""Puts a dense layer's large matrix first in its product, for short sequences.
+"""Makes a dense layer's large matrix the first operand of its matmul, for short sequences.
 
-XLA copies a product's second operand into panels on each call, and reads the first where it lies.
+XLA copies a matmul's second operand into panels on each call, and reads the first where it lies.
 """
 
 import functools
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn
 
+from tf2xla_py import jaxprs
 from tf2xla_py.cpu import options
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr, JaxprEqn
 
 _ROWS = (64, 96, 128)
 """Other small counts fill the panels badly, and with more rows the copy is a small part of the work."""
@@ -22,21 +23,16 @@ _MAX_COPIES = 1 << 27
 """The most elements in all transposed matrices together. Nor may they outweigh the weights themselves."""
 
 
-def pays(closed: ClosedJaxpr, fixed: Collection[Any]) -> bool:
-    """Whether some layers gain, and the copies of their matrices stay within bounds."""
-    if not options.has_avx512():  # Eigen's products, which we choose with AVX2, are slower this way round.
-        return False
+def swap_operands(closed: ClosedJaxpr, fixed: Collection[Any]) -> ClosedJaxpr:
+    """`fixed` holds the values whose transposes will be computed once."""
+    if not options.has_avx512():  # Eigen's matmuls, which we choose with AVX2, are slower in this order.
+        return closed
     jaxpr = closed.jaxpr
     matrices: list[Any] = [eqn.invars[1] for eqn in jaxpr.eqns if _gains(eqn, fixed)]
     weights = sum(var.aval.size for var in (*jaxpr.constvars, *jaxpr.invars) if var in fixed)
-    return 0 < sum(w.aval.size for w in matrices) <= min(weights, _MAX_COPIES)
-
-
-def replacement(eqn: JaxprEqn, fixed: Collection[Any]) -> Callable[[Array, Array], Array] | None:
-    if not _gains(eqn, fixed):
-        return None
-    y: Any = eqn.outvars[0]
-    return functools.partial(_product, eqn.params["dimension_numbers"][0], y.aval.shape)
+    if not 0 < sum(w.aval.size for w in matrices) <= min(weights, _MAX_COPIES):
+        return closed
+    return jaxprs.substitute(closed, lambda x: functools.partial(_swapped, x) if _gains(x, fixed) else None)
 
 
 def _gains(eqn: JaxprEqn, fixed: Collection[Any]) -> bool:
@@ -51,11 +47,12 @@ def _gains(eqn: JaxprEqn, fixed: Collection[Any]) -> bool:
     return x.aval.size // depth in _ROWS and w.aval.size // depth >= _MIN_SIDE and w in fixed
 
 
-def _product(summed: tuple[tuple[int, ...], ...], shape: tuple[int, ...], *operands: Array) -> Array:
-    rows, columns = map(_summed_last, operands, summed)
+def _swapped(matmul: JaxprEqn, *operands: Array) -> Array:
+    y: Any = matmul.outvars[0]
+    rows, columns = map(_summed_last, operands, matmul.params["dimension_numbers"][0])
     # Without the barrier, XLA would swap the operands back.
     swapped = lax.optimization_barrier(lax.dot_general(columns, rows, (((1,), (1,)), ((), ()))))
-    return lax.reshape(swapped, shape, dimensions=(1, 0))
+    return lax.reshape(swapped, y.aval.shape, dimensions=(1, 0))
 
 
 def _summed_last(x: Array, summed: tuple[int, ...]) -> Array:

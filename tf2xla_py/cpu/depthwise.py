@@ -25,10 +25,10 @@ def convolve(x: Array, w: Array, window: Window, groups: int) -> Array:
 
 
 def filter_gradient(x: Array, dy: Array, window: Window, groups: int) -> Array:
-    products = [lax.mul(tap, dy) for tap in _all_taps(x, window, groups, dy.shape[-1])]
+    terms = [lax.mul(tap, dy) for tap in _all_taps(x, window, groups, dy.shape[-1])]
     # Taps that share a pass read the tensors once, but XLA vectorizes only a few.
-    step = largest_divisor(len(products), 7)
-    rows = [row for at in range(0, len(products), step) for row in _by_channel(products[at : at + step])]
+    step = largest_divisor(len(terms), 7)
+    rows = [row for at in range(0, len(terms), step) for row in _by_channel(terms[at : at + step])]
     return jnp.stack(rows).reshape(*window.size, x.shape[-1] // groups, dy.shape[-1])
 
 

@@ -1,22 +1,30 @@
-"""Takes out of a scan the products that need no earlier step, such as an RNN's product with its input."""
+"""Hoists out of a scan the matmuls that need no earlier step, such as an RNN's with its input."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 from jax import Array, lax
-from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
 from tf2xla_py import jaxprs
+from tf2xla_py.jaxprs import primitives
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr, JaxprEqn
 
 _MAX_ELEMENTS = 1 << 24
 """The most to hold for all steps at once."""
 _SMALL_LOOP = 1024
 """XLA makes one kernel of a loop that touches fewer bytes. With jax 0.10, a barrier in that crashes."""
+_HOISTABLE = primitives.ELEMENTWISE | primitives.DATA_MOVEMENT
+_HOISTABLE |= {"add_any", "conv_general_dilated", "cos", "dot_general", "reduce_max", "reduce_sum", "sin"}
+"""No control flow: for all rows at once, a `cond` runs both branches, and a loop in one may never end."""
 
 
-def replacement(eqn: JaxprEqn) -> Callable[..., Sequence[Array]] | None:
-    """One large product is several times faster than a thin one for each step."""
+def hoist_matmuls(closed: ClosedJaxpr) -> ClosedJaxpr:
+    """One large matmul is several times faster than a thin one for each step."""
+    return jaxprs.substitute(closed, _replacement)
+
+
+def _replacement(eqn: JaxprEqn) -> Callable[..., Sequence[Array]] | None:
     if eqn.primitive is not lax.scan_p or eqn.effects or eqn.params["jaxpr"].consts:
         return None
     body, length = eqn.params["jaxpr"].jaxpr, eqn.params["length"]
@@ -24,36 +32,38 @@ def replacement(eqn: JaxprEqn) -> Callable[..., Sequence[Array]] | None:
     first_row = _count_unstacked(eqn.invars, body.invars)
     carried = _count_unstacked(eqn.outvars, body.outvars)
     fixed = first_row - carried
-    constants, rows = body.invars[:fixed], body.invars[first_row:]
 
-    by_row = dict.fromkeys(constants, False) | dict.fromkeys(rows, True)  # All that needs no carry.
-    products = []
-    for inner in body.eqns:
-        kinds = list(map(by_row.get, jaxprs.variables(inner.invars)))
-        if None not in kinds:
-            by_row.update(dict.fromkeys(inner.outvars, any(kinds)))
-            if inner.primitive is lax.dot_general_p and kinds in ([True, False], [False, True]):
-                products += inner.outvars
-    early = jaxprs.assemble([*constants, *rows], body.eqns, products)
-    size = length * sum(var.aval.size for inner in early.jaxpr.eqns for var in inner.outvars if by_row[var])
-    if not products or not isinstance(size, int) or size > _MAX_ELEMENTS:
+    pinned = [var for inner in body.eqns if inner.primitive.name not in _HOISTABLE for var in inner.outvars]
+    sequential = jaxprs.dependents(body.eqns, [*body.invars[fixed:first_row], *pinned])
+    by_row = jaxprs.dependents(body.eqns, body.invars[first_row:])
+    matmuls = [
+        inner.outvars[0]
+        for inner in body.eqns
+        if inner.primitive is lax.dot_general_p and inner.outvars[0] not in sequential
+        if sorted(var in by_row for var in jaxprs.variables(inner.invars)) == [False, True]
+    ]
+    if not matmuls:
         return None
-    rest = [inner for inner in body.eqns if not set(inner.outvars).intersection(products)]
-    late = jaxpr_as_fun(jaxprs.assemble([*body.invars, *products], rest, body.outvars))
+    early, late = jaxprs.split(body, matmuls)
+    held: list[Any] = [var for inner in early.jaxpr.eqns for var in inner.outvars if var in by_row]
+    if not isinstance(size := length * sum(var.aval.size for var in held), int) or size > _MAX_ELEMENTS:
+        return None
 
-    operands = [var for inner in rest if inner.primitive is lax.dot_general_p for var in inner.invars]
-    is_large = any(var.aval.size * var.aval.dtype.itemsize >= _SMALL_LOOP for var in [*products, *operands])
+    operands: list[Any] = [*matmuls, *jaxprs.reads(filter(jaxprs.is_matmul, late.jaxpr.eqns))]
+    is_large = any(var.aval.size * var.aval.dtype.itemsize >= _SMALL_LOOP for var in operands)
 
     def scan(*args: Array) -> list[Array]:
+        def run(part: ClosedJaxpr, carry: Sequence[Array], row: Sequence[Array]) -> list[Array]:
+            return jaxprs.call(part, dict(zip([*body.invars, *matmuls], [*args[:fixed], *carry, *row])))
+
         def step(carry: list[Array], row: list[Array]) -> tuple[list[Array], list[Array]]:
-            results = late(*args[:fixed], *carry, *(lax.optimization_barrier(row) if is_large else row))
+            results = run(late, carry, lax.optimization_barrier(row) if is_large else row)
             return results[:carried], results[carried:]
 
-        made = jax.vmap(lambda *row: jaxpr_as_fun(early)(*args[:fixed], *row))(*args[first_row:])
+        first, rows = list(args[fixed:first_row]), args[first_row:]
+        made = jax.vmap(lambda row: run(early, first, row))(rows)
         options = {name: eqn.params[name] for name in ("length", "reverse", "unroll")}
-        return jax.tree.leaves(
-            lax.scan(step, [*args[fixed:first_row]], [*args[first_row:], *made], **options)
-        )
+        return jax.tree.leaves(lax.scan(step, first, [*rows, *made], **options))
 
     return scan
 

@@ -13,7 +13,7 @@ def compiler_options() -> dict[str, int | str]:
     if jax.__version_info__ < (0, 11):  # It would drop our barriers before it fuses.
         options["xla_disable_hlo_passes"] = "cse_barrier_expander"
     if _extensions() & {"AVX2", "X86_V3"} and not has_avx512():
-        # Here Eigen's products and convolutions beat those of YNNPACK, XLA's default.
+        # Here Eigen's matmuls and convolutions beat those of YNNPACK, XLA's default.
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_REDUCE"
     return options
 

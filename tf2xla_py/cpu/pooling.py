@@ -9,7 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import JaxprEqn
+
+from tf2xla_py import jaxprs
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr, JaxprEqn, eval_jaxpr
 
 MAX_TAPS = 27
 _REDUCERS = {
@@ -19,7 +21,11 @@ _REDUCERS = {
 }
 
 
-def replacement(eqn: JaxprEqn) -> Callable[..., Sequence[Array]] | None:
+def unroll_windows(closed: ClosedJaxpr) -> ClosedJaxpr:
+    return jaxprs.substitute(closed, _replacement)
+
+
+def _replacement(eqn: JaxprEqn) -> Callable[..., Sequence[Array]] | None:
     params, name = eqn.params, eqn.primitive.name
     if name != "reduce_window" and name not in _REDUCERS:
         return None
@@ -29,7 +35,7 @@ def replacement(eqn: JaxprEqn) -> Callable[..., Sequence[Array]] | None:
         combine, start = _REDUCERS[name]
         return lambda x: _reduce([x], [np.array(start, x.dtype)], lambda a, b: [combine(a, b)], **params)
 
-    on_arrays: Callable[..., list[Array]] = functools.partial(jax.core.eval_jaxpr, params["jaxpr"], [])
+    on_arrays: Callable[..., list[Array]] = functools.partial(eval_jaxpr, params["jaxpr"], [])
     for _ in params["window_dimensions"]:
         on_arrays = jax.vmap(on_arrays)
     count = len(eqn.outvars)

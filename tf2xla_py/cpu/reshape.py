@@ -14,7 +14,7 @@ from tf2xla_py.cpu.window import Convolve, Window, at_tap, largest_divisor, padd
 
 
 def by_phase(convolve: Convolve, x: Array, w: Array, window: Window, groups: int, copies: bool) -> Array:
-    """A transposed convolution with no products of zeros: each phase of the output meets only some taps.
+    """A transposed convolution that multiplies no inserted zeros: each output phase meets only some taps.
 
     If `convolve` `copies` its input to pad it, the phases share one copy.
     """
@@ -73,13 +73,6 @@ def row_by_row(convolve: Convolve, x: Array, w: Array, window: Window, groups: i
     return lax.scan(add_row, jnp.zeros((len(x), *size, w.shape[-1]), x.dtype), (w[:, None], starts))[0]
 
 
-def each_row(convolve: Convolve, x: Array, w: Array, window: Window, groups: int) -> Array:
-    """With one tap on the first axis, that axis joins the batch."""
-    rows = at_tap(x, window.axes(slice(1)), (0,))
-    y = convolve(lax.collapse(rows, 0, 2), w[0], window.axes(slice(1, None)), groups)
-    return y.reshape(len(x), -1, *y.shape[1:])
-
-
 def without_depth(x: Array, window: Window) -> Array:
     """A 3-D convolution's input for the equal 2-D one: depth joins the batch, its taps the channels."""
     joined = lax.concatenate(shifted(x, window.axes(slice(1))), x.ndim - 1)
@@ -96,7 +89,7 @@ def as_2d(convolve: Convolve, x: Array, w: Array, window: Window) -> Array:
     return y.reshape(len(x), -1, *y.shape[1:])
 
 
-def product_for_each_tap(x: Array, w: Array, window: Window) -> Array:
+def matmul_for_all_taps(x: Array, w: Array, window: Window) -> Array:
     """With few outputs a convolution wastes most of each vector, but all the taps' outputs fill them."""
     y = lax.dot(lax.collapse(x, 0, -1), lax.collapse(jnp.moveaxis(w, -2, 0), 1))
     return sum_of_taps(y.reshape(*x.shape[:-1], -1), window)

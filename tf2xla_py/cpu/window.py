@@ -90,12 +90,7 @@ def largest_divisor(n: int, most: int) -> int:
     return max((k for k in range(1, min(most, n) + 1) if n % k == 0), default=1)
 
 
-def materialized(x: Array) -> Array:
-    """`x` in memory, in row-major order. XLA would fuse a transpose into its users, and read by strides."""
-    return lax.optimization_barrier(x.reshape(-1)).reshape(x.shape)
-
-
-def direct(x: Array, w: Array, window: Window, groups: int = 1) -> Array:
+def native(x: Array, w: Array, window: Window, groups: int = 1) -> Array:
     """XLA's own convolution."""
     last = x.ndim - 1
     data = (0, last, *range(1, last))
@@ -103,9 +98,9 @@ def direct(x: Array, w: Array, window: Window, groups: int = 1) -> Array:
     return lax.conv_general_dilated(x, w, *window[1:], numbers, groups)
 
 
-def direct_filter_gradient(x: Array, dy: Array, window: Window, groups: int) -> Array:
+def native_filter_gradient(x: Array, dy: Array, window: Window, groups: int) -> Array:
     """`dy` slides over `x`. We move the channels, as in a loop XLA does not, and is 100× slower."""
     images = jnp.moveaxis(x.reshape(*x.shape[:-1], groups, -1), (0, -1), (-1, 0))
     sliding = Window(dy.shape[1:-1], window.rhs_dilation, window.padding, window.lhs_dilation, window.strides)
-    dw = direct(lax.collapse(images, x.ndim - 1), jnp.moveaxis(dy, 0, -2), sliding, groups)
+    dw = native(lax.collapse(images, x.ndim - 1), jnp.moveaxis(dy, 0, -2), sliding, groups)
     return jnp.moveaxis(dw[(slice(None), *map(slice, window.size))], 0, -2)

@@ -6,13 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr, InconclusiveDimensionOperation, JaxprEqn, Var, subjaxprs
-from jax.interpreters import partial_eval
 
 from tf2xla_py import jaxprs
 from tf2xla_py.inspection.lowering import as_traced
 from tf2xla_py.inspection.scopes import Scopes, anchored
 from tf2xla_py.jaxprs import numpy_code
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr, InconclusiveDimensionOperation, Jaxpr, Var, eval_jaxpr
 from tf2xla_py.runtime.program import Program
 from tf2xla_py.runtime.runner import Runner
 from tf2xla_py.translator.draws import NO_KEY, first_state
@@ -58,20 +57,17 @@ class Direct:
             self.results.append(("status", updates[STATUS]))
 
     @functools.cached_property
-    def _live(self) -> tuple[Any, list[Var]]:
-        """The jaxpr that is left, and the parts that its arguments stand for."""
+    def _live(self) -> Jaxpr:
         # What a jitted helper computes would carry no node name, as several nodes may call it.
-        flat = self.program.jaxpr.jaxpr
-        if any(subjaxprs(flat)):
-            flat = anchored(jaxprs.expand(self.program.jaxpr, _helper_body, again=True)).jaxpr
-        moved = dict(zip(map(id, self.program.jaxpr.jaxpr.outvars), flat.outvars))
-        whole = jaxprs.assemble(list(self.values), flat.eqns, [moved[id(atom)] for _, atom in self.results])
-        live, used = partial_eval.dce_jaxpr(whole.jaxpr, [True] * len(self.results))
-        return live, [var for var, is_used in zip(self.values, used) if is_used]
+        # Other calls stay, for their custom gradients.
+        closed = self.program.jaxpr
+        flat = anchored(jaxprs.inline_calls(closed, ["jit"]))
+        moved = dict(zip(map(id, closed.jaxpr.outvars), flat.jaxpr.outvars))
+        return jaxprs.assemble(self.values, flat.eqns, [moved[id(atom)] for _, atom in self.results]).jaxpr
 
     @property
     def used(self) -> list[Var]:
-        return self._live[1]
+        return self._live.invars
 
     @property
     def rng(self) -> list[Var]:
@@ -80,16 +76,16 @@ class Direct:
 
     def function(self, parameters: Sequence[Var], transformable: bool) -> Callable[..., list[Any]]:
         """From these parts to the results. The other parts are constants."""
-        jaxpr, used = self._live
+        jaxpr = self._live
         # A high-level primitive, such as `searchsorted`, is expanded only by a trace.
         needs_trace = transformable or self.program.jaxpr.jaxpr.is_high
 
         def model(*args: Any) -> list[Any]:
             values = self.values | dict(zip(parameters, args))
-            if self._key in used:
+            if self._key in jaxpr.invars:
                 values[self._key] = first_state(values[self._key], self._counters)
-            operands = [values[var] for var in used]
-            return jax.core.eval_jaxpr(jaxpr, [], *operands) if needs_trace else as_traced(jaxpr, *operands)
+            operands = [values[var] for var in jaxpr.invars]
+            return eval_jaxpr(jaxpr, [], *operands) if needs_trace else as_traced(jaxpr, *operands)
 
         return model
 
@@ -103,24 +99,17 @@ class Direct:
         return self.inputs | self.variables | self._rng | names
 
 
-def _helper_body(eqn: JaxprEqn) -> ClosedJaxpr | None:
-    """Other calls stay, for their custom gradients."""
-    return jaxprs.body_of(eqn) if eqn.primitive.name == "jit" else None
-
-
 def _always_passes(closed: ClosedJaxpr, status: Any) -> bool:
     """Whether the checks look only at constants, and find nothing wrong."""
     if status is None:
         return True
-    checks = jaxprs.assemble(closed.jaxpr.constvars, closed.jaxpr.eqns, [status])
-    read = [status, *(atom for eqn in checks.jaxpr.eqns for atom in eqn.invars)]
-    if set(closed.jaxpr.invars).intersection(jaxprs.variables(read)):
+    jaxpr, constants = closed.jaxpr, dict(zip(closed.jaxpr.constvars, closed.consts))
+    checks = jaxprs.assemble([*constants, *jaxpr.invars], jaxpr.eqns, [status])
+    if not constants.keys() >= set(checks.jaxpr.invars):
         return False
-    is_sized = all(isinstance(atom.aval.size, int) for atom in read)
+    is_sized = all(isinstance(var.aval.size, int) for var in jaxprs.reads(checks.jaxpr.eqns))
+    if not (is_sized and numpy_code.can_evaluate(checks)):
+        return False
     with contextlib.suppress(InconclusiveDimensionOperation):
-        return (
-            is_sized
-            and numpy_code.can_evaluate(checks)
-            and numpy_code.evaluate(checks, closed.consts)[0] == OK
-        )
+        return numpy_code.evaluate(checks, [constants[var] for var in checks.jaxpr.invars])[0] == OK
     return False

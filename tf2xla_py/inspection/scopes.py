@@ -10,11 +10,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from jax.extend.core import ClosedJaxpr
-
 from tf2xla_py import jaxprs
 from tf2xla_py.backends import chunks
 from tf2xla_py.graph import Function, Node
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr
 from tf2xla_py.passes.library import Library
 
 _ROOT = "jit(model)/"

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from jax.extend.core import JaxprEqn, Literal, Primitive, Var
-
 from tf2xla_py import jaxprs
+from tf2xla_py.jaxprs import primitives
+from tf2xla_py.jaxprs.unstable import JaxprEqn, Literal, Primitive, Var
 
 
 def _spares_window(*, window_dimensions: Any, window_strides: Any, padding: Any, **_: Any) -> bool:
@@ -20,7 +20,7 @@ def _spares_gather(*, dimension_numbers: Any, **_: Any) -> bool:
 
 # Whether the parameters leave the first axis alone, given that it keeps its size.
 _ON_ALL_OPERANDS: dict[str, Callable[..., bool]] = {
-    **dict.fromkeys([*jaxprs.ELEMENTWISE, "slice"], lambda **_: True),
+    **dict.fromkeys([*primitives.ELEMENTWISE, "slice"], lambda **_: True),
     **dict.fromkeys(["reduce_max", "reduce_min", "reduce_sum"], lambda axes, **_: 0 not in axes),
     "concatenate": lambda dimension: dimension != 0,
     "pad": lambda padding_config: not any(padding_config[0]),

@@ -7,36 +7,37 @@ caller's other settings do not reach the function either.
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
-from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import stablehlo
-from jax.interpreters import ad, batching, mlir
 
-from tf2xla_py.jaxprs import recipes
+from tf2xla_py.jaxprs import primitives, rematerialization
 from tf2xla_py.jaxprs.settings import are_default, tracing
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Primitive, ad, batching, ir, jaxpr_as_fun, mlir, stablehlo
 
-Rewrite = Callable[[ClosedJaxpr], ClosedJaxpr]
 Function = Callable[..., Sequence[Any]]
 Interpreter = Callable[[ClosedJaxpr], Function | None]
 """Gives a function that evaluates a jaxpr on concrete arrays, or None to leave that to `jax.jit`."""
 
 
+class Passes(Protocol):
+    def run(self, closed: ClosedJaxpr, platform: str) -> ClosedJaxpr: ...
+    def rematerializes(self, platform: str) -> bool: ...
+
+
 class X64Function:
     """A function from arrays to a list of arrays that always runs in 64-bit mode. It holds no tracer.
 
-    `for_cpu` rewrites its jaxpr, and those of its derivatives, when they are lowered for a CPU.
+    `passes` rewrite its jaxpr, and those of its derivatives, when they are lowered.
     `interpreter` is offered the same jaxprs, not rewritten, once for each set of types that runs eagerly.
     """
 
     def __init__(
-        self, function: Function, for_cpu: Rewrite | None = None, interpreter: Interpreter | None = None
+        self, function: Function, passes: Passes | None = None, interpreter: Interpreter | None = None
     ) -> None:
         self.jitted = jax.jit(function)
-        self.for_cpu, self.interpreter = for_cpu, interpreter
+        self.passes, self.interpreter = passes, interpreter
         self.eager = jax.jit(lambda *args: self.on(jax.default_backend(), list(map(jax.typeof, args)))(*args))
         # Without this, a gradient outside of jit would compile on every call.
         self._derived: dict[Hashable, Any] = {}
@@ -52,11 +53,11 @@ class X64Function:
 
     def on(self, platform: str, avals: Sequence[Any]) -> Callable[..., Any]:
         jaxpr = self.jitted.trace(*avals).jaxpr
-        return jaxpr_as_fun(self.for_cpu(jaxpr) if self.for_cpu and platform == "cpu" else jaxpr)
+        return jaxpr_as_fun(self.passes.run(jaxpr, platform) if self.passes else jaxpr)
 
     def like(self, function: Function) -> "X64Function":
         """Another function, which runs in the same ways."""
-        return X64Function(function, self.for_cpu, self.interpreter)
+        return X64Function(function, self.passes, self.interpreter)
 
     def derive(self, make: Callable[..., Any], *key: Hashable) -> Any:
         if (make, key) not in self._derived:
@@ -107,7 +108,18 @@ def _batch(args: Sequence[Any], axes: Sequence[int | None], *, f: X64Function) -
 
 
 def _batched(f: X64Function, axes: tuple[int | None, ...]) -> X64Function:
-    return f.like(jax.vmap(f.jitted, axes))
+    def row_by_row(*args: Any) -> Any:
+        mapped = [i for i, axis in enumerate(axes) if axis is not None]
+        rows = [jnp.moveaxis(args[i], axes[i] or 0, 0) for i in mapped]
+        return jax.lax.map(lambda row: f.jitted(*_replace(args, mapped, row)), rows)
+
+    def batched(*args: Any) -> Any:
+        """`vmap` runs both branches of a `cond` on every row, though a loop in one may never end on some."""
+        traced = jax.make_jaxpr(row_by_row)(*args)
+        is_guarded = any(map(primitives.has_guarded_loop, traced.jaxpr.eqns))
+        return (row_by_row if is_guarded else jax.vmap(f.jitted, axes))(*args)
+
+    return f.like(batched)
 
 
 def _jvp(args: Sequence[Any], tangents: Sequence[Any], *, f: X64Function) -> tuple[list[Any], list[Any]]:
@@ -140,9 +152,8 @@ def _linearized(
         trees[:] = [tree]
         return [*results, *residuals]
 
-    # On a CPU, keeping a cheap residual costs more than computing it again.
-    is_tuned = f.for_cpu and jax.default_backend() == "cpu"
-    lean, remake = recipes.split(forward, avals, len(types)) if is_tuned else (forward, lambda *kept: kept)
+    saves = f.passes is not None and f.passes.rematerializes(jax.default_backend())
+    lean, remake = rematerialization.split(forward, avals, len(types)) if saves else (forward, lambda *x: x)
 
     def linear(*args: Any) -> list[Any]:
         return trees[0].unflatten(remake(*args[: -len(live)]))(*args[-len(live) :])

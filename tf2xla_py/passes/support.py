@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from tf2xla_py import dtypes
 from tf2xla_py.errors import Error, UnsupportedOpError
 from tf2xla_py.graph import Function, GraphData, Node, Tensor
 from tf2xla_py.passes.detours import Detours

@@ -73,7 +73,7 @@ def _node(entry: Entry, cost: costs.Cost) -> dict[str, Any]:
         "bytes": cost.bytes,
         "runs": cost.runs,
         "isPartial": cost.is_partial,
-        "hasProduct": cost.has_product,
+        "hasProduct": cost.has_matmul,
     }
 
 

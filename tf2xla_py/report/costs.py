@@ -5,19 +5,12 @@ import dataclasses
 import math
 from typing import Any
 
-from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
-
 from tf2xla_py import jaxprs
+from tf2xla_py.jaxprs import primitives
+from tf2xla_py.jaxprs.unstable import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 from tf2xla_py.report.trace import Visit, visit_of
 
-_PRODUCTS = frozenset({"dot_general", "conv_general_dilated"})
-_CONTROL = frozenset({"scan", "while", "cond", "checkpoint", "remat", "remat2"})
 _SLICES = frozenset({"slice", "dynamic_slice", "gather"})
-_MOVES = _SLICES | {
-    *("bitcast_convert_type", "broadcast_in_dim", "concatenate", "copy", "dynamic_update_slice", "iota"),
-    *("pad", "reshape", "rev", "scatter", "sharding_constraint", "split", "squeeze", "stack"),
-    *("stop_gradient", "tile", "transpose", "unstack"),
-}  # fmt: skip
 _ROUGH = frozenset({"cholesky", "eig", "eigh", "lu", "qr", "sort", "svd", "top_k", "call_exported"})
 """These do more than one operation for each element, by an amount that depends on the algorithm."""
 
@@ -33,7 +26,7 @@ class Cost:
     """How often the node runs in one call of the model."""
     is_partial: bool = False
     """Whether the true numbers may be higher."""
-    has_product: bool = False
+    has_matmul: bool = False
 
 
 def costs(jaxpr: Jaxpr) -> dict[int | None, Cost]:
@@ -51,13 +44,13 @@ def costs(jaxpr: Jaxpr) -> dict[int | None, Cost]:
         for owner, eqn in owned:
             name, cost = eqn.primitive.name, found[owner]
             cost.is_partial |= is_partial or name in _ROUGH
-            if name in _CONTROL:
+            if name in primitives.CONTROL_FLOW:
                 for body in jaxprs_in_params(eqn.params):
                     add(body, owner, runs * eqn.params.get("length", 1), is_partial or name == "while")
             else:
                 plain.append((owner, eqn))
                 cost.flops += runs * _flops(eqn)
-                cost.has_product |= name in _PRODUCTS
+                cost.has_matmul |= jaxprs.is_matmul(eqn)
         for (owner, _), size in _traffic(jaxpr, owned, plain).items():
             found[owner].bytes += runs * size
 
@@ -95,16 +88,12 @@ def _bytes(atom: Any) -> int:
 
 def _flops(eqn: JaxprEqn) -> int:
     name, params = eqn.primitive.name, eqn.params
-    if name in _MOVES:
+    if name in primitives.DATA_MOVEMENT:
         return 0
     shapes: list[Any] = [getattr(atom.aval, "shape", ()) for atom in [*eqn.invars, *eqn.outvars]]
     sizes = list(map(math.prod, shapes))
-    if name == "dot_general":
-        (contracted, _), _ = params["dimension_numbers"]
-        return 2 * sizes[-1] * math.prod(shapes[0][axis] for axis in contracted)
-    if name == "conv_general_dilated":
-        taps = math.prod(shapes[1][axis] for axis in params["dimension_numbers"].rhs_spec[1:])
-        return 2 * sizes[-1] * taps // math.prod(params["lhs_dilation"])
+    if jaxprs.is_matmul(eqn):
+        return 2 * sizes[-1] * primitives.contraction_size(eqn) // math.prod(params.get("lhs_dilation", ()))
     if name == "triangular_solve":
         return sizes[-1] * shapes[0][-1]
     if name == "fft":

@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
-from jax.interpreters import partial_eval
 
 from tf2xla_py import jaxprs
 from tf2xla_py.graph import Node
 from tf2xla_py.inspection.lowering import lowering_for
-from tf2xla_py.jaxprs.settings import tracing
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr, jaxpr_as_fun
 from tf2xla_py.model import Model
 from tf2xla_py.registry import Value
 from tf2xla_py.report.entries import Entries, Entry
@@ -43,10 +41,9 @@ def trace(model: Model, feeds: Any, entries: Entries) -> ClosedJaxpr:
             entry.outputs[0] = describe(arg)
         return finish(context, main, context.call(main, args), context.updates())
 
-    with tracing(), outside_meshes():
-        flat = jaxprs.expand(jax.make_jaxpr(translate)(*map(spec_of, leaves)), jaxprs.body_of, again=True)
-        whole = jaxprs.assemble([*flat.jaxpr.constvars, *flat.jaxpr.invars], flat.eqns, flat.jaxpr.outvars)
-        return ClosedJaxpr(partial_eval.dce_jaxpr(whole.jaxpr, [True] * len(flat.out_avals))[0], [])
+    with outside_meshes():
+        flat = jaxprs.trace(translate, *map(spec_of, leaves)).jaxpr
+        return jaxprs.assemble([*flat.constvars, *flat.invars], flat.eqns, flat.outvars)
 
 
 def hlo_lines(closed: ClosedJaxpr) -> dict[int, list[str]]:

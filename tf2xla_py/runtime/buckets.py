@@ -8,10 +8,10 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Literal
 
 from tf2xla_py import jaxprs
 from tf2xla_py.jaxprs import numpy_code, rowwise
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Literal
 from tf2xla_py.runtime.cache import Cache
 from tf2xla_py.runtime.executable import Executable
 from tf2xla_py.runtime.program import Program, Results
@@ -76,7 +76,7 @@ def _resized(
     closed: ClosedJaxpr, places: Sequence[int], count: int, size: int
 ) -> tuple[ClosedJaxpr, list[bool]] | None:
     """The jaxpr for `size` rows in the arguments at `places`, and which of its results have those rows."""
-    closed = jaxprs.expand(closed, jaxprs.body_of, again=True)
+    closed = jaxprs.inline_calls(closed)
     jaxpr, varying = closed.jaxpr, [closed.jaxpr.invars[place] for place in places]
     layers, mixed = rowwise.followers(jaxpr.eqns, count, varying)
     made = {var for eqn in layers for var in eqn.outvars}
@@ -89,6 +89,7 @@ def _resized(
         [resized.parts[var] if var in varying else var for var in jaxpr.invars],
         others + resized.eqns,
         [resized.parts[x] if is_cut else x for x, is_cut in zip(jaxpr.outvars, has_rows)],
+        keep_unused=True,
     ).jaxpr
     # Only plain equations are sure to be told apart by `_structure`.
     parts = set(resized.parts.values())

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tf2xla_py.errors import require
+from tf2xla_py.jaxprs.rounding import exact_quotient, sealed
 from tf2xla_py.kernels.cwise.broadcasting import binary_op, broadcast
 from tf2xla_py.kernels.helpers.calculus import constant, derivatives, keep
-from tf2xla_py.kernels.helpers.rounding import exact_quotient, sealed
 from tf2xla_py.registry import MaybeStatic, register_op
 from tf2xla_py.translator import as_array, check, is_static
 from tf2xla_py.translator.values import is_symbolic

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
+from tf2xla_py.jaxprs.rounding import sealed
 from tf2xla_py.kernels.cwise.broadcasting import same_shape_op
 from tf2xla_py.kernels.cwise.scaling import scale
 from tf2xla_py.kernels.helpers.calculus import constant, derivatives, in_float32
-from tf2xla_py.kernels.helpers.rounding import sealed
 from tf2xla_py.registry import register_op
 
 

@@ -1,4 +1,4 @@
-"""The ops that graph optimizers write in place of a product and the ops that follow it."""
+"""The ops that graph optimizers write in place of a matmul and the ops that follow it."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

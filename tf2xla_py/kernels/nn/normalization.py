@@ -40,11 +40,11 @@ class Channels:
 def normalize(
     x: Array, scale: Array, offset: Array, mean: Array, variance: Array, epsilon: float, data_format: str
 ) -> Array:
-    """Normalizes by fixed statistics. All but one multiply and one add depend on the weights alone."""
+    """The mean goes first, as a large one would cancel after the scale."""
     channels = Channels(x, data_format, scale=scale, offset=offset, mean=mean, variance=variance)
     factor = lax.mul(widen(scale), lax.rsqrt(widen(variance) + epsilon))
-    shift = lax.sub(widen(offset), lax.mul(widen(mean), factor))
-    return lax.add(lax.mul(widen(x), channels.spread(factor)), channels.spread(shift)).astype(x.dtype)
+    centered = lax.sub(widen(x), channels.spread(widen(mean)))
+    return lax.add(lax.mul(centered, channels.spread(factor)), channels.spread(widen(offset))).astype(x.dtype)
 
 
 @register_op("FusedBatchNorm", "FusedBatchNormV2", heavy=True)
@@ -62,23 +62,20 @@ def fused_batch_norm(
 ) -> list[Array]:
     """Gives `y`, the new running mean and variance, and the mean and variance that `y` was made with."""
     require_rank(len(data_format), x=x)
-    running = used = lax.stop_gradient((mean, variance))  # As in TensorFlow, only `y` has a gradient.
+    running = used = lax.stop_gradient((mean, variance))
     if is_training:
         channels = Channels(x, data_format, scale=scale, offset=offset)
         used = channels.moments(widen(x))
-        factor = scale * lax.rsqrt(used[1] + epsilon)
-        y = (widen(x) - channels.spread(used[0])) * channels.spread(factor) + channels.spread(offset)
         count = jnp.asarray(channels.count, np.float32)
         running = used[0], used[1] * (count / lax.max(count - 1, np.float32(1)))
         if (rate := exponential_avg_factor) != 1:
             Channels(x, data_format, mean=mean, variance=variance)
             running = (1 - rate) * mean + rate * running[0], (1 - rate) * variance + rate * running[1]
-        running, used = lax.stop_gradient((running, used))
-    else:
-        y = normalize(x, scale, offset, *used, epsilon, data_format)
+    y = normalize(x, scale, offset, *used, epsilon, data_format)
+    running, used = lax.stop_gradient((running, used))  # As in TensorFlow, only `y` has a gradient.
     if x.size == 0:
         running = (jnp.full_like(scale, np.nan),) * 2
-    return [y.astype(x.dtype), *(vector.astype(scale.dtype) for vector in (*running, *used))]
+    return [y, *(vector.astype(scale.dtype) for vector in (*running, *used))]
 
 
 @register_op(

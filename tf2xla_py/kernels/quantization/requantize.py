@@ -4,8 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from tf2xla_py.jaxprs.rounding import exact_quotient
 from tf2xla_py.kernels.helpers.arguments import require_rank, require_shape
-from tf2xla_py.kernels.helpers.rounding import divide, exact_quotient, multiply, settled
+from tf2xla_py.kernels.helpers.rounding import divide, multiply, settled
 from tf2xla_py.kernels.quantization.ranges import as_scalars
 from tf2xla_py.kernels.quantization.tensors import Quantized, require_type, saturate, through_float32
 from tf2xla_py.registry import register_op

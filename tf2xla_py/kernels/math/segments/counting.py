@@ -6,8 +6,8 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
+from tf2xla_py.jaxprs.rounding import exact_quotient
 from tf2xla_py.kernels.helpers.arguments import may_ascend
-from tf2xla_py.kernels.helpers.rounding import exact_quotient
 from tf2xla_py.kernels.math.segments.unsorted import segment_sum, valid_count
 from tf2xla_py.registry import Static, register_op
 from tf2xla_py.translator import check

@@ -10,8 +10,8 @@ from jax.extend.core import jaxpr_as_fun
 
 import tf2xla_py as tx
 from oracle import assert_same, floats
-from tf2xla_py import cpu
-from tf2xla_py.jaxprs import recipes
+from tf2xla_py.cpu import memory
+from tf2xla_py.jaxprs import rematerialization
 
 X = floats(4, 16, 16, 8)
 ACTIVATIONS = {"relu6": tf.nn.relu6, "swish": lambda x: x * tf.sigmoid(x), "leaky": tf.nn.leaky_relu}
@@ -19,8 +19,8 @@ ACTIVATIONS = {"relu6": tf.nn.relu6, "swish": lambda x: x * tf.sigmoid(x), "leak
 
 @pytest.fixture(autouse=True)
 def small_values(monkeypatch):
-    monkeypatch.setattr(recipes, "LARGE", 1000)
-    monkeypatch.setattr(recipes, "MIN_SAVING", 1000)
+    monkeypatch.setattr(rematerialization, "LARGE", 1000)
+    monkeypatch.setattr(rematerialization, "MIN_SAVING", 1000)
 
 
 def weights_of(depth):
@@ -106,7 +106,7 @@ def test_other_transformations(name):
 
 READERS = {
     "a constant bound": (lambda z, other: z > 0, True),
-    "a product's comparison": (lambda z, other: z @ other[0, 0, :8] == other, True),
+    "a matmul's comparison": (lambda z, other: z @ other[0, 0, :8] == other, True),
     "its own maximum": (lambda z, other: z == z.max(), False),
     "a maximum, through other steps": (lambda z, other: jnp.abs(z.T) >= other.T, False),
     "floor": (lambda z, other: jnp.floor(z), False),
@@ -124,29 +124,29 @@ def test_a_value_whose_last_bit_matters_is_kept(name):
         return z, read(z, other)
 
     jaxpr = jax.make_jaxpr(function)(X, X).jaxpr
-    assert (jaxpr.outvars[0] in recipes.find(jaxpr.eqns, jaxpr.invars)) == is_dropped
+    assert (jaxpr.outvars[0] in rematerialization.find(jaxpr.eqns, jaxpr.invars)) == is_dropped
 
 
 @pytest.mark.parametrize(("others", "pays"), [(3, True), (4, False)])
 def test_a_small_share_of_the_memory_is_not_worth_it(others, pays):
     jaxpr = jax.make_jaxpr(lambda x, *_: (y := x * 2, y @ np.ones(8)))(*[X] * (1 + others)).jaxpr
-    assert bool(recipes.worthwhile(jaxpr.eqns, [*jaxpr.invars, jaxpr.outvars[0]])) == pays
+    assert bool(rematerialization.worthwhile(jaxpr.eqns, [*jaxpr.invars, jaxpr.outvars[0]])) == pays
 
 
 def test_a_sum_of_two_large_values_is_kept():
     jaxpr = jax.make_jaxpr(lambda x, y: (x * 2 + x, x * 2 + y))(X, X).jaxpr
-    assert [var in recipes.find(jaxpr.eqns, jaxpr.invars) for var in jaxpr.outvars] == [True, False]
+    assert [var in rematerialization.find(jaxpr.eqns, jaxpr.invars) for var in jaxpr.outvars] == [True, False]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.complex64, np.int32])
-def test_waiting_for_a_product_takes_none_of_its_values(dtype):
+def test_waiting_for_a_matmul_takes_none_of_its_values(dtype):
     def function(x, w):
         y = x * 2
         return w @ w @ w, y + x, y @ x[0, 0, :8]
 
     w = np.full((4, 4), 3 if dtype is np.int32 else np.nan, dtype)
     closed = jax.make_jaxpr(function)(X, w)
-    tuned = cpu.tune(closed)
+    tuned = memory.rematerialize(closed)
     assert any(eqn.primitive is lax.select_n_p for eqn in tuned.jaxpr.eqns)
     assert_same(jax.jit(jaxpr_as_fun(tuned))(X, w)[1], X * 3)
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
 
 from tf2xla_py import jaxprs
+from tf2xla_py.jaxprs import dataflow, primitives
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
 
 Function = Callable[..., Sequence[Any]]
 
@@ -15,7 +16,7 @@ LARGE = 1 << 16
 """The fewest elements in a value that is worth the trouble."""
 MIN_SAVING = 1 << 22
 _MAX_STEPS = 24
-_CHEAP = jaxprs.ELEMENTWISE | {"broadcast_in_dim", "pad", "reshape"}
+_CHEAP = primitives.ELEMENTWISE | {"broadcast_in_dim", "pad", "reshape"}
 
 
 def is_large(atom: Any) -> bool:
@@ -27,7 +28,7 @@ def find(eqns: Sequence[JaxprEqn], kept: Iterable[Any]) -> dict[Any, JaxprEqn]:
 
     With two sources, each block of a residual network would add up all the earlier blocks again.
     """
-    recipes: dict[Any, JaxprEqn] = {}
+    cheap: dict[Any, JaxprEqn] = {}
     sources = {var: {var} for var in kept}
     steps: dict[Any, int] = {}
     exact = _needed_exactly(eqns)
@@ -36,13 +37,13 @@ def find(eqns: Sequence[JaxprEqn], kept: Iterable[Any]) -> dict[Any, JaxprEqn]:
         operands = list(filter(is_large, jaxprs.variables(eqn.invars)))
         is_constant = not result.aval.shape and not jaxprs.variables(eqn.invars)
         if is_constant:  # A Pad is folded only if its zero is in sight.
-            recipes[result], sources[result] = eqn, set()
+            cheap[result], sources[result] = eqn, set()
         elif is_large(result) and result not in exact and all(var in sources for var in operands):
             found = {source for var in operands for source in sources[var]}
             depth = 1 + max((steps.get(var, 0) for var in operands), default=0)
             if len(found) <= 1 and depth <= _MAX_STEPS:
-                recipes[result], sources[result], steps[result] = eqn, found, depth
-    return recipes
+                cheap[result], sources[result], steps[result] = eqn, found, depth
+    return cheap
 
 
 def worthwhile(eqns: Sequence[JaxprEqn], kept: Collection[Any]) -> dict[Any, JaxprEqn]:
@@ -50,29 +51,25 @@ def worthwhile(eqns: Sequence[JaxprEqn], kept: Collection[Any]) -> dict[Any, Jax
     sizes = {var: var.aval.size for var in kept if is_large(var)}
     if sum(sizes.values()) < MIN_SAVING:  # Most programs are spared the search.
         return {}
-    recipes = find(eqns, kept)
+    cheap = find(eqns, kept)
     # XLA fuses the other values into their readers, and so would not have kept them.
-    operands = jaxprs.reads(filter(jaxprs.is_product, eqns), [])
-    saved = sum(size for var, size in sizes.items() if var in recipes and var in operands)
-    rest = sum(size for var, size in sizes.items() if var not in recipes)
-    return recipes if saved >= max(MIN_SAVING, rest // 4) else {}
+    operands = jaxprs.reads(filter(jaxprs.is_matmul, eqns))
+    saved = sum(size for var, size in sizes.items() if var in cheap and var in operands)
+    rest = sum(size for var, size in sizes.items() if var not in cheap)
+    return cheap if saved >= max(MIN_SAVING, rest // 4) else {}
 
 
 def split(function: Function, avals: Sequence[Any], count: int) -> tuple[Function, Function]:
     """A function with the first `count` results and fewer others, and one that makes the rest from those."""
-    closed = jax.jit(function).trace(*avals).jaxpr
     # Other calls stay, as a second derivative needs their rules.
-    closed = jaxprs.expand(
-        closed, lambda eqn: eqn.params["jaxpr"] if eqn.primitive.name == "jit" else None, True
-    )
+    closed = jaxprs.inline_calls(jax.jit(function).trace(*avals).jaxpr, ["jit"])
     jaxpr = closed.jaxpr
     results, rest = jaxpr.outvars[:count], jaxpr.outvars[count:]
-    recipes = worthwhile(jaxpr.eqns, jaxprs.variables([*jaxpr.constvars, *jaxpr.invars, *rest]))
-    eqns = jaxprs.needed(list(recipes.values()), rest)
-    kept = [var for var in jaxprs.reads(eqns, rest) if var not in recipes]
-    first = jaxprs.assemble(jaxpr.invars, jaxpr.eqns, [*results, *kept]).jaxpr
-    lean = ClosedJaxpr(first.replace(constvars=jaxpr.constvars, invars=jaxpr.invars), closed.consts)
-    return jaxpr_as_fun(lean), jaxpr_as_fun(jaxprs.assemble(kept, eqns, rest))
+    cheap = worthwhile(jaxpr.eqns, jaxprs.variables([*jaxpr.constvars, *jaxpr.invars, *rest]))
+    kept = [var for var in jaxprs.reads(cheap.values(), rest) if var not in cheap]
+    second = jaxprs.assemble(kept, cheap.values(), rest)
+    first = ClosedJaxpr(jaxpr.replace(outvars=[*results, *second.jaxpr.invars]), closed.consts)
+    return jaxpr_as_fun(dataflow.eliminate_dead_code(first)), jaxpr_as_fun(second)
 
 
 def _is_cheap(eqn: JaxprEqn) -> bool:
@@ -85,7 +82,7 @@ def _needed_exactly(eqns: Sequence[JaxprEqn]) -> set[Any]:
     """A value may round otherwise the second time, and then would not equal its own maximum, say."""
     exact: set[Any] = set()
     for eqn in reversed(eqns):
-        if _is_sharp(eqn) or not (exact.isdisjoint(eqn.outvars) or jaxprs.is_product(eqn)):
+        if _is_sharp(eqn) or not (exact.isdisjoint(eqn.outvars) or jaxprs.is_matmul(eqn)):
             exact.update(filter(is_large, jaxprs.variables(eqn.invars)))
     return exact
 
@@ -94,9 +91,8 @@ def _is_sharp(eqn: JaxprEqn) -> bool:
     """Whether ties may be the rule for it, so that an operand's last bit decides its result."""
     if body := jaxprs.body_of(eqn):
         return any(map(_is_sharp, body.jaxpr.eqns))
-    match eqn.primitive.name:
-        case "eq" | "ne" | "ge" | "gt" | "le" | "lt":
-            return len(jaxprs.variables(eqn.invars)) == 2
-        case "convert_element_type":
-            return np.issubdtype(eqn.params["new_dtype"], np.integer)
-    return eqn.primitive.name in ("ceil", "floor", "round", "cond", "scan", "while")
+    name = eqn.primitive.name
+    if name == "convert_element_type":
+        return np.issubdtype(eqn.params["new_dtype"], np.integer)
+    compares_two = name in primitives.COMPARISONS and len(jaxprs.variables(eqn.invars)) == 2
+    return compares_two or name in ("ceil", "floor", "round", "cond", "scan", "while")

@@ -1,0 +1,81 @@
+"""The passes between a translated jaxpr and XLA, in order, for each platform."""
+
+import enum
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tf2xla_py import cpu, jaxprs
+from tf2xla_py.backends import chunks, hoist, norms
+from tf2xla_py.cpu import convolution, dense, fusion, loops, memory, pooling
+from tf2xla_py.jaxprs import dataflow, rounding
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr
+
+
+class When(enum.IntEnum):
+    ALWAYS = enum.auto()
+    TUNED = enum.auto()
+    SPECIALIZED = enum.auto()
+    """Tuned, in `model(...)` on one device. Such a pass is also given the weights."""
+
+
+class Backend(NamedTuple):
+    passes: Sequence[tuple[When, Callable[..., ClosedJaxpr]]]
+    compiler_options: Callable[[], dict[str, Any]] = dict
+    rematerializes: bool = False
+    """Whether a gradient's cheap residuals cost less to compute again than to keep."""
+
+
+def _swap_dense_operands(closed: ClosedJaxpr, weights: hoist.Weights) -> ClosedJaxpr:
+    return dense.swap_operands(closed, weights.derived(closed))
+
+
+CPU = Backend(
+    [
+        (When.ALWAYS, jaxprs.inline_calls),
+        (When.SPECIALIZED, norms.fold_batch_norms),
+        (When.TUNED, convolution.fold_pads),
+        (When.TUNED, dataflow.eliminate_dead_code),  # The next passes count a value's readers.
+        (When.SPECIALIZED, chunks.in_chunks),
+        (When.TUNED, memory.rematerialize),
+        (When.TUNED, loops.hoist_matmuls),
+        (When.TUNED, fusion.share_values),
+        (When.ALWAYS, rounding.round_each_result),  # Inside the forms that follow, XLA may fuse freely.
+        (When.TUNED, convolution.choose_forms),
+        (When.TUNED, pooling.unroll_windows),
+        (When.SPECIALIZED, _swap_dense_operands),
+        (When.SPECIALIZED, hoist.precompute),
+    ],
+    cpu.compiler_options,
+    rematerializes=True,
+)
+GENERIC = Backend(
+    [
+        (When.ALWAYS, jaxprs.inline_calls),
+        (When.SPECIALIZED, norms.fold_batch_norms),
+        (When.ALWAYS, rounding.round_each_result),
+        (When.SPECIALIZED, hoist.precompute),
+    ]
+)
+
+
+def backend_for(platform: str) -> Backend:
+    return {"cpu": CPU}.get(platform, GENERIC)
+
+
+class Pipeline(NamedTuple):
+    """What a model's options choose of each backend."""
+
+    tune: bool
+
+    def run(self, closed: ClosedJaxpr, platform: str, weights: hoist.Weights | None = None) -> ClosedJaxpr:
+        level = When.ALWAYS if not self.tune else When.SPECIALIZED if weights else When.TUNED
+        for when, run in backend_for(platform).passes:
+            if when <= level:
+                closed = run(closed, weights) if when is When.SPECIALIZED else run(closed)
+        return closed
+
+    def compiler_options(self, platform: str) -> dict[str, Any]:
+        return backend_for(platform).compiler_options() if self.tune else {}
+
+    def rematerializes(self, platform: str) -> bool:
+        return self.tune and backend_for(platform).rematerializes
