@@ -7,7 +7,7 @@
     ]
     test_against_tensorflow = compare(CASES)
 
-NumPy arrays are fed. Anything else, or an array in `const(...)`, becomes a constant.
+NumPy arrays are fed, `strings(...)` too. Anything else, or an array in `const(...)`, becomes a constant.
 """
 
 import contextlib
@@ -25,7 +25,7 @@ from tensorflow.python.framework import op_def_library
 
 import tf2xla_py as tx
 from tf2xla_py import buffers, dtypes
-from tf2xla_py.registry import schema_of
+from tf2xla_py.registry import KERNELS, schema_of
 
 bfloat16 = ml_dtypes.bfloat16
 TOLERANCE = {
@@ -49,6 +49,11 @@ def ints(values, dtype=np.int32):
     return np.array(values, dtype)
 
 
+def strings(values):
+    """A string tensor, from text or bytes in nested lists."""
+    return dtypes.convert(values, dtypes.STRING, "values")
+
+
 def aligned(array):
     """TensorFlow and XLA borrow an array that starts at a multiple of 64 bytes, and copy any other."""
     copy = buffers.snapshot(array)
@@ -69,11 +74,18 @@ class variable:
     ref: bool = False
 
 
+def _as_array(x):
+    """A session gives a string scalar as `bytes`, whose trailing NULs NumPy's own string type would drop."""
+    return np.asarray(x, object if isinstance(x, bytes) else None)
+
+
 def assert_same(actual, expected, what="result", exact=False):
-    actual, expected = np.asarray(actual), np.asarray(expected)
+    actual, expected = _as_array(actual), _as_array(expected)
     if expected.dtype.names:  # A quantized type is the integer type that stores it.
         expected = expected.view(expected.dtype[0])
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), what
+    if expected.dtype.hasobject:
+        assert set(map(type, actual.flat)) <= {bytes}, what
     if not dtypes.is_inexact(expected.dtype):
         return np.testing.assert_array_equal(actual, expected, what)
     rtol = 0 if exact else TOLERANCE.get(expected.dtype.name, 0)
@@ -112,7 +124,7 @@ class Case:
         return dataclasses.replace(self, exact=True)
 
     def dynamic(self):
-        """A shape depends on data, so there is no one program."""
+        """A shape depends on data, so there is no one program. With strings or host ops, this goes unsaid."""
         return dataclasses.replace(self, static=False)
 
     def unshaped(self):
@@ -181,7 +193,7 @@ class Case:
         config.graph_options.optimizer_options.opt_level = -1
         with tf.compat.v1.Session(graph=graph, config=config) as session:
             # Ops like InplaceAdd write into a fed array.
-            return session.run(tensors, {name: x.copy() for name, x in self.feeds.items()})
+            return list(map(_as_array, session.run(tensors, {k: x.copy() for k, x in self.feeds.items()})))
 
     def translate(self, graph, tensors, **options):
         names = [tensor.name for tensor in tensors]
@@ -195,12 +207,19 @@ class Case:
         expected = self.run_tensorflow(graph, tensors)
         results = model(self.feeds)
         for tensor, wanted in zip(tensors, expected):
-            assert isinstance(results[tensor.name], jax.Array)
+            assert isinstance(results[tensor.name], np.ndarray if tensor.dtype == tf.string else jax.Array)
             assert_same(results[tensor.name], wanted, tensor.name, self.exact)
-        if self.static:
+        if self.is_one_program(graph, tensors):
             assert "callback" not in str(model.program(self.feeds)[0].jaxpr)
         if self.gradient is not None:
             self.check_gradient(model, graph, placeholders, tensors, expected)
+
+    def is_one_program(self, graph, tensors):
+        has_strings = any(
+            x.dtype == tf.string for x in [*map(graph.get_tensor_by_name, self.feeds), *tensors]
+        )
+        has_host_ops = any(op.type in KERNELS and KERNELS[op.type].host for op in graph.get_operations())
+        return self.static and not has_strings and not has_host_ops
 
     def check_refusal(self):
         # Without shapes, TensorFlow builds the graph and leaves the refusal to its kernel.
@@ -242,7 +261,8 @@ class Case:
         with jax.enable_x64(
             any(x.dtype.name in ("float64", "complex128") for x in [*points, *weights.values()])
         ):
-            actual, tangents = (jax.jit(both_modes) if self.static else both_modes)(points, directions)
+            run = jax.jit(both_modes) if self.is_one_program(graph, tensors) else both_modes
+            actual, tangents = run(points, directions)
         for name, ours, wanted in zip(names, actual, expected):
             assert_same(np.conj(ours), wanted, f"gradient by {name}")
         # Forward mode is right if it is the transpose of reverse mode.
