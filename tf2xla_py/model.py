@@ -15,8 +15,8 @@ from tf2xla_py import collector, dtypes, formats
 from tf2xla_py.errors import require
 from tf2xla_py.graph import VARIABLE_OPS, GraphData, TensorSpec, variable_name
 from tf2xla_py.inspection import export, hlo
-from tf2xla_py.inspection.direct import Direct
 from tf2xla_py.inspection.lowering import symbolic_sizes
+from tf2xla_py.inspection.translation import Translation
 from tf2xla_py.passes.draws import assign_counters
 from tf2xla_py.passes.ends import Cut, Ends, cut
 from tf2xla_py.passes.generators import generator_states
@@ -224,17 +224,17 @@ class Model:
 
         `node`, a regular expression, keeps only the instructions of the nodes in whose names it is found.
         """
-        return hlo.text(self._direct(feeds), stage, platform, node)
+        return hlo.text(self._translation(feeds), stage, platform, node)
 
     @collector.paused()
     def export(self, feeds: Any = None, platforms: Sequence[str] | str | None = None) -> export.Export:
         """The model as a `jax.export.Exported` that holds its weights. The feeds' sizes may be symbolic."""
-        return export.export(self._direct(feeds), platforms)
+        return export.export(self._translation(feeds), platforms)
 
-    def _direct(self, feeds: Any) -> Direct:
+    def _translation(self, feeds: Any) -> Translation:
         with symbolic_sizes():
             program, leaves = self.program(feeds)
-        return Direct(
+        return Translation(
             self.runner, program, leaves, [*self.inputs], [*self._ends.outputs], [*self._store.specs]
         )
 

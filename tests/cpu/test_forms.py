@@ -226,6 +226,22 @@ def test_guarded_work_stays_in_the_loop(guard):
     assert_same(tuned(function, x, w)[0], function(x, w))
 
 
+def test_a_small_loop_holds_no_barrier():
+    """With jax 0.10, XLA would fail to compile it."""
+
+    def function(x, w):
+        return lax.fori_loop(0, 5, lambda _, x: convolution(x, w, groups=2), x)
+
+    x, w = floats(1, 3, 3, 2), floats(2, 2, 1, 2)
+    closed = tune(jax.make_jaxpr(function)(x, w))
+    assert "barrier" not in str(closed) and "barrier" in str(
+        tune(jax.make_jaxpr(function)(x.repeat(99, 0), w))
+    )
+    assert_same(
+        jax.jit(jaxpr_as_fun(closed), compiler_options=cpu.compiler_options())(x, w)[0], function(x, w)
+    )
+
+
 def pairs(items):
     return st.tuples(items, items)
 

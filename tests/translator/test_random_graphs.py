@@ -1,8 +1,9 @@
 """Random small graphs agree with TensorFlow: tuned, untuned, and folded in NumPy."""
 
 import numpy as np
+import pytest
 import tensorflow as tf
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tf2xla_py as tx
@@ -11,6 +12,35 @@ from oracle import assert_same, floats, graph
 
 def channels(x):
     return x.shape[-1]
+
+
+def wide(x, _):
+    """Large enough for the forms that only wide layers take."""
+    y = tf.nn.conv2d(tf.tile(x[:, :4, :5], [1, 6, 6, 1]), floats(1, 1, channels(x), 128), 1, "SAME")
+    return tf.nn.conv2d(y, floats(3, 3, 128, 128) / 48, 1, "SAME")[:, :4, :4, :2]
+
+
+def wide_beside_zeros(x, _):
+    y = wide(tf.pad(x[:, :2, :2], [[0, 0], [1, 0], [3, 0], [0, 0]]), x)
+    return x + tf.reduce_sum(tf.abs(tf.sign(y[:, :, 1])))
+
+
+def guarded_loop(x, _):
+    """Would never end on a row of zeros, but for its guard."""
+
+    def normalize(row):
+        def double():
+            return tf.while_loop(lambda r: tf.reduce_sum(r) < 1, lambda r: [r * 2], [row])[0]
+
+        return tf.cond(tf.reduce_sum(row) > 0, double, lambda: row) @ floats(channels(x), 2)
+
+    rows = tf.reshape(tf.where(x > 0.25, tf.minimum(x, 1) / 8, 0.0), [-1, 1, channels(x)])
+    return tf.reshape(tf.map_fn(normalize, rows), tf.concat([tf.shape(x)[:-1], [2]], 0))
+
+
+def equal(x):
+    """`x`, in a way that XLA does not see through."""
+    return tf.where(x < 1e30, x, 0.0)
 
 
 def dense(x, _):
@@ -44,14 +74,34 @@ STEPS = {
     "scan": lambda x, _: tf.cumsum(x, 2, reverse=True),
     "branch": lambda x, y: tf.cond(tf.size(y) > tf.size(x), lambda: x + 1, lambda: x / 2),
     "loop": lambda x, _: tf.while_loop(lambda i, _: i < 2, lambda i, x: (i + 1, tf.sin(x)), (0, x))[1],
+    "wide": wide,
+    "guarded loop": guarded_loop,
+    # A last bit out of place, or a zero that is not quite one, changes these altogether.
+    "zero region": lambda x, _: tf.concat([x * 0, x], 2),
+    "wide beside zeros": wide_beside_zeros,
+    "huge softmax": lambda x, _: tf.nn.softmax((x + np.arange(channels(x)) * 100) * 1e10),
+    "huge logsumexp": lambda x, _: tf.reduce_logsumexp(x * 1e10, 3, keepdims=True) / 1e10,
+    "tiny": lambda x, _: x * 1e-25 * 1e25 + tf.sign(tf.tanh(x) * 1e-25 * 1e-25),
+    "equal squares": lambda x, _: x + tf.sqrt(x * x - equal(x) * equal(x)) * 1e4,
+    "own maximum": lambda x, _: x + tf.floor(tf.reduce_max((y := tf.abs(x) + 1) / tf.reduce_max(y))),
 }
 
 
+@settings(max_examples=40)
 @given(
     shape=st.tuples(st.integers(1, 2), st.integers(1, 4), st.integers(1, 4), st.integers(1, 3)),
     steps=st.lists(st.tuples(st.sampled_from(sorted(STEPS)), st.integers(0, 5)), min_size=2, max_size=6),
 )
 def test_agreement(shape, steps):
+    check(shape, steps)
+
+
+@pytest.mark.parametrize("name", list(STEPS)[list(STEPS).index("wide") :])
+def test_each_extreme_step(name):
+    check((2, 4, 4, 3), [("zero region", 0), (name, 0)])
+
+
+def check(shape, steps):
     def function(x):
         tensors = [tf.convert_to_tensor(x)]
         for name, earlier in steps:

@@ -42,6 +42,7 @@ CPU = Backend(
         (When.ALWAYS, rounding.round_each_result),  # Inside the forms that follow, XLA may fuse freely.
         (When.TUNED, convolution.choose_forms),
         (When.TUNED, pooling.unroll_windows),
+        (When.TUNED, fusion.drop_small_barriers),
         (When.SPECIALIZED, _swap_dense_operands),
         (When.SPECIALIZED, hoist.precompute),
     ],

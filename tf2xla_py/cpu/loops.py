@@ -12,8 +12,6 @@ from tf2xla_py.jaxprs.unstable import ClosedJaxpr, JaxprEqn
 
 _MAX_ELEMENTS = 1 << 24
 """The most to hold for all steps at once."""
-_SMALL_LOOP = 1024
-"""XLA makes one kernel of a loop that touches fewer bytes. With jax 0.10, a barrier in that crashes."""
 _HOISTABLE = primitives.ELEMENTWISE | primitives.DATA_MOVEMENT
 _HOISTABLE |= {"add_any", "conv_general_dilated", "cos", "dot_general", "reduce_max", "reduce_sum", "sin"}
 """No control flow: for all rows at once, a `cond` runs both branches, and a loop in one may never end."""
@@ -49,15 +47,12 @@ def _replacement(eqn: JaxprEqn) -> Callable[..., Sequence[Array]] | None:
     if not isinstance(size := length * sum(var.aval.size for var in held), int) or size > _MAX_ELEMENTS:
         return None
 
-    operands: list[Any] = [*matmuls, *jaxprs.reads(filter(jaxprs.is_matmul, late.jaxpr.eqns))]
-    is_large = any(var.aval.size * var.aval.dtype.itemsize >= _SMALL_LOOP for var in operands)
-
     def scan(*args: Array) -> list[Array]:
         def run(part: ClosedJaxpr, carry: Sequence[Array], row: Sequence[Array]) -> list[Array]:
             return jaxprs.call(part, dict(zip([*body.invars, *matmuls], [*args[:fixed], *carry, *row])))
 
         def step(carry: list[Array], row: list[Array]) -> tuple[list[Array], list[Array]]:
-            results = run(late, carry, lax.optimization_barrier(row) if is_large else row)
+            results = run(late, carry, lax.optimization_barrier(row))
             return results[:carried], results[carried:]
 
         first, rows = list(args[fixed:first_row]), args[first_row:]

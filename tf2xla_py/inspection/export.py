@@ -13,9 +13,9 @@ from jax.interpreters import mlir
 
 from tf2xla_py.errors import DynamicShapeError, UnsupportedOpError, require
 from tf2xla_py.inspection import stablehlo
-from tf2xla_py.inspection.direct import Direct
 from tf2xla_py.inspection.lowering import lowering_for
 from tf2xla_py.inspection.scopes import Scopes
+from tf2xla_py.inspection.translation import Translation
 from tf2xla_py.jaxprs.settings import tracing
 from tf2xla_py.runtime.program import spec_of
 from tf2xla_py.runtime.seeds import key_from_rng
@@ -59,33 +59,37 @@ class Export(Exported):
             )
 
 
-def export(direct: Direct, platforms: Sequence[str] | str | None) -> Export:
+def export(translation: Translation, platforms: Sequence[str] | str | None) -> Export:
     if platforms is None:
         platforms = jax.export.default_export_platform()
     platforms = [platforms] if isinstance(platforms, str) else list(dict.fromkeys(platforms))
     require(platforms, "platforms must name at least one platform")
-    for var in direct.baked.intersection(direct.updated):
+    for var in translation.baked.intersection(translation.updated):
         raise DynamicShapeError(
-            f"Variable {direct.names[var]!r} is needed at compile time, and each call changes it, "
+            f"Variable {translation.names[var]!r} is needed at compile time, and each call changes it, "
             "so no one program can stand for the model"
         )
-    arrays = [var for var in [*direct.inputs, *direct.updated] if var not in direct.baked]
-    parameters = [*arrays, *direct.rng]
-    function = direct.function(parameters, transformable=True)
+    arrays = [var for var in [*translation.inputs, *translation.updated] if var not in translation.baked]
+    parameters = [*arrays, *translation.rng]
+    function = translation.function(parameters, transformable=True)
 
     def model(*args: Any) -> tuple[Any, ...]:
         return tuple(function(*args[: len(arrays)], *map(key_from_rng, args[len(arrays) :])))
 
-    specs = [spec_of(direct.values[var]) for var in arrays]
-    specs += [jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32")) for _ in direct.rng]
+    specs = [spec_of(translation.values[var]) for var in arrays]
+    specs += [jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32")) for _ in translation.rng]
     with lowering_for(platforms):
         exported = jax.export.export(jax.jit(model, keep_unused=True), platforms=platforms)(*specs)
     return _named(
         exported,
-        tuple(direct.names[var] for var in parameters),
-        tuple(name for name, _ in direct.results),
-        {code: failure.message for code, failure in enumerate(direct.program.failures) if direct.has_status},
-        direct.scopes,
+        tuple(translation.names[var] for var in parameters),
+        tuple(name for name, _ in translation.results),
+        {
+            code: failure.message
+            for code, failure in enumerate(translation.program.failures)
+            if translation.has_status
+        },
+        translation.scopes,
     )
 
 

@@ -12,8 +12,8 @@ from jaxlib.xla_client import hlo as xla
 
 from tf2xla_py.errors import InvalidArgumentError, require, suggestion
 from tf2xla_py.inspection import STAGES, stablehlo
-from tf2xla_py.inspection.direct import Direct
 from tf2xla_py.inspection.lowering import lowering_for
+from tf2xla_py.inspection.translation import Translation
 from tf2xla_py.runtime.program import spec_of
 from tf2xla_py.translator.values import SMALL
 
@@ -27,17 +27,21 @@ _PARAMETER = re.compile(r"\bargs_(\d+)_\.\d+")
 _PARAMETER_SCOPE = re.compile(r"args\[(\d+)\]")
 
 
-def text(direct: Direct, stage: str, platform: str | None, node: str | None) -> str:
+def text(translation: Translation, stage: str, platform: str | None, node: str | None) -> str:
     require(stage in STAGES, f"stage must be one of {STAGES}, got {stage!r}")
     require(node is None or stage != "optimized_hlo_dot", "node selects lines, so it needs a stage of text")
-    symbols = [size for leaf in direct.leaves for size in leaf.shape if not isinstance(size, int)]
+    symbols = [size for leaf in translation.leaves for size in leaf.shape if not isinstance(size, int)]
     require(
         stage == "stablehlo" or not symbols,
         f"HLO needs sizes, not the symbols {symbols}; those work at the stage 'stablehlo' and in exports",
     )
     platform = platform or jax.export.default_export_platform()
     with lowering_for([platform]):
-        whole = _optimized(direct, platform) if "optimized" in stage else _translated(direct, stage, platform)
+        whole = (
+            _optimized(translation, platform)
+            if "optimized" in stage
+            else _translated(translation, stage, platform)
+        )
     if stage == "optimized_hlo_dot":
         return _dot(whole)
     return whole if node is None else _only(whole, node)
@@ -54,37 +58,41 @@ def node_of(line: str) -> str | None:
     return None
 
 
-def _translated(direct: Direct, stage: str, platform: str) -> str:
-    state = {*direct.variables, *direct.rng}
-    weights = [var for var in direct.used if var in state or direct.values[var].size > SMALL]
-    parameters = [var for var in dict.fromkeys([*direct.inputs, *weights]) if var not in direct.baked]
-    traced = jax.jit(direct.function(parameters, transformable=False), keep_unused=True).trace(
-        *[spec_of(direct.values[var]) for var in parameters]
+def _translated(translation: Translation, stage: str, platform: str) -> str:
+    state = {*translation.variables, *translation.rng}
+    weights = [var for var in translation.used if var in state or translation.values[var].size > SMALL]
+    parameters = [
+        var for var in dict.fromkeys([*translation.inputs, *weights]) if var not in translation.baked
+    ]
+    traced = jax.jit(translation.function(parameters, transformable=False), keep_unused=True).trace(
+        *[spec_of(translation.values[var]) for var in parameters]
     )
     lowered = traced.lower(lowering_platforms=(platform,))
     if stage == "hlo":
-        return _relabel(lowered.as_text("hlo", debug_info=True), direct, parameters)
+        return _relabel(lowered.as_text("hlo", debug_info=True), translation, parameters)
     module = lowered.compiler_ir()
-    stablehlo.relabel(module, direct.scopes)
-    stablehlo.name_ends(module, [direct.names[var] for var in parameters], [k for k, _ in direct.results])
+    stablehlo.relabel(module, translation.scopes)
+    stablehlo.name_ends(
+        module, [translation.names[var] for var in parameters], [k for k, _ in translation.results]
+    )
     return stablehlo.text(module, elide_above=SMALL)
 
 
-def _optimized(direct: Direct, platform: str) -> str:
+def _optimized(translation: Translation, platform: str) -> str:
     present = jax.export.default_export_platform()
     require(
         platform == present,
         f"Optimized HLO comes from the device's compiler, and JAX runs on {present} here, not on {platform}. "
         "The stages 'hlo' and 'stablehlo' need no device",
     )
-    executable = direct.program.executable
-    compiled = executable.lower(direct.leaves).compile()
-    return _relabel(compiled.as_text() or "", direct, executable.parameters(direct.leaves))
+    executable = translation.program.executable
+    compiled = executable.lower(translation.leaves).compile()
+    return _relabel(compiled.as_text() or "", translation, executable.parameters(translation.leaves))
 
 
-def _relabel(text: str, direct: Direct, parameters: Sequence[Var]) -> str:
+def _relabel(text: str, translation: Translation, parameters: Sequence[Var]) -> str:
     """Puts the graph's names in place of JAX's. What tuning made from the weights has none."""
-    names = [direct.names.get(var, "precomputed") for var in parameters]
+    names = [translation.names.get(var, "precomputed") for var in parameters]
     identifiers = [re.sub(r"^(?=\d)|\W", "_", name, flags=re.ASCII) for name in names]
 
     @functools.cache
@@ -92,7 +100,7 @@ def _relabel(text: str, direct: Direct, parameters: Sequence[Var]) -> str:
         if parameter := _PARAMETER_SCOPE.fullmatch(scope):
             return f', metadata={{op_name="{_escape(names[int(parameter[1])])}"}}'
         # An instruction that XLA made out of several lists their scopes.
-        if found := direct.scopes.find(_unescape(scope).partition(";")[0]):
+        if found := translation.scopes.find(_unescape(scope).partition(";")[0]):
             return f', metadata={{op_type="{_escape(found[1].op)}" op_name="{_escape(found[0])}"}}'
         return ""
 

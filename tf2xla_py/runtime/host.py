@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from tf2xla_py import dtypes
+from tf2xla_py.backends.pipeline import Pipeline
 from tf2xla_py.errors import DynamicShapeError
 from tf2xla_py.graph import Function, FunctionRef, Node
 from tf2xla_py.jaxprs import numpy_code
@@ -140,7 +141,10 @@ class HostContext(Context):
                 return self.known(inputs[position], binding.parameters[position].name)
 
             trace = self.trace_kernel(binding, operands, known)
-            found = trace, X64Function(jax.extend.core.jaxpr_as_fun(trace.jaxpr), interpreter=_in_numpy)
+            found = (
+                trace,
+                X64Function(jax.extend.core.jaxpr_as_fun(trace.jaxpr), Pipeline(tune=False), _in_numpy),
+            )
             if not asked:
                 self._caches.transformable.put(key, found)
         trace, function = found

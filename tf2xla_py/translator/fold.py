@@ -9,7 +9,8 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, InconclusiveDimensionOperation, jaxpr_as_fun
 
-from tf2xla_py.jaxprs import numpy_code
+from tf2xla_py.jaxprs import inline_calls, numpy_code
+from tf2xla_py.jaxprs.rounding import round_each_result
 from tf2xla_py.translator import dimensions
 from tf2xla_py.translator.values import dtype_of, fits, is_static, is_symbolic
 
@@ -51,7 +52,7 @@ class KernelTrace:
     def evaluate(self) -> Callable[..., list[np.ndarray]]:
         if self.in_numpy:
             return numpy_code.as_numpy(self.jaxpr)
-        compiled = jax.jit(jaxpr_as_fun(self.jaxpr))
+        compiled = jax.jit(jaxpr_as_fun(round_each_result(inline_calls(self.jaxpr))))
 
         def run(*arrays: np.ndarray) -> list[np.ndarray]:
             with jax.core.eval_context():

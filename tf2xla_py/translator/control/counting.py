@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import cast
 
 import numpy as np
 from jax.core import max_dim, min_dim
@@ -14,26 +14,13 @@ from tf2xla_py.errors import DynamicShapeError
 from tf2xla_py.graph import Function, Node, Tensor
 from tf2xla_py.registry import Opaque, Value, schema_of
 from tf2xla_py.translator import Context, Variable, dtype_of, is_static
+from tf2xla_py.translator.control.induction import OPERATIONS, Affine, Counter, Definition, Size, affine
 
-Size = Any
-"""An int, or a symbolic dimension."""
-
-_SIGNS = {"Add": 1, "AddV2": 1, "Sub": -1}
 # Whether the left side must be the smaller one, and whether the two may be equal.
 _COMPARISONS = {"Less": (1, 0), "LessEqual": (1, 1), "Greater": (-1, 0), "GreaterEqual": (-1, 1)}
 _ALWAYS = object()
 _LONGEST_GUARDED_SCAN = 10_000
 """A scan that may end early still takes every step, so a larger bound is no better than none."""
-
-
-class Counter(NamedTuple):
-    start: Size
-    stride: int
-
-    def span(self, steps: Size) -> tuple[Size, Size]:
-        """The least and the greatest value that the body sees."""
-        last = self.start + (steps - 1) * self.stride
-        return (self.start, last) if self.stride >= 0 else (last, self.start)
 
 
 @dataclasses.dataclass
@@ -96,19 +83,24 @@ def _counters(
     ctx: Context, body: Function, args: Sequence[Value], fixed: set[int], from_feeds: bool
 ) -> Iterator[tuple[int, Counter]]:
     constants = {param: args[i] for i, param in enumerate(body.params) if i in fixed}
+
+    def define(tensor: Tensor) -> Definition:
+        if (node := _producer(body, tensor)) is None:
+            return Affine.of(_source(body, tensor))
+        if node.op == "Const" and (number := _integer(ctx, node.attrs.get("value"), False)) is not None:
+            return Affine(number, {})
+        return (OPERATIONS[node.op], node.inputs) if node.op in OPERATIONS and len(node.inputs) == 2 else None
+
     for position, (param, result) in enumerate(zip(body.params, body.results)):
-        node = _producer(body, result)
-        if node is None or node.op not in _SIGNS:
+        after = None if position in fixed else affine(result, define)
+        if after is None or after.factors.get(param) != 1:
             continue
-        operands = [_source(body, tensor) for tensor in node.inputs]
-        if param not in (operands[:1] if node.op == "Sub" else operands):
-            continue
-        operands.remove(param)
-        other = _producer(body, operands[0])
-        amount = other.attrs.get("value") if other and other.op == "Const" else constants.get(operands[0])
-        stride = _integer(ctx, amount, from_feeds)
-        if isinstance(stride, int) and (start := _integer(ctx, args[position], from_feeds)) is not None:
-            yield position, Counter(start, stride * _SIGNS[node.op])
+        terms = [
+            (n, _integer(ctx, constants.get(x), from_feeds)) for x, n in after.factors.items() if x != param
+        ]
+        is_known = isinstance(after.constant, int) and all(isinstance(x, int) for _, x in terms)
+        if is_known and (start := _integer(ctx, args[position], from_feeds)) is not None:
+            yield position, Counter(start, after.constant + sum(n * cast(int, x) for n, x in terms))
 
 
 def _steady(cond: Function, first: dict[Tensor, Value], fixed: set[int]) -> set[Tensor]:

@@ -17,7 +17,7 @@ from tf2xla_py.translator import Context, is_static
 from tf2xla_py.translator.context import read
 from tf2xla_py.translator.control import counting, frames
 from tf2xla_py.translator.control.branches import to_bool
-from tf2xla_py.translator.control.counting import Size, Trips
+from tf2xla_py.translator.control.counting import Trips
 from tf2xla_py.translator.control.forms import (
     Form,
     Growable,
@@ -31,6 +31,7 @@ from tf2xla_py.translator.control.forms import (
     take_each,
 )
 from tf2xla_py.translator.control.frames import Frame
+from tf2xla_py.translator.control.induction import Size
 from tf2xla_py.translator.control.scan import repeat
 from tf2xla_py.translator.gradients import has_gradient
 from tf2xla_py.translator.state import OK, RNG, STATUS, Key

@@ -4,12 +4,12 @@ A step that reads or writes an array's rows one after the other does so through 
 If the array were carried, each step of the gradient would copy all of it.
 """
 
-import collections
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
@@ -17,7 +17,8 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 from tf2xla_py import jaxprs
 from tf2xla_py.registry import Value
 from tf2xla_py.translator import Context, dtype_of, is_static, static_ints
-from tf2xla_py.translator.control.counting import Counter, Size, Trips, at_most
+from tf2xla_py.translator.control.counting import Trips, at_most
+from tf2xla_py.translator.control.induction import Affine, Counter, Definition, Size, affine
 from tf2xla_py.translator.gradients import refuse_gradient
 from tf2xla_py.translator.values import is_traced
 
@@ -45,7 +46,7 @@ def repeat(ctx: Context, step: ClosedJaxpr, entry: Sequence[Value], trips: Trips
     jaxpr, steps = step.jaxpr, trips.steps
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*step.consts, *entry]))
     following = {var: out for var, out in zip(jaxpr.invars, jaxpr.outvars) if out is not var}
-    counters = _Counters(jaxpr.eqns, following, values)
+    counters = _Counters(jaxprs.DefUse(jaxpr), following, values)
     reads, writes = ([], []) if steps is None else _streams(jaxpr, following, values, counters, steps)
 
     written = [stream.eqn.invars[0] for stream in writes]
@@ -123,44 +124,42 @@ def _no_gradient(node: str) -> str:
 
 
 class _Counters:
-    """The integers in a step that are a carried one plus a constant."""
+    """The integers in a step that change by a constant with each step."""
 
-    def __init__(self, eqns: Sequence[JaxprEqn], following: dict[Any, Any], values: dict[Any, Value]) -> None:
-        self._following, self._values = following, values
-        self._offsets = {
-            var: (var, 0) for var in following if not var.aval.shape and var.aval.dtype.kind == "i"
-        }
-        self._maxima = {eqn.outvars[0]: eqn.invars for eqn in eqns if eqn.primitive.name == "max"}
-        for eqn in eqns:
-            if sign := {"add": 1, "sub": -1}.get(eqn.primitive.name):
-                for x, y in [eqn.invars, eqn.invars[::-1]] if sign > 0 else [eqn.invars]:
-                    if (base := self._offset(x)) and isinstance(y, Literal) and not np.ndim(y.val):
-                        self._offsets[eqn.outvars[0]] = base[0], base[1] + sign * int(y.val)
+    def __init__(self, graph: jaxprs.DefUse, following: dict[Any, Any], values: dict[Any, Value]) -> None:
+        self.graph, self._following, self._values = graph, following, values
 
-    def _offset(self, atom: Any) -> tuple[Any, int] | None:
-        return None if isinstance(atom, Literal) else self._offsets.get(atom)
+    def _define(self, atom: Any) -> Definition:
+        if atom.aval.shape or not jnp.issubdtype(atom.aval.dtype, np.signedinteger):
+            return None
+        if isinstance(atom, Literal):
+            return Affine(int(atom.val), {})
+        if eqn := self.graph.producer(atom, "add", "sub", "mul"):
+            return eqn.primitive.name, eqn.invars
+        return Affine.of(atom) if atom in self._following else None
 
     def _stride(self, var: Any) -> int | None:
-        after = self._offset(self._following[var])
-        return after[1] if after and after[0] is var else None
+        after = affine(self._following[var], self._define)
+        return after.stride(var) if after else None
 
     def __getitem__(self, atom: Any) -> Counter | None:
-        if not (found := self._offset(atom)):
+        if not (form := affine(atom, self._define)) or len(form.factors) != 1:
             return None
-        start, stride = self._values[found[0]], self._stride(found[0])
-        return Counter(start.item() + found[1], stride) if is_static(start) and stride is not None else None
+        ((var, n),) = form.factors.items()
+        start, stride = self._values[var], self._stride(var)
+        if stride is None or not is_static(start):
+            return None
+        return Counter(form.constant + n * start.item(), n * stride)
 
     def final(self, ctx: Context, var: Any, steps: Size) -> Value | None:
         """A carried value after `steps`, if that needs no loop."""
         start, after = self._values[var], self._following[var]
-        if var not in self._offsets or isinstance(after, Literal):
-            return None
         if (stride := self._stride(var)) is not None:
             if is_static(start):
                 return _wrapped(start.item() + steps * stride, dtype_of(start))
             return lax.add(start, ctx.array(_wrapped(steps * stride, start.dtype)))
         # The length of a list that is written at a counter.
-        kept, index = self._maxima.get(after, (None, None))
+        kept, index = eqn.invars if (eqn := self.graph.producer(after, "max")) else (None, None)
         if kept is var and is_static(start) and (counter := self[index]) and at_most(1, steps):
             return _wrapped(jax.core.max_dim(start.item(), counter.span(steps)[1]), dtype_of(start))
         return None
@@ -174,8 +173,7 @@ def _streams(
     jaxpr: Any, following: dict[Any, Any], values: dict[Any, Value], counters: _Counters, steps: Size
 ) -> tuple[list[_Stream], list[_Stream]]:
     """The reads of arrays that never change, and the writes to arrays that nothing reads."""
-    atoms = [*jaxpr.outvars, *(atom for eqn in jaxpr.eqns for atom in eqn.invars)]
-    uses = collections.Counter(jaxprs.variables(atoms))
+    uses = counters.graph.uses
     reads, writes = [], []
     for eqn in jaxpr.eqns:
         if eqn.primitive.name not in ("dynamic_slice", "dynamic_update_slice"):
@@ -191,6 +189,6 @@ def _streams(
         if at_most(0, low) and at_most(high + 1, shape[0]):
             if is_read and array not in following:
                 reads.append(_Stream(eqn, low, counter.stride < 0))
-            elif not is_read and following.get(array) is result and uses[array] == uses[result] == 1:
+            elif not is_read and following.get(array) is result and uses(array) == uses(result) == 1:
                 writes.append(_Stream(eqn, low, counter.stride < 0))
     return reads, writes

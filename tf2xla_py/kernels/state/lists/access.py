@@ -29,7 +29,8 @@ from tf2xla_py.registry import Opaque, Value
 from tf2xla_py.registry.schema import Shape
 from tf2xla_py.translator import Context, as_array, dtype_of, is_static
 from tf2xla_py.translator.control import forms
-from tf2xla_py.translator.control.counting import Size, at_most
+from tf2xla_py.translator.control.counting import at_most
+from tf2xla_py.translator.control.induction import Size
 from tf2xla_py.translator.control.subscripts import span_of
 from tf2xla_py.translator.values import SMALL, is_symbolic, is_traced
 

@@ -21,8 +21,9 @@ from tf2xla_py.registry import Value
 from tf2xla_py.registry.schema import Shape
 from tf2xla_py.translator import Variable, as_array, dtype_of, is_static, static_ints
 from tf2xla_py.translator.control import forms
-from tf2xla_py.translator.control.counting import Size, at_most
+from tf2xla_py.translator.control.counting import at_most
 from tf2xla_py.translator.control.forms import Form, Growable, Hole
+from tf2xla_py.translator.control.induction import Size
 from tf2xla_py.translator.state import Kind
 from tf2xla_py.translator.values import is_symbolic, is_traced
 

@@ -18,7 +18,7 @@ from tf2xla_py.translator.draws import NO_KEY, first_state
 from tf2xla_py.translator.state import OK, RNG, STATUS, Key, Kind
 
 
-class Direct:
+class Translation:
     """A model's program for one set of feeds. Its parts are the variables of `program.jaxpr`."""
 
     def __init__(
