@@ -9,7 +9,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import find_top_trace
 
 from tf2xla_py import collector, dtypes, formats
 from tf2xla_py.errors import require
@@ -17,6 +16,7 @@ from tf2xla_py.graph import VARIABLE_OPS, GraphData, TensorSpec, variable_name
 from tf2xla_py.inspection import export, hlo
 from tf2xla_py.inspection.lowering import symbolic_sizes
 from tf2xla_py.inspection.translation import Translation
+from tf2xla_py.jaxprs.unstable import eval_context, find_top_trace
 from tf2xla_py.passes.draws import assign_counters
 from tf2xla_py.passes.ends import Cut, Ends, cut
 from tf2xla_py.passes.generators import generator_states
@@ -261,7 +261,7 @@ def translate(graph: Any, inputs: Ends = None, outputs: Ends = None, **options: 
 def _is_transforming() -> bool:
     """Whether the caller is inside `jit`, `scan` or the like, even with no traced feed."""
     trace = find_top_trace(())
-    with jax.core.eval_context():
+    with eval_context():
         return trace is not find_top_trace(())
 
 

@@ -6,10 +6,6 @@ from typing import Any
 
 import jax
 from jax.export import Exported
-from jax.extend import mlir as artifacts
-from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import stablehlo as dialect
-from jax.interpreters import mlir
 
 from tf2xla_py.errors import DynamicShapeError, UnsupportedOpError, require
 from tf2xla_py.inspection import stablehlo
@@ -17,6 +13,8 @@ from tf2xla_py.inspection.lowering import lowering_for
 from tf2xla_py.inspection.scopes import Scopes
 from tf2xla_py.inspection.translation import Translation
 from tf2xla_py.jaxprs.settings import tracing
+from tf2xla_py.jaxprs.unstable import deserialize_portable_artifact, ir, mlir, serialize_portable_artifact
+from tf2xla_py.jaxprs.unstable import stablehlo as dialect
 from tf2xla_py.runtime.program import spec_of
 from tf2xla_py.runtime.seeds import key_from_rng
 
@@ -54,9 +52,7 @@ class Export(Exported):
     def text(self) -> str:
         """The module as StableHLO, with the weights in full."""
         with mlir.make_ir_context() as context:
-            return stablehlo.text(
-                artifacts.deserialize_portable_artifact(self.mlir_module_serialized, context)
-            )
+            return stablehlo.text(deserialize_portable_artifact(self.mlir_module_serialized, context))
 
 
 def export(translation: Translation, platforms: Sequence[str] | str | None) -> Export:
@@ -102,7 +98,7 @@ def _named(
 ) -> Export:
     """Writes the names and the failures into the module too, so that a file explains itself."""
     with mlir.make_ir_context() as context:
-        module = artifacts.deserialize_portable_artifact(exported.mlir_module_serialized, context)
+        module = deserialize_portable_artifact(exported.mlir_module_serialized, context)
         stablehlo.relabel(module, scopes)
         stablehlo.name_ends(module, [arguments[index] for index in exported.module_kept_var_idx], results)
         if failures:
@@ -111,7 +107,7 @@ def _named(
         version = dialect.get_version_from_compatibility_requirement(
             dialect.StablehloCompatibilityRequirement.WEEK_4
         )
-        serialized = artifacts.serialize_portable_artifact(module, version, True)
+        serialized = serialize_portable_artifact(module, version, True)
     fields = {field.name: getattr(exported, field.name) for field in dataclasses.fields(Exported)}
     fields["mlir_module_serialized"] = serialized
     return Export(**fields, arguments=arguments, results=results, failures=failures, _scopes=scopes)

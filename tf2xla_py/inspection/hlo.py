@@ -7,13 +7,13 @@ import re
 from collections.abc import Sequence
 
 import jax
-from jax.extend.core import Var
-from jaxlib.xla_client import hlo as xla
 
 from tf2xla_py.errors import InvalidArgumentError, require, suggestion
 from tf2xla_py.inspection import STAGES, stablehlo
 from tf2xla_py.inspection.lowering import lowering_for
 from tf2xla_py.inspection.translation import Translation
+from tf2xla_py.jaxprs.unstable import Var
+from tf2xla_py.jaxprs.unstable import hlo as xla
 from tf2xla_py.runtime.program import spec_of
 from tf2xla_py.translator.values import SMALL
 

@@ -4,13 +4,10 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax
-from jax.extend.core import InconclusiveDimensionOperation, Jaxpr, Primitive
-from jax.interpreters import mlir
-
 from tf2xla_py.errors import DynamicShapeError, UnsupportedOpError, require
 from tf2xla_py.inspection import PLATFORMS
 from tf2xla_py.jaxprs.settings import tracing
+from tf2xla_py.jaxprs.unstable import InconclusiveDimensionOperation, Jaxpr, Primitive, eval_context, mlir
 
 
 @contextlib.contextmanager
@@ -19,7 +16,7 @@ def lowering_for(platforms: Sequence[str]) -> Iterator[None]:
     for platform in platforms:
         require(platform in PLATFORMS, f"platform must be one of {PLATFORMS}, got {platform!r}")
     try:
-        with tracing(), jax.core.eval_context(), symbolic_sizes():
+        with tracing(), eval_context(), symbolic_sizes():
             yield
     except (NotImplementedError, ValueError) as error:
         raise UnsupportedOpError(f"JAX cannot lower the model for {', '.join(platforms)}: {error}") from error

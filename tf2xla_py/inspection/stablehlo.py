@@ -3,9 +3,8 @@
 import functools
 from collections.abc import Sequence
 
-from jax.extend.mlir import ir
-
 from tf2xla_py.inspection.scopes import Scopes
+from tf2xla_py.jaxprs.unstable import ir
 
 
 def relabel(module: ir.Module, scopes: Scopes) -> None:

@@ -6,12 +6,12 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
 from tf2xla_py.jaxprs import body_of, numpy_rules
 from tf2xla_py.jaxprs.denormals import CAN_FLUSH, xla_arithmetic
 from tf2xla_py.jaxprs.numpy_rules import MOVES, RULES
 from tf2xla_py.jaxprs.sizes import Size
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr, JaxprEqn, Literal
 
 BYTES = np.dtype(ml_dtypes.float8_e3m4)
 """In a jaxpr, this type stands for NumPy's objects that are `bytes`, and its zero for the empty one."""

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 from jax import lax
-from jax.extend.core import JaxprEqn
+
+from tf2xla_py.jaxprs.unstable import JaxprEqn
 
 Rule = str | Callable[[JaxprEqn], str]
 Shape = tuple[int, ...]

@@ -11,13 +11,14 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Primitive
+
+from tf2xla_py.jaxprs.unstable import Primitive, ShapedArray
 
 Guards = dict[str, None]
 """Python conditions, in the order in which they were met."""
 
 size_p = Primitive("size")
-size_p.def_abstract_eval(lambda *, size: jax.core.ShapedArray((), np.int64, weak_type=True))
+size_p.def_abstract_eval(lambda *, size: ShapedArray((), np.int64, weak_type=True))
 
 
 def is_symbolic_size(size: Any) -> bool:

@@ -17,6 +17,7 @@ from jax.extend.core import (
 )
 from jax.extend.mlir import deserialize_portable_artifact, ir, serialize_portable_artifact
 from jax.extend.mlir.dialects import stablehlo
+from jax.extend.random import threefry_2x32
 from jax.interpreters import ad, batching, mlir
 from jax.interpreters.partial_eval import dce_jaxpr
 from jaxlib.xla_client import hlo

@@ -12,6 +12,7 @@ from tf2xla_py.backends.pipeline import Pipeline
 from tf2xla_py.errors import DynamicShapeError
 from tf2xla_py.graph import Function, FunctionRef, Node
 from tf2xla_py.jaxprs import numpy_code
+from tf2xla_py.jaxprs.unstable import eval_context, jaxpr_as_fun
 from tf2xla_py.jaxprs.x64 import X64Function
 from tf2xla_py.registry import Value
 from tf2xla_py.registry.binding import Binding
@@ -84,7 +85,7 @@ class HostContext(Context):
             return value
         if value.dtype.hasobject:
             return value.copy()
-        with jax.core.eval_context():
+        with eval_context():
             return jax.device_put(value)
 
     def check(self, ok: Any, message: str) -> None:
@@ -143,7 +144,7 @@ class HostContext(Context):
             trace = self.trace_kernel(binding, operands, known)
             found = (
                 trace,
-                X64Function(jax.extend.core.jaxpr_as_fun(trace.jaxpr), Pipeline(tune=False), _in_numpy),
+                X64Function(jaxpr_as_fun(trace.jaxpr), Pipeline(tune=False), _in_numpy),
             )
             if not asked:
                 self._caches.transformable.put(key, found)

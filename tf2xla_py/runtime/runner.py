@@ -12,6 +12,7 @@ from tf2xla_py.errors import DynamicShapeError, LimitError
 from tf2xla_py.graph import Function, TensorSpec
 from tf2xla_py.jaxprs.denormals import xla_arithmetic
 from tf2xla_py.jaxprs.settings import tracing
+from tf2xla_py.jaxprs.unstable import eval_context
 from tf2xla_py.runtime.advice import with_advice
 from tf2xla_py.runtime.host import HostCaches, HostContext
 from tf2xla_py.runtime.placement import Facts
@@ -97,7 +98,7 @@ class Runner:
     def _run_steps(
         self, planner: Planner, args: list[Any], state: State, options: Options, pure: bool, context: Any
     ) -> Results:
-        with tracing(), contextlib.nullcontext() if pure else jax.core.eval_context():
+        with tracing(), contextlib.nullcontext() if pure else eval_context():
             ctx = context(self.source, state, options, planner.caches, planner.code_of)
             with xla_arithmetic():
                 results = ctx.call(self.main, args)

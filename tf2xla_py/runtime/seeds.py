@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.random import threefry_2x32
 
 from tf2xla_py.errors import InvalidArgumentError
 from tf2xla_py.jaxprs.settings import tracing
+from tf2xla_py.jaxprs.unstable import threefry_2x32
 from tf2xla_py.jaxprs.x64 import X64Function
 from tf2xla_py.translator.state import Key, State
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from tf2xla_py.errors import InvalidArgumentError, suggestion
 from tf2xla_py.graph import TensorSpec
+from tf2xla_py.jaxprs.unstable import eval_context
 from tf2xla_py.runtime import feeds
 from tf2xla_py.translator.state import Key, Kind, State
 
@@ -80,5 +81,5 @@ def on_device(value: Any) -> Any:
     """Strings stay where they are."""
     if isinstance(value, jax.Array) or value.dtype.hasobject:
         return value
-    with jax.enable_x64(True), jax.core.eval_context():
+    with jax.enable_x64(True), eval_context():
         return jax.device_put(value)

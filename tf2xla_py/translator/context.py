@@ -23,6 +23,7 @@ from tf2xla_py.errors import (
 )
 from tf2xla_py.graph import Function, FunctionRef, GraphData, Node, Tensor
 from tf2xla_py.jaxprs.numpy_code import BYTES
+from tf2xla_py.jaxprs.unstable import eval_context
 from tf2xla_py.passes.library import Library
 from tf2xla_py.registry import Opaque, Value
 from tf2xla_py.registry.binding import Binding, bind
@@ -278,7 +279,7 @@ class Context:
         if value.size <= SMALL:
             return jnp.asarray(value)
         if id(value) not in self.source.weights:
-            with jax.core.eval_context():
+            with eval_context():
                 self.source.weights[id(value)] = value, jax.device_put(value)
         return self.source.weights[id(value)][1]
 

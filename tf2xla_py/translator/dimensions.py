@@ -4,14 +4,20 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, InconclusiveDimensionOperation, JaxprEqn, Literal
 
 from tf2xla_py.jaxprs import body_of
 from tf2xla_py.jaxprs.denormals import xla_arithmetic
 from tf2xla_py.jaxprs.numpy_code import Code
 from tf2xla_py.jaxprs.numpy_rules import MOVES
+from tf2xla_py.jaxprs.unstable import (
+    ClosedJaxpr,
+    InconclusiveDimensionOperation,
+    JaxprEqn,
+    Literal,
+    max_dim,
+    min_dim,
+)
 from tf2xla_py.translator.values import is_symbolic, static_ints
 
 _KEEP_DIMENSIONS = {
@@ -32,8 +38,8 @@ _ON_DIMENSIONS: dict[str, Callable[..., Any]] = {
     "eq": lambda x, y: x >= y and x <= y,
     "ne": lambda x, y: x > y or x < y,
     "floor_divide": operator.floordiv,
-    "max": jax.core.max_dim,
-    "min": jax.core.min_dim,
+    "max": max_dim,
+    "min": min_dim,
     "remainder": operator.mod,
 }
 

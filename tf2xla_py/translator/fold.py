@@ -7,10 +7,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, InconclusiveDimensionOperation, jaxpr_as_fun
 
 from tf2xla_py.jaxprs import inline_calls, numpy_code
 from tf2xla_py.jaxprs.rounding import round_each_result
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr, InconclusiveDimensionOperation, eval_context, jaxpr_as_fun
 from tf2xla_py.translator import dimensions
 from tf2xla_py.translator.values import dtype_of, fits, is_static, is_symbolic
 
@@ -55,7 +55,7 @@ class KernelTrace:
         compiled = jax.jit(jaxpr_as_fun(round_each_result(inline_calls(self.jaxpr))))
 
         def run(*arrays: np.ndarray) -> list[np.ndarray]:
-            with jax.core.eval_context():
+            with eval_context():
                 return list(map(np.asarray, compiled(*arrays)))
 
         return run

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import UnsupportedOpError
 from tf2xla_py.graph import Node
+from tf2xla_py.jaxprs.unstable import Primitive, ad, batching, mlir
 from tf2xla_py.translator.values import is_traced
 
 OVERRIDE = "_gradient_op_type"

@@ -16,6 +16,7 @@ import numpy as np
 from tf2xla_py import dtypes
 from tf2xla_py.jaxprs.numpy_code import BYTES
 from tf2xla_py.jaxprs.sizes import is_symbolic_size
+from tf2xla_py.jaxprs.unstable import Tracer
 from tf2xla_py.registry import Opaque
 from tf2xla_py.translator.state import Variable
 
@@ -40,7 +41,7 @@ def is_symbolic(value: object) -> bool:
 
 
 def is_traced(value: object) -> bool:
-    return isinstance(value, jax.core.Tracer)
+    return isinstance(value, Tracer)
 
 
 def concrete(value: Any) -> np.ndarray | None:

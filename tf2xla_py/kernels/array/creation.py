@@ -1,6 +1,5 @@
 """Arrays made from a shape and a few numbers."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -8,6 +7,7 @@ from jax import Array, lax
 from tf2xla_py import dtypes
 from tf2xla_py.errors import require
 from tf2xla_py.jaxprs.sizes import is_symbolic_size
+from tf2xla_py.jaxprs.unstable import max_dim
 from tf2xla_py.kernels.helpers.arguments import (
     as_indices,
     legacy_scalar,
@@ -55,7 +55,7 @@ def range_(start: Static, limit: Static, delta: Static) -> Array:
 
 def range_length(start: np.ndarray, limit: np.ndarray, delta: np.ndarray) -> int:
     if not dtypes.is_inexact(delta.dtype):
-        return jax.core.max_dim(-((start.item() - limit.item()) // delta.item()), 0)
+        return max_dim(-((start.item() - limit.item()) // delta.item()), 0)
     with np.errstate(all="ignore"):
         steps = float(np.ceil((limit - start) / delta))
     require(np.isfinite(steps), f"steps of {delta} from {start} to {limit} cannot be counted")

@@ -6,9 +6,9 @@ import math
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.core import max_dim, min_dim
 
 from tf2xla_py.errors import require
+from tf2xla_py.jaxprs.unstable import max_dim, min_dim
 from tf2xla_py.kernels.array.gather import take
 from tf2xla_py.kernels.helpers.arguments import may_ascend, only_element, require_rank, scalar, valid_shape
 from tf2xla_py.registry import MaybeStatic, Static, StaticInts, register_op

@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.core import max_dim
 
 from tf2xla_py.errors import require
+from tf2xla_py.jaxprs.unstable import max_dim
 from tf2xla_py.kernels.helpers.arguments import may_ascend, valid_shape
 from tf2xla_py.registry import Static, register_op
 

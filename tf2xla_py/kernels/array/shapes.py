@@ -10,6 +10,7 @@ from jax import Array, lax
 from tf2xla_py import dtypes
 from tf2xla_py.errors import DynamicShapeError, UnsupportedOpError, require
 from tf2xla_py.jaxprs.sizes import is_symbolic_size
+from tf2xla_py.jaxprs.unstable import min_dim
 from tf2xla_py.kernels.cwise.broadcasting import stretch
 from tf2xla_py.kernels.helpers.arguments import legacy_vector, only_element, valid_axis, valid_shape, vector
 from tf2xla_py.registry import Static, register_op
@@ -42,7 +43,7 @@ def squeeze(input: Array, *, squeeze_dims: tuple[int, ...]) -> Array:
             require(n == 1, f"cannot squeeze axis {axis}, whose size is {n}")
         elif not squeeze_dims and n == 1:
             axes.add(axis)
-        elif not squeeze_dims and is_symbolic_size(n) and jax.core.min_dim(n, 2) != 2:
+        elif not squeeze_dims and is_symbolic_size(n) and min_dim(n, 2) != 2:
             raise DynamicShapeError(f"the result's rank depends on whether {n} is 1")
     return lax.squeeze(input, sorted(axes))
 

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.core import max_dim, min_dim
-from jax.extend.core import InconclusiveDimensionOperation
 
 from tf2xla_py.errors import require
+from tf2xla_py.jaxprs.unstable import InconclusiveDimensionOperation, max_dim, min_dim
 from tf2xla_py.kernels.array.shapes import checked_stretch
 from tf2xla_py.kernels.helpers.arguments import as_indices, require_rank, valid_shape, vector
 from tf2xla_py.registry import MaybeStatic, Static, register_op

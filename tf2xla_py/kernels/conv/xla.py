@@ -5,9 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.core import max_dim
 
 from tf2xla_py.errors import require
+from tf2xla_py.jaxprs.unstable import max_dim
 from tf2xla_py.kernels.helpers.arguments import require_rank, require_shape, valid_shape
 from tf2xla_py.kernels.helpers.windows import require_steps
 from tf2xla_py.kernels.xla import messages

@@ -9,9 +9,8 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 
+from tf2xla_py.jaxprs.unstable import Primitive, ad, batching, mlir
 from tf2xla_py.kernels.helpers.calculus import keep
 
 

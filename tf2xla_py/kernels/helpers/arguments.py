@@ -8,9 +8,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import InconclusiveDimensionOperation
 
 from tf2xla_py.errors import require
+from tf2xla_py.jaxprs.unstable import InconclusiveDimensionOperation
 from tf2xla_py.registry import MaybeStatic
 from tf2xla_py.translator import as_array, check, is_static
 

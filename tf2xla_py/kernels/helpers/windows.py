@@ -3,9 +3,8 @@
 import dataclasses
 from collections.abc import Sequence
 
-import jax
-
 from tf2xla_py.errors import require
+from tf2xla_py.jaxprs.unstable import max_dim
 
 Ints = tuple[int, ...]
 _INT32_MAX = 2**31 - 1
@@ -49,14 +48,14 @@ class Window:
             span = (size - 1) * dilation + 1
             if padding == "SAME":
                 count = (n + stride - 1) // stride
-                total = jax.core.max_dim((count - 1) * stride + span - n, 0)
+                total = max_dim((count - 1) * stride + span - n, 0)
                 low, high = total // 2, total - total // 2
             else:
                 count = (n + low + high - span) // stride + 1
                 # TensorFlow's division rounds toward zero, so it lets this much pass as an empty result.
                 _require_room(n + low + high + 2 * stride - 1, span, shape, sizes)
             pads.append((low, high))
-            output_shape.append(jax.core.max_dim(count, 0))
+            output_shape.append(max_dim(count, 0))
         return cls(*map(tuple, (shape, sizes, strides, dilations, pads, output_shape)))  # type: ignore[arg-type]
 
     def overhang(self, axis: int) -> int:

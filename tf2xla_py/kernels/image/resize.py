@@ -3,12 +3,12 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
+from tf2xla_py.jaxprs.unstable import max_dim
 from tf2xla_py.kernels.array.gather import take
 from tf2xla_py.kernels.helpers.arguments import require_rank
 from tf2xla_py.kernels.helpers.rounding import divide, multiply
@@ -33,7 +33,7 @@ class Grid:
     def extents(self) -> tuple[int, int]:
         """An old length, and the new one that it becomes."""
         if self.align_corners and 1 not in (self.old, self.new):
-            return self.old - 1, jax.core.max_dim(self.new - 1, 1)
+            return self.old - 1, max_dim(self.new - 1, 1)
         return self.old, self.new
 
     @property

@@ -5,12 +5,12 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
+from tf2xla_py.jaxprs.unstable import min_dim
 from tf2xla_py.kernels.helpers.arguments import require_shape
 from tf2xla_py.kernels.helpers.rounding import multiply
 from tf2xla_py.kernels.image.sampling import blend, require_images, require_size, transpose
@@ -96,7 +96,7 @@ def scale_and_translate_grad(
 def _taps(filter: Filter, stretch: np.float32, centers: Array, size: int) -> tuple[Array, Array]:
     """The indices and weights of the old pixels around each center."""
     reach = filter.radius * stretch
-    count = jax.core.min_dim(2 * math.ceil(min(float(reach), 2**30)) + 1, size)
+    count = min_dim(2 * math.ceil(min(float(reach), 2**30)) + 1, size)
     first = lax.ceil(centers - (reach + 0.5)).astype(np.int32).clip(0, size - 1)
     indices = first + lax.iota(np.int32, count)[:, None]
     distances = abs(multiply((2 * indices + 1).astype(np.float32) / 2 - centers, 1 / stretch))

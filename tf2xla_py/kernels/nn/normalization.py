@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
+from tf2xla_py.jaxprs.unstable import min_dim
 from tf2xla_py.kernels.helpers.arguments import require_rank, require_shape
 from tf2xla_py.kernels.helpers.calculus import widen
 from tf2xla_py.kernels.helpers.windows import channel_axis
@@ -177,6 +178,6 @@ def lrn_grad(
 def _neighbour_sum(x: Array, radius: int) -> Array:
     require_rank(4, input=x)
     require(0 <= radius < 2**31, f"depth_radius must be non-negative and fit in int32, got {radius}")
-    radius = jax.core.min_dim(radius, x.shape[3])
+    radius = min_dim(radius, x.shape[3])
     padding = [(0, 0)] * 3 + [(radius, radius)]
     return lax.reduce_window(x, np.zeros((), x.dtype), lax.add, (1, 1, 1, 2 * radius + 1), (1,) * 4, padding)

@@ -3,12 +3,12 @@
 import itertools
 import math
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
+from tf2xla_py.jaxprs.unstable import max_dim
 from tf2xla_py.kernels.cwise import BCast
 from tf2xla_py.kernels.helpers.arguments import require_rank
 from tf2xla_py.kernels.helpers.rounding import multiply
@@ -136,7 +136,7 @@ def _centered(window: Window, axis: int, padding: str) -> tuple[int, int, int]:
     """Unlike `Conv2D`, this op centers windows that fall short of the input, so it may crop the start."""
     total = window.padding[axis][0] + window.overhang(axis)
     excess = total + (padding == "VALID")
-    before = jax.core.max_dim(excess, 0) // 2 - jax.core.max_dim(-excess, 0) // 2
+    before = max_dim(excess, 0) // 2 - max_dim(-excess, 0) // 2
     return before, total - before, 0
 
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.core import min_dim
 from jax.scipy.special import ndtr
 
+from tf2xla_py.jaxprs.unstable import min_dim
 from tf2xla_py.kernels.cwise import broadcast
 from tf2xla_py.kernels.helpers.calculus import derivatives, widen
 from tf2xla_py.kernels.random.bridge import Bridge

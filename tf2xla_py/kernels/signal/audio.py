@@ -1,11 +1,11 @@
 """Speech features. Like TensorFlow's, they are worked out in float64: a logarithm magnifies faint bins."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from tf2xla_py.errors import require
+from tf2xla_py.jaxprs.unstable import max_dim
 from tf2xla_py.registry import register_op
 from tf2xla_py.translator import check
 
@@ -16,7 +16,7 @@ def audio_spectrogram(input: Array, *, window_size: int, stride: int, magnitude_
     require(window_size > 1, f"window_size must be more than 1, got {window_size}")
     require(stride > 0, f"stride must be positive, got {stride}")
     samples, channels = input.shape
-    count = jax.core.max_dim((samples - window_size) // stride + 1, 0)
+    count = max_dim((samples - window_size) // stride + 1, 0)
     length = 1 << (window_size - 1).bit_length()
     if count == 0 or channels == 0:
         return jnp.zeros((channels, count, length // 2 + 1), np.float32)

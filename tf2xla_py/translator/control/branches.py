@@ -11,6 +11,7 @@ from jax import lax
 from tf2xla_py import dtypes
 from tf2xla_py.errors import DynamicShapeError, Error, InvalidArgumentError, UnsupportedOpError, require
 from tf2xla_py.graph import FunctionRef, Node
+from tf2xla_py.jaxprs.unstable import eval_jaxpr
 from tf2xla_py.registry import Opaque, Value, register_op
 from tf2xla_py.registry.schema import Shape
 from tf2xla_py.translator import Context, dtype_of, is_static
@@ -119,7 +120,7 @@ class _Trace:
             self.error = error
 
     def replay(self, forms: Frame) -> list[jax.Array]:
-        arrays = [] if self.error else jax.core.eval_jaxpr(self._jaxpr.jaxpr, self._jaxpr.consts)
+        arrays = [] if self.error else eval_jaxpr(self._jaxpr.jaxpr, self._jaxpr.consts)
         return frames.take_frame(self._ctx, frames.fill_frame(self.forms, arrays), forms)
 
 

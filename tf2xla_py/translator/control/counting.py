@@ -7,11 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import cast
 
 import numpy as np
-from jax.core import max_dim, min_dim
-from jax.extend.core import InconclusiveDimensionOperation
 
 from tf2xla_py.errors import DynamicShapeError
 from tf2xla_py.graph import Function, Node, Tensor
+from tf2xla_py.jaxprs.unstable import InconclusiveDimensionOperation, max_dim, min_dim
 from tf2xla_py.registry import Opaque, Value, schema_of
 from tf2xla_py.translator import Context, Variable, dtype_of, is_static
 from tf2xla_py.translator.control.induction import OPERATIONS, Affine, Counter, Definition, Size, affine

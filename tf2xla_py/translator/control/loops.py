@@ -8,10 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 from jax import lax
-from jax.extend.core import ClosedJaxpr
 
 from tf2xla_py.errors import DynamicShapeError, InvalidArgumentError, require
 from tf2xla_py.graph import Function, FunctionRef, Tensor
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr
 from tf2xla_py.registry import Value, register_op
 from tf2xla_py.translator import Context, is_static
 from tf2xla_py.translator.context import read

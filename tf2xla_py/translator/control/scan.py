@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
 from tf2xla_py import jaxprs
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr, JaxprEqn, Literal, eval_jaxpr, max_dim
 from tf2xla_py.registry import Value
 from tf2xla_py.translator import Context, dtype_of, is_static, static_ints
 from tf2xla_py.translator.control.counting import Trips, at_most
@@ -61,7 +61,7 @@ def repeat(ctx: Context, step: ClosedJaxpr, entry: Sequence[Value], trips: Trips
     constants = [ctx.array(values[var]) for var in fixed]
 
     def advance(carry: list[Array], rows: list[Array]) -> tuple[list[Array], list[Array]]:
-        results = jax.core.eval_jaxpr(lean, step.consts, *constants, *carry, *rows)
+        results = eval_jaxpr(lean, step.consts, *constants, *carry, *rows)
         return results[: len(carried)], results[len(carried) :]
 
     def rows_of(streams: Sequence[_Stream]) -> list[Array]:
@@ -161,7 +161,7 @@ class _Counters:
         # The length of a list that is written at a counter.
         kept, index = eqn.invars if (eqn := self.graph.producer(after, "max")) else (None, None)
         if kept is var and is_static(start) and (counter := self[index]) and at_most(1, steps):
-            return _wrapped(jax.core.max_dim(start.item(), counter.span(steps)[1]), dtype_of(start))
+            return _wrapped(max_dim(start.item(), counter.span(steps)[1]), dtype_of(start))
         return None
 
 

@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.core import max_dim
 
 from tf2xla_py import dtypes
 from tf2xla_py.bounds import limits
 from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError, require
+from tf2xla_py.jaxprs.unstable import max_dim
 from tf2xla_py.kernels.state.lists.store import (
     INT32,
     Index,

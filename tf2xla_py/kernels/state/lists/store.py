@@ -13,10 +13,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.core import max_dim, min_dim
 
 from tf2xla_py.errors import DynamicShapeError
 from tf2xla_py.jaxprs.sizes import is_symbolic_size
+from tf2xla_py.jaxprs.unstable import max_dim, min_dim
 from tf2xla_py.registry import Value
 from tf2xla_py.registry.schema import Shape
 from tf2xla_py.translator import Variable, as_array, dtype_of, is_static, static_ints

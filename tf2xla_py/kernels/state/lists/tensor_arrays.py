@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import jax
 import numpy as np
-from jax.core import max_dim
 
 from tf2xla_py.errors import require
+from tf2xla_py.jaxprs.unstable import max_dim
 from tf2xla_py.kernels.state.lists import access, handles
 from tf2xla_py.kernels.state.lists.access import merge
 from tf2xla_py.kernels.state.lists.arithmetic import add, scatter_add, zeros_of

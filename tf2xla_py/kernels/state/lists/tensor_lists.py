@@ -1,9 +1,9 @@
 """TF2's lists, which are values."""
 
 import numpy as np
-from jax.core import max_dim
 
 from tf2xla_py.errors import require
+from tf2xla_py.jaxprs.unstable import max_dim
 from tf2xla_py.kernels.state.lists import access
 from tf2xla_py.kernels.state.lists.access import merge, read_index, read_shape, require_dtype
 from tf2xla_py.kernels.state.lists.store import TensorList, as_value
