@@ -41,7 +41,8 @@ class Group:
     """Features of one layout. `forms` has the shapes of dense ones, or the types of ragged ones' splits."""
 
     def __init__(self, keys: Keys = (), types: Types = (), forms: Sequence[Any] | None = None) -> None:
-        self.keys, self.types, self.forms = keys_of(keys), types, types if forms is None else forms
+        self.keys, self.types = keys_of(keys), types
+        self.forms: Sequence[Any] = types if forms is None else forms
         require(len(self.keys) == len(types) == len(self.forms), "each key must have one type and one shape")
 
 

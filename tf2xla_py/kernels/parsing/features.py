@@ -102,7 +102,7 @@ class _Kind:
         self.field, self.dtype, self.stored = field, dtype, stored
         noise = os.urandom(4)
         mark = noise if dtype is object else int.from_bytes(noise) | 1 << 31
-        self.mark = np.array(mark, stored)
+        self.mark: np.ndarray = np.array(mark, stored)
         parts = {"separator": [True]}, {field: {"value": [mark]}}
         self.separator = b"".join(protos.new("MergedFeatures", **part).SerializeToString() for part in parts)
 
