@@ -1,9 +1,10 @@
-"""The ops that data sizes, and those on sparse and ragged tensors."""
+"""The ops that data sizes, and those on sparse tensors."""
 
+import jax
 import numpy as np
 import tensorflow as tf
 
-from oracle import compare, const, floats, graph, ints, op, raw
+from oracle import compare, const, covers, each, floats, graph, ints, op, raw, strings
 
 
 def longs(values):
@@ -14,7 +15,7 @@ odd = np.float32([2, np.nan, -0.0, 1, 0, np.nan, 2])
 table = ints([[1, 0, 1], [2, 0, 2], [1, 0, 1]])
 cells, shuffled = longs([[0, 1], [0, 3], [2, 0]]), longs([[2, 0], [0, 3], [0, 1]])
 values, size = floats(3), const(longs([4, 5]))
-seven = np.float32(7)
+seven, words, others = np.float32(7), strings(["b", b"\0", ""]), longs([[0, 0], [0, 3], [3, 4]])
 
 
 def products(indices, values, b):
@@ -44,25 +45,25 @@ SIZED_BY_DATA = [
     op("SparseFillEmptyRows", shuffled, values, size, seven).with_gradient(),
     op("SparseFillEmptyRows", cells[:0], values[:0], size, seven),
     op("SparseFillEmptyRows", cells, values, longs([2, 5]), seven).refused(r"in \[0, 2\), got \[2\]"),
-    op("RaggedRange", ints([2, 5, 8]), ints([3, 5, -3]), ints(-4)),
-    op("RaggedRange", np.float32(0.5), np.float32([2, 0]), np.float32(0.4), Tsplits=tf.int32),
-    op("RaggedRange", ints([0]), ints([1]), ints([0])).refused("must not hold 0"),
-    op(
-        "RaggedTensorToTensor",
-        const(longs(-1)),
-        floats(5, 2),
-        floats(2),
-        [longs([0, 2, 2, 3]), longs([0, 1, 4, 5])],
-        row_partition_types=["ROW_SPLITS"] * 2,
-    ).with_gradient(),
-    op(
-        "RaggedTensorToTensor",
-        longs([5, 2]),
-        ints([1, 2, 3, 4]),
-        ints(-1),
-        [longs(3), longs([0, 0, 0, 2])],
-        row_partition_types=["FIRST_DIM_SIZE", "VALUE_ROWIDS"],
-    ),
+    op("SparseFillEmptyRows", cells, words, size, strings("?")),
+    op("SparseFillEmptyRows", longs([[1, 3], [0, 1], [1, 0]]), values, longs([2, 5]), seven),
+    op("SparseFillEmptyRows", longs([[0], [1], [1]]), values, longs([2]), seven).with_gradient(),
+    op("SparseConcat", [cells, shuffled], [values, -values], [size, size], concat_dim=-1),
+    op("SparseConcat", [cells, cells[:0]], [words, words[:0]], [size, longs([2, 5])], concat_dim=0),
+    op("SparseConcat", [cells] * 2, [values] * 2, [size, longs([3, 5])], concat_dim=1).refused("must agree"),
+    op("SparseSlice", shuffled, values, size, longs([0, 1]), longs([9, 3])).with_gradient(),
+    op("SparseSlice", cells, words, size, longs([2, 7]), longs([1, 1])),
+    op("SparseSliceGrad", values[:2], cells, longs([0, 1]), longs([[0, 0], [0, 2]])),
+    op("SparseSplit", longs(-1), shuffled, words, size, num_split=3),
+    op("SparseSplit", longs(0), cells, values, size, num_split=5).refused(r"in \[1, 4\]"),
+    op("SparseAdd", cells, values, size, others, floats(3, seed=1), size, np.float32(0)).with_gradient(),
+    op("SparseAdd", cells, ints([1, 2, 3]), size, others, ints([1, -1, 9]), size, ints(2)),
+    op("SparseAdd", shuffled, values, size, others, values, size, np.float32(0)),
+    op("SparseAdd", cells, values, size, cells, values, longs([4, 6]), seven).refused("one shape"),
+    op("SparseAddGrad", values, cells, others, longs([[0, 0], [0, 1], [2, 0]])),
+    each("SparseSparseMaximum SparseSparseMinimum", cells, values, size, others, -values, size),
+    each("SparseReduceSumSparse SparseReduceMaxSparse", shuffled, values, size, ints(-1), keep_dims=True),
+    each("SparseReduceSumSparse SparseReduceMaxSparse", cells, ints([-1, -2, -3]), size, ints([0, 1])),
 ]
 
 SPARSE = [
@@ -84,9 +85,38 @@ SPARSE = [
     op("SparseReshape", cells, size, longs([2, -1, 2])),
     op("SparseReshape", cells, size, longs([3, -1])).refused("cannot reshape 20 elements"),
     op("SparseReorder", shuffled, values, size).with_gradient(),
-    op("SparseFillEmptyRowsGrad", longs([3, 0, 1]), floats(5)),
+    op("SparseReorder", shuffled, words, size),
+    op("SparseReshape", cells, size, longs([-1, 5])),
+    op("SparseToDense", cells, size, words, strings("?")),
+    each("SparseFillEmptyRowsGrad RaggedFillEmptyRowsGrad", longs([3, 0, 1]), floats(5)),
+    each("SparseDenseCwiseMul SparseDenseCwiseDiv", shuffled, values, size, floats(4, 1)).with_gradient(),
+    each("SparseDenseCwiseAdd SparseDenseCwiseDiv", cells, ints([7, -7, 1]), size, ints([1, 2, 3, 4, 5])),
+    op("SparseDenseCwiseMul", cells, values, size, floats(4)).refused("must broadcast"),
+    op("SparseReduceSum", shuffled, values, size, [1]).with_gradient(),
+    each("SparseReduceSum SparseReduceMax", cells, -abs(values), size, [-2], keep_dims=True),
+    op("SparseReduceMax", cells, values, size, [2]).refused(r"in \[-2, 2\)"),
+    op("SparseSoftmax", cells, values, size).with_gradient(),
+    op("SparseSoftmax", shuffled, 100 * values, size),
 ]
 
 CASES = [case.dynamic() for case in SIZED_BY_DATA] + SPARSE
 
 test_against_tensorflow = compare(CASES)
+
+
+@covers("SparseDenseCwiseAdd", "SparseSparseMaximum", "SparseSparseMinimum")
+def test_gradients_that_tensorflow_declares_but_lacks():
+    def total(indices, x):
+        shifted = raw("SparseDenseCwiseAdd", indices, x, size.value, floats(5))[0]
+        operands = indices, shifted, size.value, others, np.float32([0, 9, 0]), size.value
+        return tf.reduce_sum(
+            raw("SparseSparseMaximum", *operands)[1] + 2 * raw("SparseSparseMinimum", *operands)[1]
+        )
+
+    case = graph("total", total, cells, np.float32([5, 5, -5]))
+    definition, _, [result] = case.build()
+    model = case.translate(definition, [result])
+    found = jax.grad(lambda x: model.apply({}, {"feed_0:0": cells, "feed_1:0": x})[0][result.name])(
+        case.inputs[1]
+    )
+    assert found.tolist() == [1, 2, 2]

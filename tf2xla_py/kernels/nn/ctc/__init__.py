@@ -1,0 +1,1 @@
+"""Connectionist temporal classification. Logits have the axes time, batch and class."""

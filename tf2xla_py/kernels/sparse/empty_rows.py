@@ -1,0 +1,56 @@
+"""Giving each empty row of a sparse or ragged tensor a default value."""
+
+import numpy as np
+from jax import Array, lax
+
+from tf2xla_py.errors import InvalidArgumentError
+from tf2xla_py.kernels.array.gather import take
+from tf2xla_py.kernels.array.scatter import overwrite
+from tf2xla_py.kernels.helpers.arguments import check_indices, require_rank
+from tf2xla_py.kernels.sparse.coordinates import require_inside, require_room, shape_of, spread
+from tf2xla_py.registry import MaybeStatic, Static, register_op
+
+Filled = tuple[np.ndarray, MaybeStatic, np.ndarray, np.ndarray]
+
+
+@register_op("SparseFillEmptyRows", dynamic=True)
+def sparse_fill_empty_rows(
+    indices: Static, values: MaybeStatic, dense_shape: Static, default_value: MaybeStatic
+) -> Filled:
+    row_count, rows = shape_of(indices, values, dense_shape)[0], indices[:, 0]
+    if default_value.ndim:
+        raise InvalidArgumentError(f"default_value must be a scalar, got shape {default_value.shape}")
+    require_room(row_count, "the rows to fill")
+    require_inside(rows, row_count, "the rows in indices")
+    is_empty = np.bincount(rows, minlength=row_count) == 0
+    [empty], places = is_empty.nonzero(), np.arange(len(rows))
+    if np.count_nonzero(rows[1:] < rows[:-1]):
+        places = rows.argsort(kind="stable").argsort()
+    elif not len(empty):
+        return indices, values, is_empty, places
+    places += is_empty.cumsum()[rows]
+    filled = np.empty((len(rows) + len(empty), indices.shape[1]), np.int64)
+    is_added = np.ones(len(filled), bool)
+    is_added[places] = False
+    for axis, column in enumerate(filled.T):  # NumPy is slow to move short rows.
+        column[is_added], column[places] = 0 if axis else empty, indices[:, axis]
+    return filled, spread(values, default_value, places, len(filled)), is_empty, places
+
+
+@register_op("RaggedFillEmptyRows", dynamic=True)
+def ragged_fill_empty_rows(
+    value_rowids: Static, values: MaybeStatic, nrows: Static, default_value: MaybeStatic
+) -> Filled:
+    require_rank(1, value_rowids=value_rowids)
+    require_rank(0, nrows=nrows)
+    rows, *others = sparse_fill_empty_rows(value_rowids[:, None], values, nrows[None], default_value)
+    return rows[:, 0], *others  # type: ignore[return-value]
+
+
+@register_op("SparseFillEmptyRowsGrad", "RaggedFillEmptyRowsGrad")
+def fill_empty_rows_grad(reverse_index_map: Array, grad_values: Array) -> tuple[Array, Array]:
+    require_rank(1, reverse_index_map=reverse_index_map, grad_values=grad_values)
+    check_indices(reverse_index_map, grad_values.shape[0], "reverse_index_map")
+    d_values = take(grad_values, reverse_index_map, 0)
+    of_default = overwrite(grad_values, lax.expand_dims(reverse_index_map, [1]), lax.full_like(d_values, 0))
+    return d_values, of_default.sum(dtype=grad_values.dtype)
