@@ -1,0 +1,1 @@
+"""Strings: plain Python on the host, over NumPy arrays of `bytes`."""

@@ -1,0 +1,63 @@
+"""Between string tensors and Python's lists."""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tf2xla_py.errors import InvalidArgumentError
+
+
+def as_bytes(attribute: str) -> bytes:
+    return attribute.encode("utf-8", "surrogateescape")
+
+
+def items_of(x: np.ndarray) -> list[Any]:
+    return x.ravel().tolist()
+
+
+def shaped_like(x: np.ndarray, items: Iterable[Any], dtype: DTypeLike = object) -> np.ndarray:
+    return np.fromiter(items, dtype, x.size).reshape(x.shape)
+
+
+def map_items(function: Callable[[Any], Any], x: np.ndarray, dtype: DTypeLike = object) -> np.ndarray:
+    return shaped_like(x, map(function, items_of(x)), dtype)
+
+
+def map_or_refuse(function: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
+    """`map`, for a function that raises a `ValueError` on a bad item. The refusal says which."""
+    results: list[Any] = []
+    try:
+        results.extend(map(function, *columns))
+    except ValueError as error:
+        raise InvalidArgumentError(f"item {len(results)}: {error}") from None
+    return results
+
+
+def flatten(rows: Sequence[Sequence[bytes]]) -> np.ndarray:
+    return np.fromiter(itertools.chain.from_iterable(rows), object)
+
+
+def splits_of(rows: Sequence[Sequence[Any]], dtype: DTypeLike = np.int64) -> np.ndarray:
+    """Where each row starts once they are flattened, and where the last one ends."""
+    return np.fromiter(itertools.accumulate(map(len, rows), initial=0), dtype, len(rows) + 1)
+
+
+def checked_splits(splits: np.ndarray, count: int, name: str) -> list[int]:
+    """The row splits of `count` values."""
+    found = items_of(splits)
+    if splits.ndim != 1 or found[:1] != [0] or found[-1] != count or found != sorted(found):
+        shown = np.array2string(splits, threshold=16)
+        raise InvalidArgumentError(f"{name} must be a vector that ascends from 0 to {count}, got {shown}")
+    return found
+
+
+def sparse_layout(splits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The indices and the dense shape of a sparse matrix, from its row splits."""
+    lengths = splits[1:] - splits[:-1]
+    indices = np.empty((splits[-1], 2), np.int64)
+    indices[:, 0] = np.arange(len(lengths)).repeat(lengths)
+    indices[:, 1] = np.arange(len(indices)) - splits[:-1].repeat(lengths)
+    return indices, np.array([len(lengths), max(lengths.tolist(), default=0)], np.int64)
