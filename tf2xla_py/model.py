@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
+import types
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -11,12 +12,13 @@ import jax
 import numpy as np
 
 from tf2xla_py import collector, dtypes, formats
-from tf2xla_py.errors import require
-from tf2xla_py.graph import VARIABLE_OPS, GraphData, TensorSpec, variable_name
+from tf2xla_py.errors import UnsupportedOpError, require
+from tf2xla_py.graph import GraphData, TensorSpec
 from tf2xla_py.inspection import export, hlo
 from tf2xla_py.inspection.lowering import symbolic_sizes
 from tf2xla_py.inspection.translation import Translation
 from tf2xla_py.jaxprs.unstable import eval_context, find_top_trace
+from tf2xla_py.kernels.state.tables.contents import Entries
 from tf2xla_py.passes.draws import assign_counters
 from tf2xla_py.passes.ends import Cut, Ends, cut
 from tf2xla_py.passes.generators import generator_states
@@ -25,6 +27,7 @@ from tf2xla_py.passes.statistics import batch_norm_statistics
 from tf2xla_py.passes.support import check_support, unsupported
 from tf2xla_py.passes.thaw import Thaw, thaw_constants
 from tf2xla_py.runtime import feeds as feeding
+from tf2xla_py.runtime.init import initial_state
 from tf2xla_py.runtime.mesh import automatic
 from tf2xla_py.runtime.program import Options, Program
 from tf2xla_py.runtime.runner import Runner
@@ -33,7 +36,7 @@ from tf2xla_py.runtime.store import Store, on_device, variables_in
 from tf2xla_py.runtime.visits import Visit, standalone, visits
 from tf2xla_py.translator.context import Source
 from tf2xla_py.translator.draws import NO_KEY, first_state
-from tf2xla_py.translator.state import RNG, Key, Kind
+from tf2xla_py.translator.state import RNG, Key, Kind, State, opened_by
 from tf2xla_py.translator.values import is_traced
 
 Arrays = dict[str, jax.Array]
@@ -74,12 +77,12 @@ class Model:
         source.mesh = None if mesh is None else automatic(mesh)
         self._assemble(source, dataclasses.replace(ends, main=main), Options(checks, tune))
 
-        used = self._variable_names()
-        values = {name: graph.variables[name] for name in used if name in graph.variables}
+        key = key_from_seed(seed, mesh)
+        state = initial_state(main, source, key)
+        values = variables_in(state)
         specs = {name: TensorSpec.of(value) for name, value in values.items()}
-        specs |= {name: TensorSpec(None, dtypes.UNKNOWN) for name in used if name not in specs}
-        state = {Key(Kind.VARIABLE, name): value for name, value in values.items()}
-        self._store = Store(state | {RNG: first_state(key_from_seed(seed, mesh), counters)}, specs)
+        specs |= {x: TensorSpec(None, dtypes.UNKNOWN) for x in self._names(Kind.VARIABLE) if x not in specs}
+        self._store = Store(state | {RNG: first_state(key, counters)}, specs)
         trainable = graph.trainable - (thawed and thawed & batch_norm_statistics(ends.main, library))
         self.trainable = [name for name in values if name in trainable]
         generators = generator_states(main, library, [k for k, x in values.items() if x.dtype.kind in "iu"])
@@ -92,16 +95,15 @@ class Model:
         self._ends, self.options = ends, options
         self.inputs, self.defaults = dict(ends.inputs), dict(ends.defaults)
 
-    def _variable_names(self) -> list[str]:
+    def _names(self, kind: Kind) -> list[str]:
         functions = self.runner.source.library.closure(self.runner.main)
-        nodes = (node for function in functions for node in function.nodes.values())
-        return list(dict.fromkeys(variable_name(node) for node in nodes if node.op in VARIABLE_OPS))
+        return [key.name for key in opened_by(functions) if key.kind is kind]
 
     def _derived(self, ends: Cut) -> "Model":
         """A model of the same functions and kernels, with a copy of the state that it needs."""
         model = object.__new__(Model)
         model._assemble(self.runner.source, ends, self.options)
-        specs = {name: self._store.specs[name] for name in model._variable_names()}
+        specs = {name: self._store.specs[name] for name in model._names(Kind.VARIABLE)}
         state = self._store.current().items()
         model._store = Store(
             {k: x for k, x in state if k.kind is not Kind.VARIABLE or k.name in specs}, specs
@@ -155,6 +157,12 @@ class Model:
     def variables(self, values: Mapping[str, Any]) -> None:
         self._store.assign(values)
 
+    @property
+    def tables(self) -> Mapping[str, Mapping[Any, Any]]:
+        """The lookup tables as they are now, by name. Each is a read-only mapping."""
+        state, names = self._store.current(), self._names(Kind.TABLE)
+        return types.MappingProxyType({name: Entries(state.get(Key(Kind.TABLE, name))) for name in names})
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Arrays:
         """Runs the model. As in TensorFlow, variable updates persist and random ops advance."""
         feeds, store = feeding.gather(self._ends, args, kwargs), self._store
@@ -184,6 +192,7 @@ class Model:
         starts = {} if rng is None else self._generators.start(key)
         random = {**starts, RNG: first_state(key, self.runner.source.counters)}
         results, updates = self.runner(list(map(_keep_64_bits, arrays)), state | random, options, pure=True)
+        _refuse_table_updates(updates, "apply")
         updates |= self._generators.advance(state, starts, updates)
         is_random = updates.pop(RNG, None) is not None
         require(
@@ -234,6 +243,7 @@ class Model:
     def _translation(self, feeds: Any) -> Translation:
         with symbolic_sizes():
             program, leaves = self.program(feeds)
+        _refuse_table_updates(program.updates, "a compiled program")
         return Translation(
             self.runner, program, leaves, [*self.inputs], [*self._ends.outputs], [*self._store.specs]
         )
@@ -256,6 +266,13 @@ def translate(graph: Any, inputs: Ends = None, outputs: Ends = None, **options: 
     """Takes a `Graph`, a GraphDef as bytes or as a message, or a concrete `tf.function`."""
     data = graph if isinstance(graph, GraphData) else formats.convert(graph)
     return Model(data, inputs=inputs, outputs=outputs, **options)
+
+
+def _refuse_table_updates(updates: State, what: str) -> None:
+    """Nothing is lost with a static table, as a call that fills one does so every time."""
+    for key, table in updates.items():
+        if key.kind is Kind.TABLE and not table.is_static:
+            raise UnsupportedOpError(f"The model changes {key}, which {what} cannot return. Call model(...)")
 
 
 def _is_transforming() -> bool:

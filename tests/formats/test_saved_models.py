@@ -12,8 +12,9 @@ from formats import samples
 from formats.samples import v1
 from tensorflow.python.ops import control_flow_util
 
+import tf2xla_py as tx
 from tf2xla_py import formats
-from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError
+from tf2xla_py.errors import InvalidArgumentError
 from tf2xla_py.graph import VARIABLE_OPS, Tensor, TensorSpec, variable_name
 
 
@@ -50,6 +51,7 @@ def test_sparse_inputs_and_the_init_op(tmp_path):
         session.run([kept.initializer, changed.initializer])
         signature = v1.saved_model.predict_signature_def({"s": sparse}, {"r": ragged})
         builder = v1.saved_model.Builder(str(tmp_path / "m"))
+        changed_value, local_value = (x.read_value().name for x in (changed, local))
         main_op = tf.group(local.initializer, changed.assign_add(1.0))
         builder.add_meta_graph_and_variables(session, [], {"f": signature}, main_op=main_op)
         builder.save()
@@ -59,8 +61,8 @@ def test_sparse_inputs_and_the_init_op(tmp_path):
     assert graph.signatures["f"].specs[inputs["s/indices"]] == TensorSpec((None, 2), "int64")
     assert list(outputs) == ["r/component_0", "r/component_1"]
     assert set(graph.variables) == {"kept", "changed"} and graph.variables["kept"] == 1
-    with pytest.raises(UnsupportedOpError, match="'changed' is changed by the model's init op"):
-        graph.variables["changed"]
+    model = tx.load(tmp_path / "m", outputs=["kept/Read/ReadVariableOp", changed_value, local_value])
+    assert model.variables == {"kept": 1, "changed": 3, "local": 3}
 
 
 def bound_variables(graph):
@@ -195,10 +197,10 @@ def test_an_init_op_that_changes_a_variable_in_any_way(tmp_path, monkeypatch, ki
         w, kept = (v1.Variable([1.0, 2], name=name, use_resource=not is_tf1) for name in ("w", "kept"))
         session.run(v1.global_variables_initializer())
         main_op = tf.group(INIT_OPS[kind](w), in_a_branch(lambda: tf.gather(kept, 0) + kept))
+        total = tf.concat([w, kept], 0, name="total")
         builder = v1.saved_model.Builder(str(tmp_path))
         builder.add_meta_graph_and_variables(session, [], main_op=main_op)
         builder.save()
-    variables = formats.read(tmp_path).variables
-    assert variables["kept"].tolist() == [1, 2]
-    with pytest.raises(UnsupportedOpError, match="'w' is changed by the model's init op"):
-        variables["w"]
+        session.run(main_op)
+        expected = session.run(total).tolist()
+    assert tx.load(tmp_path, outputs="total")()["total"].tolist() == expected != [1, 2, 1, 2]

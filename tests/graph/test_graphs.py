@@ -98,18 +98,14 @@ def test_a_saved_model_can_be_cut_inside_its_functions(tmp_path):
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string)])
     def serve(words):
-        tf.debugging.assert_positive(tf.strings.length(words))
-        rows = tf.gather(module.rows, module.table.lookup(words))
-        return {"y": tf.reshape(rows, [tf.size(words), 2]), "text": tf.as_string(rows)}
+        stems = tf.numpy_function(lambda x: x, [words], tf.string, stateful=False)
+        return {"y": tf.reshape(tf.gather(module.rows, module.table.lookup(stems)), [-1, 2])}
 
     tf.saved_model.save(module, tmp_path, serve)
-    with pytest.raises(tx.UnsupportedOpError, match="LookupTableFindV2") as caught:
+    with pytest.raises(tx.UnsupportedOpError, match="PyFunc") as caught:
         tx.load(tmp_path)
-    advice = re.search(r"inputs=(\[.*?\]), outputs=(\[.*?\])", str(caught.value))
-    inputs, outputs = map(ast.literal_eval, advice.groups())
-    model = tx.load(tmp_path, inputs=inputs, outputs=outputs)
-    (y,) = model({name: 1 if "Size" in name else [1] for name in inputs}).values()
-    assert y.tolist() == [[3, 4]]
+    (stems,) = ast.literal_eval(re.search(r"inputs=(\[.*?\])", str(caught.value))[1])
+    assert tx.load(tmp_path, inputs=[stems])(["b"])["y"].tolist() == [[3, 4]]
 
 
 @pytest.mark.parametrize("effect", ["WriteFile", "PyFunc"])

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from tf2xla_py.errors import InvalidArgumentError
-from tf2xla_py.formats import concrete, graph_file, locate, meta_graph
+from tf2xla_py.formats import assets, concrete, graph_file, locate, meta_graph
 from tf2xla_py.formats.files import about, opened
 from tf2xla_py.formats.protos import Message
 from tf2xla_py.graph import GraphData
@@ -29,6 +29,8 @@ def read(
         prefix = prefix or file.with_suffix("")
     graph = meta_graph.to_graph(chosen, str(file), prefix)
     graph.kind = kind
+    with about(file):
+        assets.bind(graph, chosen, file.parent)
     return graph
 
 

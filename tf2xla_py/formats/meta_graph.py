@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from tf2xla_py.errors import InvalidArgumentError
-from tf2xla_py.formats import graph_def, signatures, variables
+from tf2xla_py.formats import graph_def, initializers, signatures, tables, variables
 from tf2xla_py.formats.files import about
 from tf2xla_py.formats.objects import Objects
 from tf2xla_py.formats.protos import Message
@@ -31,5 +31,7 @@ def to_graph(meta_graph: Message, source: str, prefix: Path | None) -> GraphData
     graph = graph_def.to_graph(meta_graph.graph_def, source, op_defs, objects.gradient_attrs())
     with about(source):
         graph.signatures = signatures.read(meta_graph)
+        graph.initializers = initializers.find(graph, meta_graph)
+        tables.bind(graph, is_tf2=meta_graph.HasField("object_graph_def"))
         variables.bind(graph, meta_graph, objects, prefix)
     return graph

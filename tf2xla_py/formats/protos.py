@@ -1,5 +1,6 @@
 """The messages of tensorflow.proto, in a pool of their own so that they coexist with TensorFlow's."""
 
+import re
 from importlib import resources
 from typing import Any
 
@@ -13,6 +14,7 @@ Message = Any
 _POOL = descriptor_pool.DescriptorPool()
 _COMPILED = resources.files(__package__).joinpath("tensorflow.binpb").read_bytes()
 _POOL.Add(descriptor_pb2.FileDescriptorSet.FromString(_COMPILED).file[0])
+_TYPE_URL = re.compile(r"(?m)^([ \t]*)\[type\.googleapis\.com/(?:\w+\.)*(\w+)\]")
 
 
 def new(kind: str, **fields: Any) -> Message:
@@ -30,9 +32,12 @@ def parse(target: str | Message, data: bytes) -> Message:
 
 
 def parse_text(target: str | Message, data: bytes) -> Message:
+    """The contents of an `Any` are read as a field named for their type, as the pool lacks most types."""
     target = new(target) if isinstance(target, str) else target
     try:
-        return text_format.Parse(str(data, "utf-8-sig"), target, allow_unknown_field=True)
+        text = str(data, "utf-8-sig")
+        text = _TYPE_URL.sub(r"\1\2", text) if "[type.googleapis.com/" in text else text
+        return text_format.Parse(text, target, allow_unknown_field=True)
     except (text_format.ParseError, ValueError, RecursionError) as error:
         raise ModelFileError(
             f"it is not a {target.DESCRIPTOR.name} in protobuf's text format ({str(error)[:300]}). "

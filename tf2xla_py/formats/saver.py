@@ -1,4 +1,4 @@
-"""What a graph's restore and init ops do to its variables, found without running them."""
+"""What a graph's restore and init ops do to its variables and tables, found without running them."""
 
 import dataclasses
 import re
@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tf2xla_py.bounds import limits
+from tf2xla_py.errors import UnsupportedOpError
 from tf2xla_py.graph import VARIABLE_OPS, Function, GraphData, Node, Tensor, variable_name
 from tf2xla_py.registry import schema_of
 
@@ -38,9 +39,18 @@ def restored(graph: GraphData, restore_op: str) -> dict[str, Entry | Node]:
     for scope, assign, variable in walk.updates([restore_op]):
         found[variable] = assign
         if assign.op in _ASSIGNS and len(assign.inputs) == 2:
-            scope, source, port = walk.origin(scope, assign.inputs[1])
-            found[variable] = (source and walk.entry(scope, source, port)) or source or assign
+            found[variable] = walk.source(scope, assign.inputs[1]) or assign
     return found
+
+
+def imports(graph: GraphData, restore_op: str) -> Iterator[tuple[Node, Tensor, list[Entry | Node]]]:
+    """Each node that restores a table, the graph's own handle of that, and where its keys and values are."""
+    walk = _Walk(graph)
+    for scope, node in walk.runs([restore_op]):
+        if node.op.startswith("LookupTableImport") and len(node.inputs) == 3:
+            if (handle := walk.outermost(scope, node.inputs[0])) is None:
+                raise UnsupportedOpError(f"node {node.name!r} restores a table that only its function opens")
+            yield node, handle, [walk.source(scope, tensor) or node for tensor in node.inputs[1:]]
 
 
 def updated(graph: GraphData, init_ops: Iterable[str]) -> set[str]:
@@ -69,12 +79,12 @@ class _Scope:
 class _Walk:
     def __init__(self, graph: GraphData) -> None:
         self._graph = graph
+        self._top = _Scope(graph.nodes)
         self._steps = 0
 
-    def updates(self, roots: Iterable[str]) -> Iterator[tuple[_Scope, Node, str]]:
-        """The updates that running `roots` may lead to, each with its variable's node."""
-        top = _Scope(self._graph.nodes)
-        stack, seen = [(top, Tensor.parse(root).node) for root in roots], set()
+    def runs(self, roots: Iterable[str]) -> Iterator[tuple[_Scope, Node]]:
+        """The nodes that running `roots` may lead to, with the functions' own in place of calls."""
+        stack, seen = [(self._top, Tensor.parse(root).node) for root in roots], set()
         while stack:
             scope, name = place = stack.pop()
             if place in seen or (node := scope.nodes.get(name)) is None:
@@ -84,11 +94,16 @@ class _Walk:
             stack += [(scope, name) for name in node.predecessors()]
             if calls := self._enter(scope, node):
                 stack += [(inner, name) for inner, function in calls for name in function.nodes]
-                continue
+            else:
+                yield scope, node
+
+    def updates(self, roots: Iterable[str]) -> Iterator[tuple[_Scope, Node, str]]:
+        """The updates among those, each with its variable's node."""
+        for scope, node in self.runs(roots):
             for tensor in _written(node):
                 owner, variable, _ = self.origin(scope, tensor)
                 if variable and variable.op in VARIABLE_OPS:
-                    names = [variable.name] if owner is top else self._sharing(variable)
+                    names = [variable.name] if owner is self._top else self._sharing(variable)
                     yield from ((scope, node, name) for name in names)
 
     def _sharing(self, variable: Node) -> list[str]:
@@ -116,7 +131,24 @@ class _Walk:
                 return scope, node, tensor.port
         return scope, None, 0
 
-    def entry(self, scope: _Scope, restore: Node, port: int) -> Entry | None:
+    def outermost(self, scope: _Scope, tensor: Tensor) -> Tensor | None:
+        """The tensor of the graph itself that a function's tensor is, if it is one."""
+        while scope.caller:
+            self._step()
+            if tensor in scope.arguments:
+                scope, tensor = scope.caller, scope.arguments[tensor]
+            elif (node := scope.nodes.get(tensor.node)) and node.op == "Identity" and node.inputs:
+                tensor = node.inputs[0]
+            else:
+                return None
+        return tensor
+
+    def source(self, scope: _Scope, tensor: Tensor) -> Entry | Node | None:
+        """The entry that a tensor is read from, else the node that computes it."""
+        scope, node, port = self.origin(scope, tensor)
+        return (node and self._entry(scope, node, port)) or node
+
+    def _entry(self, scope: _Scope, restore: Node, port: int) -> Entry | None:
         """What one output of a restore op reads, if that is what the node is and it reads a constant key."""
         strings = []
         for tensor in restore.inputs[1:3] if restore.op in _RESTORES else ():

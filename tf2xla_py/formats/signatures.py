@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from tf2xla_py import dtypes
+from tf2xla_py.formats.initializers import INIT_SIGNATURE
 from tf2xla_py.formats.protos import Message
 from tf2xla_py.formats.tensors import Budget, partial_shape, to_array
-from tf2xla_py.formats.variables import INIT_SIGNATURE
 from tf2xla_py.graph import Signature, Tensor, TensorSpec
 
 _NOT_SIGNATURES = (INIT_SIGNATURE, "__saved_model_train_op")

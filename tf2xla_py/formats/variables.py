@@ -9,25 +9,21 @@ import numpy as np
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import ModelFileError, UnsupportedOpError
-from tf2xla_py.formats import protos, saver
+from tf2xla_py.formats import saver, tables
 from tf2xla_py.formats.checkpoint import Checkpoint, files_of, misfit
+from tf2xla_py.formats.initializers import variable_defs
 from tf2xla_py.formats.lazy import Lazy
 from tf2xla_py.formats.objects import Objects
 from tf2xla_py.formats.protos import Message
 from tf2xla_py.formats.saver import Entry
-from tf2xla_py.graph import VARIABLE_OPS, GraphData, Node, Tensor, TensorSpec, variable_name
+from tf2xla_py.graph import VARIABLE_OPS, GraphData, Node, TensorSpec, variable_name
 from tf2xla_py.graph.names import Names
-
-INIT_SIGNATURE = "__saved_model_init_op"
 
 
 def bind(graph: GraphData, meta_graph: Message, objects: Objects, prefix: Path | None) -> None:
     """Sets `graph.variables`, `graph.trainable` and the `shared_name` of every variable node."""
+    entries = _entries(graph, meta_graph, prefix) if prefix else {}
     nodes = {name: node for name, node in graph.nodes.items() if node.op in VARIABLE_OPS}
-    if not nodes:
-        return
-    initialized = saver.updated(graph, _init_ops(meta_graph))
-    entries = _entries(graph, meta_graph, nodes, initialized, prefix) if prefix else {}
     copies = _copies(graph.nodes, objects.names())
     copies |= {replica: copies.get(first, first) for replica, first in objects.replicas().items()}
     for copy, original in copies.items():
@@ -38,39 +34,37 @@ def bind(graph: GraphData, meta_graph: Message, objects: Objects, prefix: Path |
     for name, node in nodes.items():
         graph.nodes[name] = dataclasses.replace(node, attrs={**node.attrs, "shared_name": names[name]})
 
-    trainable = objects.trainable() | _collection(meta_graph, "trainable_variables").keys()
+    trainable = objects.trainable() | variable_defs(meta_graph, "trainable_variables").keys()
     graph.trainable = frozenset(names[node] for node in trainable if node in names)
     if prefix:
         checkpoint = functools.cache(functools.partial(Checkpoint, prefix.absolute()))
-        changed = {names[node] for node in initialized}
         graph.variables = Lazy(
             {
-                names[name]: functools.partial(_read, checkpoint, node, entries[name], names[name] in changed)
+                names[name]: functools.partial(_read, checkpoint, node, entries[name])
                 for name, node in nodes.items()
                 if name in entries
             }
         )
 
 
-def _entries(
-    graph: GraphData, meta_graph: Message, nodes: Mapping[str, Node], initialized: set[str], prefix: Path
-) -> dict[str, Entry | Node]:
+def _entries(graph: GraphData, meta_graph: Message, prefix: Path) -> dict[str, Entry | Node]:
     """Where the checkpoint has each variable node that it should supply."""
-    named = meta_graph.saver_def.restore_op_name
-    if restored := saver.restored(graph, named) if named else _best_fit(graph, prefix):
+    restore_op = meta_graph.saver_def.restore_op_name or _best_fit(graph, prefix)
+    if restore_op and (restored := saver.restored(graph, restore_op) | tables.restore(graph, restore_op)):
         return restored
     # With no saver, TensorFlow makes one that saves each global variable under its node's name.
-    if declared := _collection(meta_graph, "variables"):
+    if declared := variable_defs(meta_graph, "variables"):
         return {name: _default_entry(name, variable_def) for name, variable_def in declared.items()}
-    local = initialized | _collection(meta_graph, "local_variables").keys()
+    local = saver.updated(graph, graph.initializers) | variable_defs(meta_graph, "local_variables").keys()
+    nodes = [name for name, node in graph.nodes.items() if node.op in VARIABLE_OPS]
     return {name: Entry(name) for name in nodes if name not in local}
 
 
-def _best_fit(graph: GraphData, prefix: Path) -> dict[str, Entry | Node]:
-    """What the saver that wrote the checkpoint restores. Another one may be there for a warm start."""
+def _best_fit(graph: GraphData, prefix: Path) -> str | None:
+    """The restore op of the saver that wrote the checkpoint. Another one may be there for a warm start."""
     savers = {name: saver.restored(graph, name) for name in saver.restore_ops(graph)}
     if len(savers) < 2 or not files_of(prefix):
-        return next(iter(savers.values()), {})
+        return next(iter(savers), None)
     stored = set(Checkpoint(prefix))
 
     def fit(name: str) -> tuple[int, int]:
@@ -84,7 +78,7 @@ def _best_fit(graph: GraphData, prefix: Path) -> dict[str, Entry | Node]:
                 f"the savers {best!r} and {name!r} both fit {prefix}, but restore it differently. "
                 "Load the .meta file that was written with the checkpoint"
             )
-    return savers[best]
+    return best
 
 
 def _copies(nodes: Mapping[str, Node], originals: Container[str]) -> dict[str, str]:
@@ -126,14 +120,11 @@ def _names(
     return names
 
 
-def _read(
-    open_checkpoint: Callable[[], Checkpoint], node: Node, entry: Entry | Node, changed: bool
-) -> np.ndarray:
-    if isinstance(entry, Node) or changed:
-        how = f"restored through {entry.op}" if isinstance(entry, Node) else "changed by the model's init op"
+def _read(open_checkpoint: Callable[[], Checkpoint], node: Node, entry: Entry | Node) -> np.ndarray:
+    if isinstance(entry, Node):
         raise UnsupportedOpError(
-            f"Variable {node.name!r} is {how}, so the checkpoint does not hold its value. "
-            "Freeze the graph in TensorFlow, and load that"
+            f"Variable {node.name!r} is restored through {entry.op}, so the checkpoint does not hold its "
+            "value. Freeze the graph in TensorFlow, and load that"
         )
     checkpoint = open_checkpoint()
     is_tensor_name = entry.key not in checkpoint and f"{entry.key}:0" in checkpoint
@@ -155,21 +146,3 @@ def _mismatch(node: Node, found: TensorSpec) -> str | None:
     if len(shape) != len(sizes) or any(isinstance(a, int) and a != b for a, b in zip(shape, sizes)):
         return f"the shape {list(shape)}"
     return None
-
-
-def _collection(meta_graph: Message, key: str) -> dict[str, Message]:
-    """A collection's VariableDefs, by node."""
-    if key not in meta_graph.collection_def:
-        return {}
-    collection = meta_graph.collection_def[key]
-    variable_defs = [protos.parse("VariableDef", data) for data in collection.bytes_list.value]
-    variable_defs += [protos.new("VariableDef", variable_name=name) for name in collection.node_list.value]
-    return {Tensor.parse(variable_def.variable_name).node: variable_def for variable_def in variable_defs}
-
-
-def _init_ops(meta_graph: Message) -> list[str]:
-    """What a SavedModel runs once its variables are restored."""
-    if INIT_SIGNATURE in meta_graph.signature_def:
-        return [info.name for info in meta_graph.signature_def[INIT_SIGNATURE].outputs.values()]
-    keys = [key for key in ("saved_model_main_op", "legacy_init_op") if key in meta_graph.collection_def]
-    return list(meta_graph.collection_def[keys[0]].node_list.value) if keys else []

@@ -6,6 +6,8 @@ from tf2xla_py.graph.data import (
     COMPILED,
     IDENTITY_OPS,
     PLACEHOLDER_OPS,
+    STATIC_TABLE_OPS,
+    TABLE_OPS,
     VARIABLE_OPS,
     Function,
     GraphData,
@@ -13,6 +15,7 @@ from tf2xla_py.graph.data import (
     Signature,
     Tensor,
     TensorSpec,
+    table_name,
     variable_name,
 )
 from tf2xla_py.registry.schema import FunctionRef
@@ -22,6 +25,8 @@ __all__ = [
     "COMPILED",
     "IDENTITY_OPS",
     "PLACEHOLDER_OPS",
+    "STATIC_TABLE_OPS",
+    "TABLE_OPS",
     "VARIABLE_OPS",
     "Function",
     "FunctionRef",
@@ -31,5 +36,6 @@ __all__ = [
     "Signature",
     "Tensor",
     "TensorSpec",
+    "table_name",
     "variable_name",
 ]

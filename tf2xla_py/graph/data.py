@@ -1,7 +1,7 @@
 """Graphs as plain data."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -125,12 +125,23 @@ class GraphData:
     trainable: frozenset[str] = frozenset()
     kind: str = "GraphDef"
     """What it was read from: a "GraphDef", a "MetaGraphDef" or a "SavedModel". A "Graph" is built in code."""
+    initializers: tuple[str, ...] = ()
+    """The nodes to run at load: those that restore tables, then the init op."""
+    read_asset: Callable[[str], bytes] | None = None
+    """Reads a file that the graph names, if the model's folder has it."""
 
 
 CALL_OPS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 IDENTITY_OPS = frozenset({"Identity", "IdentityN", "RefIdentity", "LoopCond"})
 PLACEHOLDER_OPS = frozenset({"Placeholder", "PlaceholderV2"})
 VARIABLE_OPS = frozenset({"VarHandleOp", "Variable", "VariableV2"})
+STATIC_TABLE_OPS = frozenset({"HashTable", "HashTableV2"})
+TABLE_OPS = STATIC_TABLE_OPS | {
+    f"Mutable{kind}{version}"
+    for kind in ("HashTable", "HashTableOfTensors", "DenseHashTable")
+    for version in ("", "V2")
+}
+"""Those that open a table by name. An anonymous table ends with the call."""
 COMPILED = "_compiled"
 """The attribute that marks a node of a `jit_compile=True` function, where random ops give other numbers."""
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # TensorFlow's shared_name for "not shared".
@@ -140,3 +151,9 @@ def variable_name(node: Node) -> str:
     """The name of the variable that a node in VARIABLE_OPS stands for."""
     shared_name = node.attrs.get("shared_name")
     return shared_name if shared_name and shared_name != _ANONYMOUS else node.name
+
+
+def table_name(node: Node) -> str:
+    """The name of the table that a node in TABLE_OPS stands for."""
+    container, name = node.attrs.get("container"), node.attrs.get("shared_name") or node.name
+    return f"{container}/{name}" if container else name

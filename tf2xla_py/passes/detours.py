@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from tf2xla_py import dtypes
-from tf2xla_py.graph import Function, Tensor
+from tf2xla_py.graph import TABLE_OPS, Function, Tensor
 from tf2xla_py.passes.library import Library
 from tf2xla_py.passes.order import postorder
 
@@ -89,9 +89,10 @@ class Detours:
     def _can_be_an_end(self, tensor: Tensor) -> bool:
         if tensor in self._main.params:
             return _is_array(self._main.params[tensor])
-        types = self._main.nodes[tensor.node].output_types()[tensor.port :]
+        node = self._main.nodes[tensor.node]
+        types = [dtypes.RESOURCE] if node.op in TABLE_OPS else node.output_types()[tensor.port :]
         return tensor.node not in self._library.hidden and all(map(_is_array, types[:1]))
 
 
 def _is_array(dtype: np.dtype) -> bool:
-    return dtypes.is_numeric(dtype) or dtype == dtypes.UNKNOWN
+    return dtypes.is_numeric(dtype) or dtype in (dtypes.STRING, dtypes.UNKNOWN)

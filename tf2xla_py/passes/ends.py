@@ -53,6 +53,8 @@ class Cut:
     """The values of the inputs that a call may leave out."""
     optional: frozenset[str]
     """The inputs that TensorFlow can do without, and that `inputs` may therefore leave out."""
+    unread: frozenset[str] = frozenset()
+    """The inputs that the outputs do not read, which may be fed or not. Not all are among `inputs`."""
 
 
 def cut(library: Library, signature: str | None, inputs: Ends, outputs: Ends) -> Cut:
@@ -87,8 +89,10 @@ def cut(library: Library, signature: str | None, inputs: Ends, outputs: Ends) ->
     unfed = [Tensor(name) for name, node in main.nodes.items() if node.op in PLACEHOLDER_OPS]
     if inputs is not None and unfed:
         raise InvalidArgumentError(f"The outputs need {[t.node for t in unfed]}, which `inputs` leaves out")
+    used = {*main.results, *(tensor for node in main.nodes.values() for tensor in node.inputs), *unfed}
+    offered = feeds if feeds or inputs is not None else _placeholders(graph)
+    unread = frozenset(name for name, tensor in offered.items() if tensor not in used)
     if inputs is None and outputs is not None:
-        used = {*main.results, *(tensor for node in main.nodes.values() for tensor in node.inputs)}
         feeds = {name: tensor for name, tensor in feeds.items() if tensor in used}
     for tensor in unfed:
         feeds[tensor.node], specs[tensor] = tensor, _spec(tensor, nodes, declared)
@@ -112,8 +116,13 @@ def cut(library: Library, signature: str | None, inputs: Ends, outputs: Ends) ->
         {k: specs[t] for k, t in fetches.items()},
         is_ordered,
         {k: value for k, value in defaults.items() if value is not None},
-        frozenset(optional if inputs is None else ()),
+        frozenset(optional if inputs is None else ()) - unread,
+        unread,
     )
+
+
+def _placeholders(graph: GraphData) -> dict[str, Tensor]:
+    return {name: Tensor(name) for name, node in graph.nodes.items() if node.op in PLACEHOLDER_OPS}
 
 
 def _constant_default(tensor: Tensor, nodes: Mapping[str, Node]) -> np.ndarray | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from tf2xla_py.bounds import limits
 from tf2xla_py.errors import ModelFileError
-from tf2xla_py.graph import VARIABLE_OPS, Function, FunctionRef, GraphData, Node
+from tf2xla_py.graph import TABLE_OPS, VARIABLE_OPS, Function, FunctionRef, GraphData, Node
 from tf2xla_py.graph.names import Names
 from tf2xla_py.passes.dilation import fuse_dilations
 from tf2xla_py.passes.effects import all_effects, as_lowered, changes_state
@@ -115,7 +115,7 @@ class Library:
         if (kernel := self.kernels.get(node.op)) is None or node.functions() or self.has_effect(node):
             return False
         takes_handle = any(arg.is_ref or arg.dtype == "resource" for arg in kernel.schema.inputs)
-        return not kernel.schema.stateful or takes_handle or node.op in VARIABLE_OPS
+        return not kernel.schema.stateful or takes_handle or node.op in VARIABLE_OPS or node.op in TABLE_OPS
 
     def _function_has_effect(self, name: str) -> bool:
         if name not in self._has_effect:

@@ -7,13 +7,14 @@ from tf2xla_py.errors import Error, UnsupportedOpError
 from tf2xla_py.graph import Function, GraphData, Node, Tensor
 from tf2xla_py.passes.detours import Detours
 from tf2xla_py.passes.ends import cut
+from tf2xla_py.passes.initializers import INIT_OP
 from tf2xla_py.passes.library import Library
 from tf2xla_py.passes.order import postorder
 from tf2xla_py.registry import KERNELS
 
 _LEAVES_THE_MODEL = re.compile(
     r"(Eager)?PyFunc|(Read|Write)File|Save|Restore|MergeV2Checkpoints|MatchingFiles|ImmutableConst"
-    r"|InitializeTableFromTextFile|LoadAndRemapMatrix"
+    r"|GenerateVocabRemapping|LoadAndRemapMatrix"
 )
 _BRANCHES = ("then_branch", "else_branch", "branches")
 
@@ -40,10 +41,11 @@ def check_support(main: Function, library: Library) -> None:
 def unsupported(main: Function, library: Library) -> UnsupportedOpError:
     """One error for every obstacle that the outputs may meet."""
     found = obstacles(main, library)
-    lines = ["The outputs need ops that have no kernel:"]
+    is_init = main.name == INIT_OP
+    lines = [f"{'It needs' if is_init else 'The outputs need'} ops that have no kernel:"]
     for what, nodes in sorted(found.items()):
         lines.append(f"  {what}: node {nodes[0]!r}" + (f" and {len(nodes) - 1} more" if nodes[1:] else ""))
-    advice = list(_advice(main, library))
+    advice = [] if is_init else list(_advice(main, library))
     lines += advice
     lines.append(
         f"{'Or write' if advice else 'Write'} a kernel, and register it with @tf2xla_py.register_op(name)."
@@ -73,7 +75,7 @@ def _advice(main: Function, library: Library) -> Iterator[str]:
     if feeds and _tried(library.graph, feeds, results):
         is_whole = results == list(main.results) and not main.effects
         ends = _spelled(inputs=feeds, outputs=None if is_whole else results)
-        yield f"To start after them, feed these numeric tensors: {ends}"
+        yield f"To start after them, feed these tensors: {ends}"
     if fetches := detours.stop_before():
         # The model may have been cut at its inputs already.
         for inputs in None, list(main.params):

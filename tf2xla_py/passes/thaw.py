@@ -58,14 +58,12 @@ def thaw_constants(graph: GraphData, which: Thaw) -> tuple[GraphData, frozenset[
         bodies[key] |= {handle.name: handle, read.name: read}
     floats = {name for name, value in values.items() if dtypes.is_inexact(value.dtype)}
     functions = {key: dataclasses.replace(graph.functions[key], nodes=bodies[key]) for key in bodies if key}
-    thawed = GraphData(
-        bodies[""],
-        collections.ChainMap(functions, graph.functions),  # type: ignore[arg-type]
-        graph.gradients,
-        graph.signatures,
-        collections.ChainMap(values, graph.variables),  # type: ignore[arg-type]
-        graph.trainable | {name for name in floats if not (which is True and _FILLER.search(name))},
-        graph.kind,
+    thawed = dataclasses.replace(
+        graph,
+        nodes=bodies[""],
+        functions=collections.ChainMap(functions, graph.functions),  # type: ignore[arg-type]
+        variables=collections.ChainMap(values, graph.variables),  # type: ignore[arg-type]
+        trainable=graph.trainable | {name for name in floats if not (which is True and _FILLER.search(name))},
     )
     return thawed, frozenset(values)
 

@@ -1,7 +1,7 @@
 """Checks what the caller passes against what the graph declares."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -28,7 +28,10 @@ def gather(ends: Cut, args: Sequence[Any], kwargs: Mapping[str, Any], abstract: 
             raise InvalidArgumentError(f"Input {min(twice)!r} is given twice")
         feeds = {**feeds, **kwargs} if kwargs else feeds
     if feeds.keys() != ends.inputs.keys():
-        feeds = {**ends.defaults, **respell(ends.inputs, feeds)}
+        feeds = {**ends.defaults, **respell(ends.inputs, feeds, ends.unread)}
+        feeds |= {
+            name: _stand_in(ends.inputs[name]) for name in ends.unread & ends.inputs.keys() - feeds.keys()
+        }
         if not abstract and (missing := ends.optional - feeds.keys()):
             rest = [name for name in ends.inputs if name not in missing]
             raise InvalidArgumentError(
@@ -37,14 +40,23 @@ def gather(ends: Cut, args: Sequence[Any], kwargs: Mapping[str, Any], abstract: 
     return in_order(ends.inputs, feeds, abstract)
 
 
+def _stand_in(spec: TensorSpec) -> np.ndarray:
+    """For an input that nothing reads."""
+    shape = [size or 0 for size in spec.shape or ()]
+    if spec.dtype == dtypes.STRING:
+        return np.full(shape, b"", object)
+    return np.zeros(shape, spec.dtype if dtypes.is_numeric(spec.dtype) else np.float32)
+
+
 def _by_position(ends: Cut, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     names = list(ends.inputs)
     if len(args) > len(names):
         raise InvalidArgumentError(f"The model takes the inputs {names}, but got {len(args)} arrays")
     if ends.is_ordered or len(names) == 1:
         return dict(zip(names, args))
-    named = respell(ends.inputs, kwargs)
+    named = respell(ends.inputs, kwargs, ends.unread)
     left = [name for name in names if name not in named and name not in ends.defaults]
+    left = [name for name in left if name not in ends.unread] or left
     if len(args) == len(left) == 1:
         return {left[0]: args[0]}
     raise InvalidArgumentError(
@@ -67,12 +79,16 @@ def in_order(specs: Mapping[str, TensorSpec], feeds: Mapping[Any, Any], abstract
     return [conform(feeds[name], spec, "Input", name, abstract) for name, spec in specs.items()]
 
 
-def respell(specs: Mapping[str, TensorSpec], feeds: Mapping[Any, Any]) -> dict[str, Any]:
-    """Takes "x" and "x:0" for one another."""
+def respell(
+    specs: Mapping[str, TensorSpec], feeds: Mapping[Any, Any], unread: Collection[str] = ()
+) -> dict[str, Any]:
+    """Takes "x" and "x:0" for one another, and drops what is `unread` and has no spec."""
     names = {name.removesuffix(":0"): name for name in specs}
     respelled = {}
     for key, value in feeds.items():
         name = key if key in specs else names.get(str(key).removesuffix(":0"))
+        if name is None and (key in unread or str(key).removesuffix(":0") in unread):
+            continue
         if name is None:
             raise InvalidArgumentError(
                 f"There is no input {key!r}{suggestion(str(key), specs)}; there are {[*specs]}"

@@ -6,7 +6,18 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from tf2xla_py import dtypes
-from tf2xla_py.graph import IDENTITY_OPS, VARIABLE_OPS, Function, Node, Tensor, TensorSpec, variable_name
+from tf2xla_py.graph import (
+    IDENTITY_OPS,
+    STATIC_TABLE_OPS,
+    TABLE_OPS,
+    VARIABLE_OPS,
+    Function,
+    Node,
+    Tensor,
+    TensorSpec,
+    table_name,
+    variable_name,
+)
 from tf2xla_py.passes.library import Library
 from tf2xla_py.registry.kernel import Kernel
 from tf2xla_py.translator.control.counting import invariants
@@ -99,12 +110,15 @@ class Placer:
         if node.op in VARIABLE_OPS:
             spec = TensorSpec(node.attrs.get("shape"), node.attrs.get("dtype", dtypes.UNKNOWN))
             return Place.EITHER, [Facts.of_feed(spec)._replace(resource=variable_name(node))]
+        if node.op.removeprefix("Anonymous").removesuffix("V2") in TABLE_OPS:
+            return _table(node, origin)
         if kernel.schema.stateful and resource is None:
             origin = Origin.DATA
         if node in self.pinned:
             sizes = [tensor for tensor in node.inputs if found[tensor].origin > Origin.CONSTANTS]
         on_strings = kernel.host or dtypes.STRING in [x for x in node.attrs.values() if type(x) is _RECORD]
         is_host = any(x.is_host for x in inputs) or (on_strings and origin > Origin.CONSTANTS)
+        is_host |= kernel.host and resource is not None
         is_sized_by_data = bool(sizes) or node in self.pinned
         if is_host or (is_sized_by_data and (kernel.dynamic or node in self.pinned) and not kernel.heavy):
             place = Place.HOST
@@ -113,7 +127,7 @@ class Placer:
             found.is_heavy |= kernel.heavy
             if sizes:
                 found.sizes[node.name] = sizes
-        varies = is_sized_by_data or any(x.varies for x in inputs)
+        varies = is_sized_by_data or any(x.varies for x in inputs) or (kernel.dynamic and is_host)
         facts = Facts(Origin.CONSTANTS if kernel.shape_only else origin, varies)
         if not (is_host or kernel.schema.stateful or resource is not None):
             return place, [facts]
@@ -173,6 +187,15 @@ class Placer:
 
 
 _RECORD = type(dtypes.STRING)
+
+
+def _table(node: Node, origin: Origin) -> tuple[Place, list[Facts]]:
+    """A static table of numbers is a constant to XLA. What uses any other table runs on the host."""
+    types = node.attrs.get("key_dtype"), node.attrs.get("value_dtype")
+    is_constant = node.op in STATIC_TABLE_OPS and dtypes.STRING not in types
+    place = Place.EITHER if node.op in TABLE_OPS and origin is Origin.CONSTANTS else Place.HOST
+    origin = Origin.CONSTANTS if is_constant else Origin.SMALL_FEEDS
+    return place, [Facts(origin, is_host=not is_constant, resource=table_name(node))]
 
 
 def _is_body(node: Node, function: Function) -> bool:

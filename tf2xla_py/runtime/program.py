@@ -181,7 +181,7 @@ def finish(context: Context, function: Function, results: Sequence[Value], updat
     lasting = {key: x for key, x in updates.items() if key.kind is not Kind.TEMPORARY}
     named = [
         *zip(map(str, function.results), map(context.dereference, results)),
-        *((k.name, x) for k, x in lasting.items()),
+        *((k.name, x) for k, x in lasting.items() if k.kind is not Kind.TABLE),
     ]
     for name, value in named:
         if isinstance(value, Opaque) and not isinstance(value, HostOnly):

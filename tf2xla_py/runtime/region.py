@@ -8,14 +8,14 @@ import jax
 import numpy as np
 
 from tf2xla_py.errors import DynamicShapeError
-from tf2xla_py.graph import VARIABLE_OPS, Function, Node, variable_name
+from tf2xla_py.graph import Function, Node
 from tf2xla_py.registry import Value
 from tf2xla_py.runtime import mesh
 from tf2xla_py.runtime.buckets import Buckets
 from tf2xla_py.runtime.cache import Cache
 from tf2xla_py.runtime.program import CAPACITY, Options, Program, Programs, Results
 from tf2xla_py.translator.context import Source
-from tf2xla_py.translator.state import RNG, Key, Kind, State, Variable, reachable
+from tf2xla_py.translator.state import RNG, Kind, State, Variable, opened_by, reachable
 from tf2xla_py.translator.values import is_traced
 
 PATIENCE = 3
@@ -36,8 +36,9 @@ class Region:
         self.function, self.programs = function, Programs(source, function, whole)
         self.expected: set[Node] = set()
         """The nodes that the plan knows to be sized by data."""
-        nodes = [node for inner in source.library.closure(function) for node in inner.nodes.values()]
-        self._keys = [Key(Kind.VARIABLE, variable_name(node)) for node in nodes if node.op in VARIABLE_OPS]
+        functions = source.library.closure(function)
+        nodes = [node for inner in functions for node in inner.nodes.values()]
+        self._keys = opened_by(functions)
         if not all(source.library.is_repeatable(node) or node.functions() for node in nodes):
             self._keys.append(RNG)
         self._buckets = Buckets()
@@ -64,7 +65,7 @@ class Region:
         types = options, *map(_type_of, args)
         ready, values = self._ready.get(types), list(state.values())
         if ready and len(values) == len(ready[0]) and all(map(operator.is_, values, ready[0])):
-            return ready[1]([x for x in args if type(x) is not Variable])
+            return ready[1]([x for x in args if not isinstance(x, Variable)])
         program, leaves = self.find(args, state, options)
         if any(map(is_traced, leaves)):
             return program(leaves, pure=True)
@@ -104,4 +105,4 @@ def _type_of(value: Value) -> Hashable:
     """None for what takes more than a glance."""
     if type(value) is np.ndarray or (isinstance(value, jax.Array) and not is_traced(value)):
         return value.shape, value.dtype
-    return value if type(value) is Variable else None
+    return value if isinstance(value, Variable) else None

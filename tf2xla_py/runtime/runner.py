@@ -13,6 +13,7 @@ from tf2xla_py.graph import Function, TensorSpec
 from tf2xla_py.jaxprs.denormals import xla_arithmetic
 from tf2xla_py.jaxprs.settings import tracing
 from tf2xla_py.jaxprs.unstable import eval_context
+from tf2xla_py.registry import Opaque
 from tf2xla_py.runtime.advice import with_advice
 from tf2xla_py.runtime.host import HostCaches, HostContext
 from tf2xla_py.runtime.placement import Facts
@@ -70,7 +71,7 @@ class Runner:
                     results, updates = self._run_steps(planned.planner, args, state, options, pure, context)
                 if not pure:  # XLA may yet run out of memory, and the updates must not be kept then.
                     for array in (*results, *updates.values()):
-                        if type(array) is not np.ndarray:
+                        if type(array) is not np.ndarray and not isinstance(array, Opaque):
                             array.block_until_ready()
                 return results, updates
             except SizedByData as found:

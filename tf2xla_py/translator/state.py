@@ -9,11 +9,13 @@ import jax
 import numpy as np
 
 from tf2xla_py import dtypes
+from tf2xla_py.graph import TABLE_OPS, VARIABLE_OPS, Function, table_name, variable_name
 from tf2xla_py.registry import Opaque
 
 
 class Kind(enum.IntEnum):
     VARIABLE = enum.auto()
+    TABLE = enum.auto()
     TEMPORARY = enum.auto()
     """A tensor array, a stack or a temporary variable, which ends with the call."""
     RANDOM = enum.auto()
@@ -52,6 +54,14 @@ class Variable(Opaque):
     @property
     def key(self) -> Key:
         return Key(self.kind, self.name)
+
+
+def opened_by(functions: Iterable[Function]) -> list[Key]:
+    """The variables and tables that the functions' nodes name."""
+    nodes = [node for function in functions for node in function.nodes.values()]
+    variables = [Key(Kind.VARIABLE, variable_name(node)) for node in nodes if node.op in VARIABLE_OPS]
+    tables = [Key(Kind.TABLE, table_name(node)) for node in nodes if node.op in TABLE_OPS]
+    return list(dict.fromkeys(variables + tables))
 
 
 def reachable(state: State, values: Any, keys: Iterable[Key] = ()) -> State:

@@ -18,7 +18,7 @@ from tf2xla_py.jaxprs.numpy_code import BYTES
 from tf2xla_py.jaxprs.sizes import is_symbolic_size
 from tf2xla_py.jaxprs.unstable import Tracer
 from tf2xla_py.registry import Opaque
-from tf2xla_py.translator.state import Variable
+from tf2xla_py.translator.state import Kind, Variable
 
 SMALL = 32
 """The most elements in a value that is folded unasked, or written into the program as a literal."""
@@ -78,5 +78,7 @@ def fits(shape: Iterable[Any], limit: int) -> bool:
 
 def describe(value: Any) -> str:
     if isinstance(value, Opaque):
-        return f"variable {value.name!r}" if isinstance(value, Variable) else type(value).__name__
+        if not isinstance(value, Variable):
+            return type(value).__name__
+        return f"{'table' if value.kind is Kind.TABLE else 'variable'} {value.name!r}"
     return f"{dtypes.name(dtype_of(value))}[{','.join(map(str, value.shape))}]"

@@ -1,0 +1,69 @@
+"""The files that a graph reads, such as vocabularies. Only those in the model's own folder are opened."""
+
+import os
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+
+from tf2xla_py import dtypes
+from tf2xla_py.errors import ModelFileError
+from tf2xla_py.formats import protos
+from tf2xla_py.formats.files import opened
+from tf2xla_py.formats.protos import Message
+from tf2xla_py.graph import GraphData, Node, Tensor
+
+
+def bind(graph: GraphData, meta_graph: Message, folder: Path) -> None:
+    """Gives each tensor that is declared as an asset the path that its file has now."""
+    assets = _Assets(Path(os.path.abspath(folder)))
+    graph.read_asset = assets.read
+    for asset in _declared(meta_graph):
+        if (name := Tensor.parse(asset.tensor_info.name).node) in graph.nodes:
+            path = np.array(os.fsencode(assets.folder / "assets" / asset.filename), object)
+            attrs = {"dtype": dtypes.STRING, "value": path}
+            graph.nodes[name] = Node(name, "Const", attrs=attrs, after=graph.nodes[name].after)
+
+
+def _declared(meta_graph: Message) -> list[Message]:
+    if meta_graph.asset_file_def or "saved_model_assets" not in meta_graph.collection_def:
+        return list(meta_graph.asset_file_def)
+    return [
+        item.AssetFileDef if item.HasField("AssetFileDef") else protos.parse("AssetFileDef", item.value)
+        for item in meta_graph.collection_def["saved_model_assets"].any_list.value
+    ]
+
+
+class _Assets:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._stands_for: dict[Path, str] = {}
+
+    def read(self, recorded: str) -> bytes:
+        path = self._find(recorded)
+        if not (target := Path(os.path.realpath(path))).is_relative_to(os.path.realpath(self.folder)):
+            raise ModelFileError(
+                f"{path} is a link to {target}, but assets are read only from the model's own folder. "
+                "If you trust it, copy the model with its links resolved (`cp -rL`). From Hugging Face, "
+                "whose cache is made of such links, download it with `local_dir=`"
+            )
+        with opened(path) as file:
+            return file.read()
+
+    def _find(self, recorded: str) -> Path:
+        """A path from the machine that made the graph stands for the file of that name here."""
+        assets, path = self.folder / "assets", Path(os.path.normpath(self.folder / recorded))
+        if path.is_relative_to(assets) and "\0" not in recorded:
+            return path
+        name = PureWindowsPath(recorded).name
+        places = [] if name.startswith(".") else [assets / name, self.folder / name]
+        if (found := next(filter(os.path.isfile, places), None)) is None:
+            raise ModelFileError(
+                f"it needs the file {recorded!r}, but assets are read only from the model's own folder. "
+                f"If you trust the model, copy that file to {assets}"
+            )
+        if found != path and (other := self._stands_for.setdefault(found, recorded)) != recorded:
+            raise ModelFileError(
+                f"it needs both {other!r} and {recorded!r}, and {found} cannot stand for both. "
+                "Export a SavedModel, with these files as its assets"
+            )
+        return found

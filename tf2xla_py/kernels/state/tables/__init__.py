@@ -1,0 +1,1 @@
+"""Lookup tables and tensor maps."""
