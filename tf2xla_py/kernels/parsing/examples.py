@@ -1,4 +1,4 @@
-"""ParseExample in all its versions."""
+"""ParseExample in all its versions, and Examples from JSON."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -7,15 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tf2xla_py.errors import InvalidArgumentError, require
+from tf2xla_py.formats import protos
 from tf2xla_py.kernels.helpers.arguments import require_rank
 from tf2xla_py.kernels.parsing import layouts
 from tf2xla_py.kernels.parsing.features import MISSING, CellError, Cells, Column, read_cells, read_columns
+from tf2xla_py.kernels.text.arrays import as_bytes, map_or_refuse, shaped_like
 from tf2xla_py.registry import Static, register_op
 from tf2xla_py.registry.schema import Shape
 
 Arrays = list[np.ndarray]
 Types = Sequence[np.dtype]
 Keys = np.ndarray | Iterable[np.ndarray | str]
+_JSON_LIMIT = "The JSON must be strict. The Example is TensorFlow's, but its bytes may be in another order."
 
 
 class Batch:
@@ -65,7 +68,7 @@ def keys_of(keys: Keys) -> list[bytes]:
     if isinstance(keys, np.ndarray):
         return keys.ravel().tolist()
     try:
-        return [x.encode("utf-8", "surrogateescape") if isinstance(x, str) else x.item() for x in keys]
+        return [as_bytes(x) if isinstance(x, str) else x.item() for x in keys]
     except ValueError:
         raise InvalidArgumentError("each key must be a scalar") from None
 
@@ -200,3 +203,19 @@ def parse_single_example(
     require_rank(0, serialized=serialized)
     wanted = Wanted(Group(sparse_keys, sparse_types), Group(dense_keys, Tdense, dense_shapes), Group())
     return parse_features(Batch(serialized), wanted, dense_defaults)[:4]
+
+
+@register_op("DecodeJSONExample", host=True, limit=_JSON_LIMIT)
+def decode_json_example(json_examples: Static) -> np.ndarray:
+    return shaped_like(json_examples, map_or_refuse(_from_json, json_examples.flat))
+
+
+def _from_json(text: bytes) -> bytes:
+    from google.protobuf import json_format
+
+    try:
+        if not text.lstrip().startswith(b"{"):
+            raise ValueError("it is not an object")
+        return json_format.Parse(text, protos.new("Example")).SerializeToString(deterministic=True)
+    except (json_format.ParseError, ValueError) as error:
+        raise ValueError(f"Error while parsing JSON: {str(error)[:200]}") from None
