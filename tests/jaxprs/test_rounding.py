@@ -3,12 +3,15 @@
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tf2xla_py as tx
 from oracle import assert_same, bfloat16, floats, graph
+from tf2xla_py.jaxprs import inline_calls
+from tf2xla_py.jaxprs.rounding import round_each_result
 
 A, B = floats(32, 49, low=0.5), floats(32, 49, low=0.5, seed=1)
 MASKED = np.where(np.arange(32)[:, None] % 2, A, np.finfo(np.float32).min)
@@ -38,6 +41,9 @@ EXACT = {
     "in a branch": lambda a, b, c: tf.cond(b[0, 0] > 0, lambda: a * b - c * b, lambda: a),
     "constant terms": lambda a, b, c: (a + 2.0**23) - 2.0**23,
     "constant factors": lambda a, b, c: a * 1e38 * 4.0 * 1e-37,
+    "powers of two": lambda a, b, c: [a * b * 0.5 - c * b / 2, a * b * 1.0 - c * b, a * 3e38 * 0.125],
+    "a sum of one square": lambda a, b, c: tf.reduce_sum(tf.square(a)[None], 0) - c * c,
+    "constant terms after a matmul": lambda a, b, c: (a @ np.eye(49, dtype=np.float32) + 2.0**23) - 2.0**23,
     "broadcast factors": lambda a, b, c: a * b[0] * b[1] * 0.3,
     "a mask": lambda a, b, c: a / 0.0 * tf.cast(b > 1, a.dtype),
     "a constant divisor": lambda a, b, c: a / 49.0,
@@ -124,3 +130,16 @@ def test_the_direct_translation_shows_none_of_it():
     for text in (model.hlo(), model.hlo(stage="stablehlo"), model.export().text()):
         assert "select" not in text and "precision" not in text
     assert " select(" in model.hlo(stage="optimized_hlo")
+
+
+def test_barriers_go_only_where_xla_would_merge_two_equations():
+    def added(function):
+        closed = jax.make_jaxpr(function)(A, B.T @ B)
+        names = [eqn.primitive.name for eqn in round_each_result(inline_calls(closed)).jaxpr.eqns]
+        return names.count("select_n"), names.count("reduce_precision")
+
+    assert added(lambda a, w: (a * a[0]) @ w + a @ w) == (0, 0)
+    assert added(lambda a, w: (jax.nn.softmax(a @ w * 0.125) @ w, jnp.square(a).sum())) == (0, 0)
+    assert added(lambda a, w: (a * a[0] * a[1]) @ w) == (0, 1)
+    # XLA would copy a `reduce_precision` into both readers, and so compute its operand twice.
+    assert added(lambda a, w: ((y := (a * a[0])[::-1]) * a[1]) @ w + y @ w) == (1, 0)

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,20 +83,18 @@ def _chain(convolution: JaxprEqn, graph: jaxprs.DefUse, fixed: Collection[Any]) 
     return chain
 
 
-def _shifts(kinds: Sequence[str], vectors: Sequence[Any], shift: Any) -> Iterator[Any]:
-    """What a zero has become after each step."""
-    for kind, vector in zip(kinds, vectors):
-        yield (shift := getattr(operator, kind)(shift, vector.ravel()))
-
-
 def _is_safe(kinds: Sequence[str], w: np.ndarray, *vectors: np.ndarray) -> bool:
     """A weight that became infinite, or zero beside an infinite input, would give NaN where none is due."""
     factors = [np.abs(x) for x, kind in zip([w, *vectors], ["mul", *kinds]) if kind == "mul"]
     least = math.prod(float(x.min(initial=1, where=x > 0)) for x in factors)
     most, info = math.prod(1 + float(x.max()) for x in factors), np.finfo(w.dtype)
-    with np.errstate(all="ignore"):
-        cancels_little = all(np.abs(shift).max() <= _MAX_SHIFT for shift in _shifts(kinds, vectors, 0))
-    return cancels_little and float(info.tiny) <= least and most <= float(info.max)
+    shift: Any = 0
+    for kind, vector in zip(kinds, vectors):
+        with np.errstate(all="ignore"):
+            shift = getattr(operator, kind)(shift, vector.ravel())
+        if not np.abs(shift).max() <= _MAX_SHIFT:
+            return False
+    return float(info.tiny) <= least and most <= float(info.max)
 
 
 def _folded(folding: _Folding) -> list[JaxprEqn | jaxprs.Inline]:
@@ -117,9 +115,12 @@ def _trace(
     kinds: tuple[str, ...], numbers: lax.ConvDimensionNumbers, shape: tuple[int, ...], *avals: Any
 ) -> ClosedJaxpr:
     def weights(w: Array, *vectors: Array) -> list[Array]:
-        for scale in (vector for vector, kind in zip(vectors, kinds) if kind == "mul"):
-            w = lax.mul(w, lax.expand_dims(scale.ravel(), numbers.rhs_spec[1:]))
-        *_, shift = _shifts(kinds, vectors, np.zeros((), w.dtype))
+        shift = lax.full([w.shape[numbers.rhs_spec[0]]], 0, w.dtype)
+        for kind, vector in zip(kinds, vectors):
+            vector = lax.reshape(vector, shift.shape)
+            if kind == "mul":
+                w = lax.mul(w, lax.expand_dims(vector, numbers.rhs_spec[1:]))
+            shift = getattr(lax, kind)(shift, vector)
         return [w, lax.broadcast_in_dim(shift, shape, [numbers.out_spec[1]])]
 
     return jaxprs.trace(weights, *avals)

@@ -6,6 +6,7 @@ reciprocal and keeps half types in float32. No option stops all that, and a call
 
 import functools
 import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,17 +16,28 @@ from jax import Array, lax
 
 from tf2xla_py import jaxprs
 from tf2xla_py.jaxprs import primitives
-from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Jaxpr, JaxprEqn, Var
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
 _BODIES = primitives.CONTROL_FLOW | {"shard_map"}
 """Not reducers and comparators, which XLA has to recognize."""
 _EXACT = primitives.DATA_MOVEMENT | {"abs", "clamp", "max", "min", "neg", "select_n"}
-_MULTIPLICATIONS = {"integer_pow", "mul", "pow", "square"}
-_ADDITIONS = {"add", "add_any", "sub"}
-_REGROUPED = {"div", "exp", "logistic", "rsqrt", "sqrt"}
-"""As in (a / b) / c, log(exp(x)) and 1 / sqrt(x)."""
-_HARMLESS_READERS = primitives.COMPARISONS | {"conv_general_dilated", "dot_general"}
-_UNKNOWN = "any reader"
+_UNKNOWN = "anything"
+_REWRITTEN = {
+    "add constant": {"add constant"},
+    "div": {"div", "rsqrt"},
+    "exp": {"log", "mul", "pow", "scale"},
+    "logistic": {"div", "rsqrt"},
+    "mask": {"div", "mul", "square"},
+    "mul": {"div", "mul", "scale", "square"},
+    "narrow": {"convert_element_type", "narrow"},
+    "rsqrt": {"log", "mul", "square"},
+    "sqrt": {"log"},
+}
+"""For each kind of equation, the readers that the simplifier merges with it: (a / b) / c, log(exp(x))."""
+_NO_ADDITION = primitives.COMPARISONS | _REWRITTEN["mul"] | {"conv_general_dilated", "dot_general"}
+"""The readers that make no fused multiply-add."""
+_LONG_SUM = 1024
+"""With this many terms it counts as a matmul: their order decides more than the rounding of each."""
 
 
 def settled(x: Array) -> Array:
@@ -49,15 +61,20 @@ def round_each_result(closed: ClosedJaxpr) -> ClosedJaxpr:
 
 
 def _with_barriers(jaxpr: Jaxpr) -> Iterator[JaxprEqn | jaxprs.Inline]:
-    readers = _readers(jaxpr)
-    for eqn in jaxpr.eqns:
+    """As few as will do: each costs compile time, and may split a fusion."""
+    # Under a caller's `jit` any argument may be a constant, but XLA seldom folds a matmul.
+    variable = jaxprs.dependents(jaxpr.eqns, (eqn.outvars[0] for eqn in filter(jaxprs.is_matmul, jaxpr.eqns)))
+    kinds = [_kind(eqn, variable) for eqn in jaxpr.eqns]
+    readers, graph = _readers(jaxpr, kinds), jaxprs.DefUse(jaxpr)
+    for eqn, kind in zip(jaxpr.eqns, kinds):
         result: Any = eqn.outvars[0] if len(eqn.outvars) == 1 else None
-        if result is None or not _is_inexact(getattr(result.aval, "dtype", None)):
+        if result is None or kind in _EXACT or not _is_inexact(getattr(result.aval, "dtype", None)):
             yield eqn
             continue
-        barrier = _barrier(eqn, result.aval.dtype, readers.get(result, set()))
+        barrier = _barrier(kind, readers[result], is_half=result.aval.dtype.itemsize == 2)
         unrounded = Var(result.aval) if barrier else result
-        if eqn.primitive is lax.div_p:
+        # Only a softmax divides a bare `exp`, and there TensorFlow takes the reciprocal too.
+        if kind == "div" and not graph.producer(eqn.invars[0], "exp"):
             yield _inline(exact_quotient, eqn.invars, unrounded, eqn)
         else:
             yield eqn.replace(outvars=[unrounded]) if barrier else eqn
@@ -65,39 +82,65 @@ def _with_barriers(jaxpr: Jaxpr) -> Iterator[JaxprEqn | jaxprs.Inline]:
             yield _inline(barrier, [unrounded], result, eqn)
 
 
-def _barrier(eqn: JaxprEqn, dtype: np.dtype, readers: set[str]) -> Callable[[Array], Array] | None:
-    name = _kind(eqn)
-    is_exposed = not readers <= _HARMLESS_READERS
-    if name in _MULTIPLICATIONS and is_exposed:
+def _barrier(kind: str, readers: Counter[str], is_half: bool) -> Callable[[Array], Array] | None:
+    harmless = _NO_ADDITION | {"reduce_sum"} if kind == "square" else _NO_ADDITION  # Squares do not cancel.
+    if kind in ("mul", "pow", "square") and not readers.keys() <= harmless:
         return settled
-    if dtype.itemsize == 2:
-        return None if name in _EXACT or name == _UNKNOWN else sealed
-    if name == "convert_element_type":  # XLA drops a narrowing that is undone, and makes x * mask a select.
-        source: Any = eqn.invars[0].aval
-        is_lossy = _is_inexact(source.dtype) and source.dtype.itemsize > dtype.itemsize
-        return sealed if is_exposed and (is_lossy or source.dtype == bool) else None
-    if name in _ADDITIONS:  # As in (x + 1e10) - 1e10. Under a caller's `jit`, any operand may be a constant.
-        return None if readers.isdisjoint({*_ADDITIONS, _UNKNOWN}) else sealed
-    return sealed if name in _REGROUPED and is_exposed else None
+    is_merged = kind in _REWRITTEN and not readers.keys().isdisjoint({*_REWRITTEN[kind], _UNKNOWN})
+    if is_merged or (is_half and kind != _UNKNOWN):
+        # XLA would copy `sealed` into each of several readers, and with it all that comes before.
+        return settled if readers.total() > 1 else sealed
+    return None
 
 
-def _readers(jaxpr: Jaxpr) -> dict[Any, set[str]]:
-    """The kinds of arithmetic that read each variable, be it through steps that round nothing."""
-    found = {var: {_UNKNOWN} for var in jaxprs.variables(jaxpr.outvars)}
-    for eqn in reversed(jaxpr.eqns):
-        name = _kind(eqn)
-        kinds = {kind for var in eqn.outvars for kind in found.get(var, ())} if name in _EXACT else {name}
+def _readers(jaxpr: Jaxpr, kinds: list[str]) -> dict[Any, Counter[str]]:
+    """How many equations of each kind read each variable, be it through steps that round nothing."""
+    found = defaultdict(Counter, {var: Counter([_UNKNOWN]) for var in jaxprs.variables(jaxpr.outvars)})
+    for eqn, kind in zip(reversed(jaxpr.eqns), reversed(kinds)):
         for var in jaxprs.variables(eqn.invars):
-            found.setdefault(var, set()).update(kinds)
+            if kind not in _EXACT:
+                found[var][kind] += 1
+            for result in eqn.outvars if kind in _EXACT or kind == "scale" else ():
+                found[var].update(found[result])
     return found
 
 
-def _kind(eqn: JaxprEqn) -> str:
-    """XLA inlines a loop of one step, and makes a multiplication of a matmul with one term."""
-    if jaxprs.is_matmul(eqn):
-        terms = primitives.contraction_size(eqn) // math.prod(eqn.params.get("lhs_dilation", ()))
-        return "mul" if terms in (0, 1) else eqn.primitive.name
-    return _UNKNOWN if eqn.primitive.name in _BODIES else eqn.primitive.name
+def _kind(eqn: JaxprEqn, variable: set[Any]) -> str:
+    """The primitive's name, unless XLA makes something else of the equation."""
+    name = eqn.primitive.name
+    if not (eqn.invars and eqn.outvars):
+        return name
+    atoms: list[Any] = [eqn.invars[0], eqn.invars[-1], eqn.outvars[0]]
+    x, y, result = atoms
+    match name:
+        case "add" | "add_any" | "sub" if sum(var in variable for var in jaxprs.variables(eqn.invars)) < 2:
+            return "add constant"
+        case "mul" | "div" if _scales_down(y, name) or (name == "mul" and _scales_down(x, name)):
+            return "scale"
+        case "mul" if x is y:
+            return "square"
+        case "integer_pow":
+            return "square" if eqn.params["y"] == 2 else "mul"
+        case "reduce_sum" if x.aval.size == result.aval.size:
+            return "reshape"
+        case "reduce_sum" if jaxprs.is_plain(x.aval) and x.aval.size >= _LONG_SUM * result.aval.size:
+            return "dot_general"
+        case "convert_element_type" if x.aval.dtype == bool:
+            return "mask"  # XLA would make a select of a multiplication by it, and lose a NaN.
+        case "convert_element_type" if x.aval.dtype.itemsize > result.aval.dtype.itemsize:
+            return "narrow"
+        case "conv_general_dilated" | "dot_general":
+            terms = primitives.contraction_size(eqn) // math.prod(eqn.params.get("lhs_dilation", ()))
+            return "mul" if terms in (0, 1) else name
+    return _UNKNOWN if name in _BODIES else name  # XLA inlines a loop of one step.
+
+
+def _scales_down(atom: Any, operation: str) -> bool:
+    """By a power of two, which neither rounds nor overflows."""
+    if atom.aval.shape or atom.aval.dtype not in (np.float32, np.float64) or not isinstance(atom, Literal):
+        return False
+    mantissa, exponent = math.frexp(atom.val)
+    return abs(mantissa) == 0.5 and (exponent <= 1 if operation == "mul" else 1 <= exponent < 100)
 
 
 @functools.cache
