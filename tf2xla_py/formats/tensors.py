@@ -9,7 +9,7 @@ import numpy as np
 from tf2xla_py import dtypes
 from tf2xla_py.bounds import limits
 from tf2xla_py.errors import ModelFileError, UnsupportedOpError
-from tf2xla_py.formats.protos import Message
+from tf2xla_py.formats.protos import Message, new
 from tf2xla_py.registry.schema import Shape
 
 _MAX_RANK = 64  # NumPy's.
@@ -108,6 +108,20 @@ def listed_values(proto: Message, dtype: np.dtype) -> np.ndarray:
     if dtypes.is_inexact(dtype):
         return np.frombuffer(proto.float8_val, dtype)
     return np.array(proto.int_val, np.int32).astype(dtype, copy=False)
+
+
+def from_array(array: np.ndarray) -> Message:
+    """A TensorProto with the values in `tensor_content`."""
+    if array.dtype.hasobject:
+        dtype, content = dtypes.STRING, b"".join([*map(_as_varint, map(len, array.flat)), *array.flat])
+    else:
+        dtype, content = array.dtype, array.tobytes()
+    shape = {"dim": [{"size": size} for size in array.shape]}
+    return new("TensorProto", dtype=dtypes.to_enum(dtype), tensor_shape=shape, tensor_content=content)
+
+
+def _as_varint(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _as_varint(number >> 7)
 
 
 def to_array(proto: Message, budget: Budget) -> np.ndarray:

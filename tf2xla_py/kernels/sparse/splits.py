@@ -21,7 +21,7 @@ def row_lengths(splits: np.ndarray, count: int | None = None, from_zero: bool = 
     return ends - starts
 
 
-def nested_lengths(nested_splits: list[np.ndarray], count: int) -> list[np.ndarray]:
+def nested_lengths(nested_splits: list[np.ndarray], count: int | None) -> list[np.ndarray]:
     """The row lengths of each ragged axis, for `count` flat values."""
     return list(map(row_lengths, nested_splits, [*(splits.size - 1 for splits in nested_splits[1:]), count]))
 

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from tf2xla_py import dtypes
 from tf2xla_py.bounds import limits
 from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError, require
 from tf2xla_py.jaxprs.unstable import max_dim
+from tf2xla_py.kernels.core import variants
 from tf2xla_py.kernels.state.lists.store import (
     INT32,
     Index,
@@ -25,7 +26,7 @@ from tf2xla_py.kernels.state.lists.store import (
     is_size,
     row,
 )
-from tf2xla_py.registry import Opaque, Value
+from tf2xla_py.registry import Value
 from tf2xla_py.registry.schema import Shape
 from tf2xla_py.translator import Context, as_array, dtype_of, is_static
 from tf2xla_py.translator.control import forms
@@ -82,7 +83,7 @@ def require_dtype(items: TensorList, dtype: np.dtype) -> None:
 
 def require_element(items: TensorList, element: Value) -> None:
     require_dtype(items, dtype_of(element))
-    if not isinstance(element, Opaque) and not forms.is_array(element):
+    if dtype_of(element) == dtypes.STRING:
         raise UnsupportedOpError("lists of strings are not implemented")
     merge(items.element_shape, shape_of(element))
 
@@ -93,6 +94,9 @@ def unwritten(items: TensorList, *shapes: Shape) -> Value:
     require(
         is_defined(shape), f"there is no written element to take the rest of the shape {show(shape)} from"
     )
+    if items.element_dtype == dtypes.VARIANT:
+        blanks = np.full(cast(tuple[int, ...], shape), variants.Blank())
+        return variants.tensor_of(blanks.flat, blanks.shape)
     if not dtypes.is_numeric(items.element_dtype):
         raise UnsupportedOpError(f"an unwritten {dtypes.name(items.element_dtype)} element cannot be read")
     return forms.zeros(shape or (), items.element_dtype)
@@ -202,7 +206,7 @@ def _is_less(a: Index, b: Index) -> Any:
 
 def stack(ctx: Context, items: TensorList, shape: Shape) -> Value:
     length = known_length(ctx, items)
-    if type(length) is int and (items.loose or not length):
+    if type(length) is int and (items.loose or not length or items.element_dtype == dtypes.VARIANT):
         limits.enforce("max_bytes", length * 8, "The size in bytes of a list's index")
         return gather(ctx, items.but(length=length), np.arange(length, dtype=INT32), shape)
     return first_rows(_column(items, shape), length)
@@ -210,6 +214,8 @@ def stack(ctx: Context, items: TensorList, shape: Shape) -> Value:
 
 def gather(ctx: Context, items: TensorList, indices: Value, shape: Shape) -> Value:
     require(indices.ndim == 1, f"indices must be a vector, got shape {indices.shape}")
+    if items.element_dtype == dtypes.VARIANT:
+        return _gather_variants(ctx, items, ctx.known(indices, "indices"), shape)
     _require_arrays(items)
     if indices.shape == (0,):
         return forms.zeros(
@@ -234,6 +240,13 @@ def gather(ctx: Context, items: TensorList, indices: Value, shape: Shape) -> Val
     if not loose and not items.capacity:
         return forms.zeros((len(wanted), *blank.shape), items.element_dtype)
     return joined("stack", [blank if (x := items.get(index)) is None else x for index in wanted])
+
+
+def _gather_variants(ctx: Context, items: TensorList, indices: np.ndarray, shape: Shape) -> Value:
+    if indices.size:
+        _check_indices(ctx, items, indices)
+    blank = unwritten(items, shape, *element_shapes(items)[:1])
+    return variants.stack([items.get(index) or blank for index in indices.tolist()], blank.shape)
 
 
 def check_scatter(ctx: Context, items: TensorList, indices: Value, tensor: Value) -> None:

@@ -1,4 +1,4 @@
-"""AddN and ZerosLike. Gradient graphs apply them to lists and optionals too."""
+"""AddN and ZerosLike. Gradient graphs apply them to variants too."""
 
 import functools
 from collections.abc import Callable
@@ -8,6 +8,7 @@ import numpy as np
 
 from tf2xla_py.errors import UnsupportedOpError, require
 from tf2xla_py.kernels.core.optionals import Optional
+from tf2xla_py.kernels.core.variants import Batch, Blank, Ragged
 from tf2xla_py.kernels.cwise.arithmetic import accumulate_n
 from tf2xla_py.kernels.state.lists import access
 from tf2xla_py.kernels.state.lists.store import Layout, TensorList, common_form, map_rows, row
@@ -26,9 +27,13 @@ def add_n(inputs: list[Value]) -> Value:
 
 
 def add(a: Value, b: Value) -> Value:
-    """The sum of two arrays, lists or optionals. An unwritten element adds nothing."""
-    if a is None or b is None:
-        return b if a is None else a
+    """The sum of two arrays or variants. An unwritten element adds nothing."""
+    if a is None or isinstance(a, Blank):
+        return a if b is None else b
+    if b is None or isinstance(b, Blank):
+        return a
+    if isinstance(a, Ragged) and isinstance(b, Ragged):
+        return Ragged(a.splits, add(a.values, b.values))
     if isinstance(a, TensorList) and isinstance(b, TensorList):
         return _add_lists(a, b)
     if isinstance(a, Optional) and isinstance(b, Optional):
@@ -81,6 +86,12 @@ def zeros_like(ctx: Context, x: Value) -> Value:
 
 def zeros_of(x: Value, prefix: tuple[int, ...] = ()) -> Value:
     """Zeros for each array in `x`, with the `prefix` before its shape."""
+    if isinstance(x, Blank):
+        return x
+    if isinstance(x, Batch):
+        return Batch(tuple(map(zeros_of, x.items)), x.shape)
+    if isinstance(x, Ragged):
+        return Ragged(x.splits, zeros_of(x.values))
     if isinstance(x, Optional):
         return Optional(x.has_value, tuple(map(zeros_of, x.values)))
     if isinstance(x, TensorList):

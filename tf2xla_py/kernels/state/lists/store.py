@@ -17,6 +17,7 @@ from jax import lax
 from tf2xla_py.errors import DynamicShapeError
 from tf2xla_py.jaxprs.sizes import is_symbolic_size
 from tf2xla_py.jaxprs.unstable import max_dim, min_dim
+from tf2xla_py.kernels.core.variants import Batch
 from tf2xla_py.registry import Value
 from tf2xla_py.registry.schema import Shape
 from tf2xla_py.translator import Variable, as_array, dtype_of, is_static, static_ints
@@ -109,6 +110,11 @@ class TensorList(Growable):
 
     def of_rows(self, tensor: Value) -> "TensorList":
         """A list like this one, of the tensor's rows."""
+        if isinstance(tensor, Batch):
+            rows = {index: tensor.row(index) for index in range(tensor.shape[0])}
+            return TensorList(
+                self.element_dtype, self.element_shape, len(rows), max_length=self.max_length, loose=rows
+            )
         count, layout = tensor.shape[0], Layout(Hole(tensor.shape[1:], dtype_of(tensor)))
         return TensorList(
             self.element_dtype,
@@ -315,6 +321,8 @@ def map_rows(function: Callable[..., list[Value]], *lists: TensorList) -> list[V
 
 
 def row(array: Value, index: Index) -> Value:
+    if isinstance(array, Batch):
+        return array.row(index)
     if type(index) is int:
         return (
             lax.index_in_dim(array, index, keepdims=False)

@@ -155,9 +155,9 @@ def read(ctx: Context, handle: Variable, index: MaybeStatic, flow_in: Value, *, 
 
 
 @register_op(*_versions("TensorArrayWrite"))
-def write(ctx: Context, handle: Variable, index: MaybeStatic, value: MaybeStatic, flow_in: Value) -> Value:
+def write(ctx: Context, handle: Variable, index: MaybeStatic, value: Value, flow_in: Value) -> Value:
     array, position = _look_up(ctx, handle), access.read_index(ctx, index)
-    access.require_element(items := array.items, value)
+    access.require_element(items := array.items, value := ctx.dereference(value))
     if array.rules.grows:
         items = access.with_room_for(ctx, items, position)
     else:
@@ -191,10 +191,8 @@ def pack(ctx: Context, handle: Variable, flow_in: Value, *, dtype: np.dtype, ele
 
 
 @register_op(*_versions("TensorArrayScatter"))
-def scatter(
-    ctx: Context, handle: Variable, indices: MaybeStatic, value: MaybeStatic, flow_in: Value
-) -> Value:
-    array = _look_up(ctx, handle)
+def scatter(ctx: Context, handle: Variable, indices: MaybeStatic, value: Value, flow_in: Value) -> Value:
+    array, value = _look_up(ctx, handle), ctx.dereference(value)
     items, indices = array.items, if_known(ctx, indices)
     if array.rules.grows and indices.size:
         indices = ctx.known(indices, "indices")

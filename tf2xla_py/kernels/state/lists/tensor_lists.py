@@ -30,8 +30,8 @@ def reserve(
 
 
 @register_op("TensorListFromTensor")
-def from_tensor(ctx: Context, tensor: MaybeStatic, element_shape: Static) -> TensorList:
-    require(tensor.ndim > 0, "tensor must be at least a vector, got a scalar")
+def from_tensor(ctx: Context, tensor: Value, element_shape: Static) -> TensorList:
+    require((tensor := ctx.dereference(tensor)).shape, "tensor must be at least a vector, got a scalar")
     items = TensorList(dtype_of(tensor), read_shape(element_shape))
     access.require_element(items, Hole(tensor.shape[1:], dtype_of(tensor)))
     return items.of_rows(tensor)
@@ -47,8 +47,9 @@ def split(ctx: Context, tensor: MaybeStatic, element_shape: Static, lengths: Sta
 
 @register_op("TensorListScatter", "TensorListScatterV2")
 def scatter(
-    ctx: Context, tensor: MaybeStatic, indices: Static, element_shape: Static, num_elements: StaticInt = -1
+    ctx: Context, tensor: Value, indices: Static, element_shape: Static, num_elements: StaticInt = -1
 ) -> TensorList:
+    tensor = ctx.dereference(tensor)
     require(not at_most(num_elements, -2), f"num_elements must be at least -1, got {num_elements}")
     length = int(indices.max(initial=-1)) + 1 if num_elements == -1 else num_elements
     return access.scatter(
@@ -57,8 +58,8 @@ def scatter(
 
 
 @register_op("TensorListScatterIntoExistingList")
-def scatter_into(ctx: Context, items: TensorList, tensor: MaybeStatic, indices: Static) -> TensorList:
-    require_dtype(items, dtype_of(tensor))
+def scatter_into(ctx: Context, items: TensorList, tensor: Value, indices: Static) -> TensorList:
+    require_dtype(items, dtype_of(tensor := ctx.dereference(tensor)))
     length = max_dim(access.known_length(ctx, items), int(indices.max(initial=-1)) + 1)
     return access.scatter(ctx, resize(ctx, items, length), indices, tensor)
 
