@@ -27,6 +27,7 @@ from tf2xla_py.passes.statistics import batch_norm_statistics
 from tf2xla_py.passes.support import check_support, unsupported
 from tf2xla_py.passes.thaw import Thaw, thaw_constants
 from tf2xla_py.runtime import feeds as feeding
+from tf2xla_py.runtime.host import HostContext
 from tf2xla_py.runtime.init import initial_state
 from tf2xla_py.runtime.mesh import automatic
 from tf2xla_py.runtime.program import Options, Program
@@ -204,10 +205,15 @@ class Model:
 
     def program(self, feeds: Any = None) -> tuple[Program, list[Any]]:
         """The model as one static program for these arrays or shapes, and that program's arguments."""
-        return self.runner.program(self._arrays_or_shapes(feeds), self._store.current(), self.options)
+        return self.runner.program(self.arguments(feeds), self._store.current(), self.options)
 
-    def _arrays_or_shapes(self, feeds: Any) -> list[Any]:
+    def arguments(self, feeds: Any) -> list[Any]:
+        """One checked array or shape for each input."""
         return feeding.gather(self._ends, [] if feeds is None else [feeds], {}, abstract=True)
+
+    def dry_run(self, feeds: Any, context: Any = HostContext) -> None:
+        """Runs the model and keeps no update. A subclass of `HostContext` can watch."""
+        self.runner(self.arguments(feeds), self._store.current(), self.options, False, context)
 
     def compile(self, feeds: Any = None) -> None:
         """Compiles now what a call on these arrays or shapes would, and changes no state."""
@@ -220,10 +226,11 @@ class Model:
         if [visit.region for visit in found] == [self.runner.whole]:
             specs = map(TensorSpec.of, found[0].args)
             return [self._derived(dataclasses.replace(self._ends, inputs=dict(zip(self.inputs, specs))))]
-        return [self._derived(Cut(*standalone(visit), True, {}, frozenset())) for visit in found]
+        source = self.runner.source
+        return [self._derived(Cut(*standalone(visit, source), True, {}, frozenset())) for visit in found]
 
     def _visits(self, feeds: Any) -> list[Visit]:
-        return visits(self.runner, self._arrays_or_shapes(feeds), self._store.current(), self.options)
+        return visits(self.runner, self.arguments(feeds), self._store.current(), self.options)
 
     @collector.paused()
     def hlo(
@@ -244,9 +251,8 @@ class Model:
         with symbolic_sizes():
             program, leaves = self.program(feeds)
         _refuse_table_updates(program.updates, "a compiled program")
-        return Translation(
-            self.runner, program, leaves, [*self.inputs], [*self._ends.outputs], [*self._store.specs]
-        )
+        names = [*self.inputs], [*self._ends.outputs], [*self._store.specs]
+        return Translation(self.runner.source, self.runner.main, program, leaves, *names)
 
 
 @collector.paused()

@@ -69,8 +69,7 @@ def test_flops_agree_with_xla_and_a_gather_reads_only_its_rows():
         )
     ).lower(floats(2, 4, 10, 10), floats(8, 1, 3, 3), floats(2, 4, 4, 8), floats(8, 16))
     assert (
-        sum(node["flops"] for node in data["nodes"] if node["hasProduct"])
-        == products.cost_analysis()["flops"]
+        sum(node["flops"] for node in data["nodes"] if node["hasMatmul"]) == products.cost_analysis()["flops"]
     )
     assert with_op(data, "MaxPool")[0]["flops"] == 2 * 8 * 8 * 8
     assert 2 * 3 * 8 * 4 <= with_op(data, "GatherV2")[0]["bytes"] < 300
@@ -149,11 +148,53 @@ def test_a_tangle_loses_its_longest_edges_and_says_so():
     assert {(tail, head) for tail, head, _ in picture["edges"]} >= set(itertools.pairwise(range(1, 33)))
 
 
-def test_a_graph_with_dynamic_shapes_is_refused():
+def test_host_nodes_have_their_shapes_and_region_nodes_their_hlo():
     g = tx.Graph()
-    model = tx.translate(g, outputs={"y": g.op("Where", g.placeholder("x", (4,), "bool"))})
-    with pytest.raises(tx.UnsupportedOpError, match="not one static program"):
-        contents(model, jax.ShapeDtypeStruct((4,), np.bool_))
+    x, text = g.placeholder("x", (4, 8), "float32"), g.placeholder("text", (4,), "string")
+    match = g.op("Equal", text, np.array(b"a", object), name="match")
+    x = g.op("MatMul", x, floats(8, 8), name="first")
+    rows = g.op("Where", g.op("LogicalAnd", match, g.op("IsFinite", g.op("Sum", x, 1))), name="find")
+    y = g.op("GatherNd", x, rows, name="pick")
+    y = g.op("Neg", g.op("Tanh", g.op("MatMul", y, floats(8, 3), name="second"), name="squash"), name="flip")
+    model, feeds = tx.translate(g, outputs={"y": y}), {"x": floats(4, 8), "text": ["a", "secret", "a", "a"]}
+    data = contents(model, feeds)
+    nodes = by_name(data)
+    found = {name: (nodes[name]["place"], nodes[name]["outputs"][0]) for name in ("match", "find", "second")}
+    assert found == {
+        "match": ("host", "bool[4]"),
+        "find": ("host", "int64[3,1]"),
+        "second": ("region 1", "float32[3,3]"),
+    }
+    assert (nodes["first"]["place"], nodes["first"]["flops"]) == ("region 0", 2 * 4 * 8 * 8)
+    assert " dot(" in nodes["second"]["hlo"][0] and not nodes["find"]["hlo"]
+    assert "second" in model.regions(feeds)[1].hlo() and data["regions"] == 2
+    fused = [{key for _, key in kernel["lines"]} for kernel in data["kernels"]]
+    assert any(keys >= {nodes["squash"]["hloKey"], nodes["flip"]["hloKey"]} for keys in fused)
+    assert "secret" not in json.dumps(data)
+    with pytest.raises(tx.DynamicShapeError, match="give arrays"):
+        contents(model, feeds | {"x": jax.ShapeDtypeStruct((4, 8), np.float32)})
+
+
+def test_a_loop_on_the_host_sums_its_steps_and_changes_no_state():
+    calls = tf.Variable(0)
+
+    def step(i, x):
+        return i + 1, tf.gather(x @ tf.ones((2, 2)), tf.where(tf.reduce_sum(x, 1) > 1)[:, 0])
+
+    def model(x):
+        calls.assign_add(1)
+        return tf.while_loop(
+            lambda i, _: i < 3, step, (0, x), (tf.TensorShape([]), tf.TensorShape([None, 2]))
+        )[1]
+
+    model = tx.translate(tf.function(model, autograph=False).get_concrete_function(tf.TensorSpec((3, 2))))
+    data = contents(model, np.float32([[0, 0], [1, 1], [2, 2]]))
+    (matmul,), (where,) = with_op(data, "MatMul"), with_op(data, "Where")
+    assert (matmul["runs"], matmul["flops"]) == (3, 2 * 4 * (3 + 2 + 2))
+    assert (matmul["place"], matmul["outputs"][0]) == ("regions 0-1", "float32[3,2], float32[2,2]")
+    assert (where["isOnHost"], where["runs"], where["outputs"][0]) == (True, 3, "int64[2,1]")
+    assert any(key == matmul["hloKey"] for kernel in data["kernels"] for _, key in kernel["lines"])
+    assert [int(x) for x in model.variables.values()] == [0]
 
 
 def test_without_the_extra_the_error_says_what_to_install(monkeypatch):

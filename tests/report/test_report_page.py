@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -32,8 +33,8 @@ def show(browser, tmp_path):
     page.on("console", troubles.append)
     page.on("request", lambda request: request.url.startswith(file.as_uri()) or troubles.append(request.url))
 
-    def show(graph, output, title="model"):
-        file.write_text(report.page(tx.translate(graph, outputs={"y": output}), None, title), "utf-8")
+    def show(graph, output, title="model", feeds=None):
+        file.write_text(report.page(tx.translate(graph, outputs={"y": output}), feeds, title), "utf-8")
         page.goto(file.as_uri())
         return page
 
@@ -129,6 +130,22 @@ def test_a_loop_opens_to_its_body_and_its_condition(show):
     expect(page.locator("#details .figures")).to_contain_text("Runs7×")
     click(page, "cond")
     expect(page.locator(".box .label")).to_have_text(["below"])
+
+
+def test_host_nodes_are_marked_and_strings_stay_text(show):
+    g, markup = tx.Graph(), "</script><img src=x>"
+    wanted = g.op("Const", value=np.array(markup.encode(), object), dtype="string", name="wanted")
+    same = g.op("Equal", g.placeholder("text", (None, 2), "string"), wanted, name="match")
+    y = g.op("MatMul", g.op("Cast", same, DstT="float32"), floats(2, 3), name="dense")
+    page = show(g, y, feeds=[["a", "b"]] * 5)
+    expect(page.locator("#totals")).to_contain_text("Regions1")
+    expect(page.locator(".box.host", has_text="match")).to_contain_text("hostmatchEqualbool[5,2]")
+    click(page, "dense")
+    expect(page.locator("#details .figures")).to_contain_text("Placeregion 0FLOPs60")
+    expect(section(page, "HLO")).to_contain_text("dot(")
+    find(page, "wanted")
+    expect(section(page, "Attributes")).to_contain_text(markup)
+    expect(page.locator("img")).to_have_count(0)
 
 
 def test_names_and_attributes_stay_text(show):

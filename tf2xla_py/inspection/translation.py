@@ -8,12 +8,13 @@ from typing import Any
 import jax
 
 from tf2xla_py import jaxprs
+from tf2xla_py.graph import Function
 from tf2xla_py.inspection.lowering import as_traced
 from tf2xla_py.inspection.scopes import Scopes, anchored
 from tf2xla_py.jaxprs import numpy_code
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr, InconclusiveDimensionOperation, Jaxpr, Var, eval_jaxpr
 from tf2xla_py.runtime.program import Program
-from tf2xla_py.runtime.runner import Runner
+from tf2xla_py.translator.context import Source
 from tf2xla_py.translator.draws import NO_KEY, first_state
 from tf2xla_py.translator.state import OK, RNG, STATUS, Key, Kind
 
@@ -23,7 +24,8 @@ class Translation:
 
     def __init__(
         self,
-        runner: Runner,
+        source: Source,
+        function: Function,
         program: Program,
         leaves: Sequence[Any],
         inputs: Sequence[str],
@@ -31,8 +33,8 @@ class Translation:
         variables: Sequence[str],
     ) -> None:
         self.program, self.leaves = program, leaves
-        self.scopes = Scopes(runner.main, runner.source.library)
-        self._weights = runner.source.weights
+        self.scopes = Scopes(function, source.library)
+        self._weights = source.weights
         jaxpr = program.jaxpr.jaxpr
         feeds, state = jax.tree.unflatten(program.in_tree, jaxpr.invars)
         results, updates = jax.tree.unflatten(program.out_tree, jaxpr.outvars)
@@ -43,9 +45,10 @@ class Translation:
         self.variables: dict[Var, str] = {
             state[key]: key.name for key in keys if isinstance(state.get(key), Var)
         }
-        self._key, self._counters = state[RNG], runner.source.counters
+        self._key, self._counters = state.get(RNG), source.counters
         self._rng = {state[RNG]: "rng"} if RNG in updates else {}
-        self.values[state[RNG]] = NO_KEY  # A loop or a call may be handed the key, and draw nothing.
+        if RNG in state:  # A loop or a call may be handed the key, and draw nothing.
+            self.values[state[RNG]] = NO_KEY
 
         updated = [
             key for key in dict.fromkeys([*keys, *updates]) if key in updates and key.kind is Kind.VARIABLE

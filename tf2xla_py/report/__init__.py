@@ -15,7 +15,7 @@ _SCRIPTS = ("model.js", "elements.js", "picture.js", "details.js", "table.js", "
 
 
 def page(model: Model, feeds: Any = None, title: str = "model") -> str:
-    """The report on the model's program for `feeds`, which are as for `Model.hlo`."""
+    """The report on a call. `feeds` are as for `Model.hlo`, but a model with host steps needs arrays."""
     web = resources.files(__name__) / "web"
     script = "\n".join((web / name).read_text("utf-8") for name in _SCRIPTS)
     return string.Template((web / "page.html").read_text("utf-8")).substitute(

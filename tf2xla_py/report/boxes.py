@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-from tf2xla_py.report.entries import Entry, without_calls
+from tf2xla_py.report.entries import Entry, place, without_calls
 
 _MAX_CHILDREN = 120
 _RUN = 60
@@ -34,6 +34,10 @@ class Box:
     @property
     def opens(self) -> bool:
         return self.entry is None or bool(self.entry.bodies)
+
+    @property
+    def place(self) -> str:
+        return place(path[-1].entry for path in self.walk() if path[-1].entry)
 
     def walk(self, above: tuple["Box", ...] = ()) -> Iterator[tuple["Box", ...]]:
         """The path to each box from this one, parents first."""

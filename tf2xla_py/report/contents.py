@@ -1,5 +1,7 @@
 """All that the page shows, as data for JSON. Nodes, boxes and kernels refer to each other by position."""
 
+import collections
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -7,19 +9,21 @@ import numpy as np
 
 from tf2xla_py import dtypes
 from tf2xla_py.graph import FunctionRef, Node
+from tf2xla_py.inspection import hlo
+from tf2xla_py.inspection.translation import Translation
 from tf2xla_py.model import Model
 from tf2xla_py.registry import schema_of
 from tf2xla_py.report import boxes, costs, fusions, layout, trace
-from tf2xla_py.report.entries import Entries, Entry
+from tf2xla_py.report.call import Launch, launches
+from tf2xla_py.report.entries import Entries, Entry, place
+from tf2xla_py.runtime.visits import Visit
 
 _MAX_TEXT = 1000
 
 
 def contents(model: Model, feeds: Any) -> dict[str, Any]:
-    kernels = fusions.kernels(model.hlo(feeds, "optimized_hlo"))
     entries = Entries(model.runner.main, model.runner.source.library, [*model.inputs], [*model.outputs])
-    marked = trace.trace(model, feeds, entries)
-    counted, hlo = costs.costs(marked.jaxpr), trace.hlo_lines(marked)
+    found = _Programs(model, launches(model, feeds, entries), entries)
     paths = list(boxes.tree(entries.main).walk())
     numbers = {path[-1]: number for number, path in enumerate(paths)}
     edges = layout.edges_by_scope(paths)
@@ -28,18 +32,19 @@ def contents(model: Model, feeds: Any) -> dict[str, Any]:
     names = {entry.name: entry.index for entry in entries.all if not entry.is_end}
     return {
         "nodes": [
-            _node(entry, counted[entry.index])
+            _node(entry, found.costs[entry.index])
             | {
                 "shortName": short_name,
                 "box": homes[entry],
                 "hloKey": None if entry.is_end else names[entry.name],
-                "hlo": list(map(_cut, hlo[entry.index])),
+                "hlo": list(map(_cut, found.hlo.get(entry.index, ()))),
             }
             for entry, short_name in zip(entries.all, entries.short_names())
         ],
         "boxes": [
             {
                 "label": box.label,
+                "place": box.place,
                 "node": box.entry.index if box.entry else None,
                 "parent": numbers[above[-1]] if above else None,
                 "picture": layout.picture(box, edges.get(box, []), numbers) if box.opens else None,
@@ -50,13 +55,48 @@ def contents(model: Model, feeds: Any) -> dict[str, Any]:
             {
                 "name": kernel.name,
                 "opcode": kernel.opcode,
-                "lines": [(_cut(x.text), names.get(x.node or "")) for x in parts],
+                "lines": [(_cut(x.text), names.get(prefix + x.node) if x.node else None) for x in parts],
             }
-            for kernel, parts in kernels
+            for prefix, kernel, parts in found.kernels
         ],
-        "memory": _memory(model, feeds),
+        "memory": found.memory,
+        "regions": found.regions,
         "platform": jax.export.default_export_platform(),
     }
+
+
+class _Programs:
+    """What the programs of one call add up to. A region that runs on several shapes shows its first HLO."""
+
+    def __init__(self, model: Model, launched: Sequence[Launch], entries: Entries) -> None:
+        self.costs = collections.defaultdict[int | None, costs.Cost](costs.Cost)
+        self.hlo: dict[int, list[str]] = {}
+        self.kernels: list[tuple[str, fusions.Instruction, list[fusions.Instruction]]] = []
+        self.memory = {"arguments": 0, "results": 0, "temporaries": 0}
+        programs = [x.visit.program for x in launched if x.visit.region is not model.runner.whole]
+        numbers = {program: number for number, program in enumerate(dict.fromkeys(programs))}
+        self.regions = len(numbers)
+        shown = set()
+        for visit, caller, times in launched:
+            is_first = (visit.region, caller) not in shown
+            shown.add((visit.region, caller))
+            if is_first:
+                prefix = f"{caller.name}/" if caller else ""
+                self.kernels += [(prefix, *x) for x in fusions.kernels(_optimized_hlo(model, visit))]
+            marked = trace.trace(model, visit, caller, numbers.get(visit.program), entries)
+            costs.add_costs(self.costs, marked.jaxpr, times)
+            if is_first:
+                self.hlo |= trace.hlo_lines(marked)
+            self.memory = max(self.memory, _memory(visit), key=lambda sizes: sum(sizes.values()))
+
+
+def _optimized_hlo(model: Model, visit: Visit) -> str:
+    function = visit.region.function
+    inputs = [*model.inputs] if function is model.runner.main else [*map(str, function.params)]
+    translation = Translation(
+        model.runner.source, function, visit.program, visit.leaves, inputs, [], [*model.variables]
+    )
+    return hlo.text(translation, "optimized_hlo", None, None)
 
 
 def _node(entry: Entry, cost: costs.Cost) -> dict[str, Any]:
@@ -64,6 +104,8 @@ def _node(entry: Entry, cost: costs.Cost) -> dict[str, Any]:
         "name": entry.name,
         "op": entry.node.op,
         "isEnd": entry.is_end,
+        "isOnHost": entry.is_on_host and not entry.regions,
+        "place": place([entry]),
         "isKnown": entry.is_known,
         "attributes": _attributes(entry.node) if not entry.is_end else {},
         "inputs": [(source.index, port) for source, port in entry.inputs],
@@ -71,9 +113,9 @@ def _node(entry: Entry, cost: costs.Cost) -> dict[str, Any]:
         "outputs": {port: _cut(text) for port, text in entry.outputs.items()},
         "flops": cost.flops,
         "bytes": cost.bytes,
-        "runs": cost.runs,
+        "runs": cost.runs or entry.host_runs,
         "isPartial": cost.is_partial,
-        "hasProduct": cost.has_matmul,
+        "hasMatmul": cost.has_matmul,
     }
 
 
@@ -99,10 +141,9 @@ def _text(value: Any) -> str:
     return value.name if isinstance(value, FunctionRef) else str(value)
 
 
-def _memory(model: Model, feeds: Any) -> dict[str, int]:
+def _memory(visit: Visit) -> dict[str, int]:
     """The buffers that XLA sets aside for the program that `model(...)` runs."""
-    program, leaves = model.program(feeds)
-    stats: Any = program.executable.lower(leaves).compile().memory_analysis()
+    stats: Any = visit.program.executable.lower(visit.leaves).compile().memory_analysis()
     return {
         "arguments": stats.argument_size_in_bytes,
         "results": stats.output_size_in_bytes - stats.alias_size_in_bytes,

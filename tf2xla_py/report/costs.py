@@ -8,7 +8,7 @@ from typing import Any
 from tf2xla_py import jaxprs
 from tf2xla_py.jaxprs import primitives
 from tf2xla_py.jaxprs.unstable import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
-from tf2xla_py.report.trace import Visit, visit_of
+from tf2xla_py.report.trace import Mark, mark_of
 
 _SLICES = frozenset({"slice", "dynamic_slice", "gather"})
 _ROUGH = frozenset({"cholesky", "eig", "eigh", "lu", "qr", "sort", "svd", "top_k", "call_exported"})
@@ -29,17 +29,16 @@ class Cost:
     has_matmul: bool = False
 
 
-def costs(jaxpr: Jaxpr) -> dict[int | None, Cost]:
+def add_costs(found: collections.defaultdict[int | None, Cost], jaxpr: Jaxpr, times: int) -> None:
     """By the index of the entry. A loop's or a branch's own cost leaves out that of the nodes in it."""
-    found: dict[int | None, Cost] = collections.defaultdict(Cost)
-    seen: set[Visit] = set()
+    seen: set[Mark] = set()
 
     def add(jaxpr: Jaxpr, caller: int | None, runs: int, is_partial: bool) -> None:
-        visits = [visit_of(str(eqn.source_info.name_stack)) for eqn in jaxpr.eqns]
-        for visit in set(filter(None, visits)) - seen:
-            seen.add(visit)
-            found[visit.entry].runs += runs
-        owned = [(visit.entry if visit else caller, eqn) for visit, eqn in zip(visits, jaxpr.eqns)]
+        marks = [mark_of(str(eqn.source_info.name_stack)) for eqn in jaxpr.eqns]
+        for mark in set(filter(None, marks)) - seen:
+            seen.add(mark)
+            found[mark.entry].runs += runs
+        owned = [(mark.entry if mark else caller, eqn) for mark, eqn in zip(marks, jaxpr.eqns)]
         plain = []
         for owner, eqn in owned:
             name, cost = eqn.primitive.name, found[owner]
@@ -54,8 +53,7 @@ def costs(jaxpr: Jaxpr) -> dict[int | None, Cost]:
         for (owner, _), size in _traffic(jaxpr, owned, plain).items():
             found[owner].bytes += runs * size
 
-    add(jaxpr, None, 1, False)
-    return found
+    add(jaxpr, None, times, False)
 
 
 def _traffic(jaxpr: Jaxpr, owned: Owned, plain: Owned) -> dict[tuple[int | None, Any], int]:

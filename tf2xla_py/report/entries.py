@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tf2xla_py.graph import CALL_OPS, VARIABLE_OPS, Function, FunctionRef, Node, Tensor
 from tf2xla_py.passes.library import Library
@@ -24,10 +24,20 @@ class Entry:
     after: list["Entry"] = dataclasses.field(default_factory=list)
     bodies: dict[str, list["Entry"]] = dataclasses.field(default_factory=dict)
     """The functions that the node runs, by the attribute that names each."""
-    outputs: dict[int, str] = dataclasses.field(default_factory=dict)
-    """What the translation found at each port."""
+    types: dict[int, dict[str, None]] = dataclasses.field(default_factory=dict)
+    """At each port, the types that came by, in order."""
+    values: dict[int, str] = dataclasses.field(default_factory=dict)
+    """At each port, the type and perhaps the elements, if `is_known`."""
     is_known: bool | None = None
     """Whether the outputs are settled at compile time. None if the translation never got here."""
+    regions: set[int] = dataclasses.field(default_factory=set)
+    """Positions in `Model.regions`, if the model has host steps."""
+    is_on_host: bool = False
+    host_runs: int = 0
+
+    @property
+    def outputs(self) -> dict[int, str]:
+        return self.values or {port: ", ".join(types) for port, types in self.types.items()}
 
     @property
     def is_drawn(self) -> bool:
@@ -40,6 +50,16 @@ class Entry:
                 source, port = source.inputs[port]
             if source.is_drawn:
                 yield source
+
+
+def place(entries: Iterable[Entry]) -> str:
+    """Where these run, as in "host, regions 0-5". Empty if the model is one program."""
+    entries = list(entries)
+    numbers = sorted({number for entry in entries for number in entry.regions})
+    runs = [[n for _, n in run] for _, run in itertools.groupby(enumerate(numbers), lambda x: x[1] - x[0])]
+    spans = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+    regions = [f"region{'s' * (len(numbers) > 1)} {spans}"] if numbers else []
+    return ", ".join(["host"] * any(entry.is_on_host for entry in entries) + regions)
 
 
 def without_calls(name: str) -> str:

@@ -79,6 +79,7 @@ def _size(box: Box, is_inside: bool) -> tuple[float, int]:
     if not is_inside or (entry and entry.node.op in ("Argument", "Result")):
         return max(0.9 * text + 26, 60), 26
     detail = len(entry.node.op) + len(entry.outputs.get(0, "float32[0,000]")) + 2 if entry else 24
+    text += 6 * len(box.place) + 10 * bool(box.place)
     return max(text, 6.3 * min(detail, 46)) + (52 if box.opens else 34), 48
 
 

@@ -1,5 +1,6 @@
 """Finds the programs that a call would run, and makes a function that stands alone out of one."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -10,15 +11,17 @@ import numpy as np
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import DynamicShapeError, UnsupportedOpError
-from tf2xla_py.graph import Function, Node, Tensor, TensorSpec
+from tf2xla_py.graph import IDENTITY_OPS, Function, Node, Tensor, TensorSpec
 from tf2xla_py.jaxprs.settings import tracing
+from tf2xla_py.passes.order import postorder
 from tf2xla_py.registry import Opaque, Value
 from tf2xla_py.runtime.host import HostContext
-from tf2xla_py.runtime.program import Options, Program, spec_of
+from tf2xla_py.runtime.program import Options, Program, Programs, spec_of
 from tf2xla_py.runtime.region import Region
 from tf2xla_py.runtime.runner import Runner
+from tf2xla_py.translator.context import Source
 from tf2xla_py.translator.state import Kind, State, Variable
-from tf2xla_py.translator.values import SMALL, describe, is_traced
+from tf2xla_py.translator.values import SMALL, describe, is_static, is_traced
 
 
 class Visit(NamedTuple):
@@ -72,13 +75,17 @@ class _Recorder(HostContext):
         return super().run_region(region, args)
 
 
-def standalone(visit: Visit) -> tuple[Function, dict[str, TensorSpec], dict[str, TensorSpec]]:
+def standalone(visit: Visit, source: Source) -> tuple[Function, dict[str, TensorSpec], dict[str, TensorSpec]]:
     """The region from arrays to arrays, and their specs. What it is specialized to becomes a constant."""
-    function, program = visit.region.function, visit.program
-    baked = {id(visit.leaves[index]) for index in program.needed}
+    function, args, results = visit.region.function, visit.args, visit.program.results
+    baked = {id(visit.leaves[index]) for index in visit.program.needed}
+    if any(map(_is_list, (*args, *results))):
+        function, values = _without_lists(visit, source)
+        args, results = ([values[t] for t in ends] for ends in (function.params, function.results))
+        baked |= {id(x) for t, x in values.items() if t not in visit.region.function.params and is_static(x)}
     sources: dict[Tensor, Node] = {}
     inputs: dict[Tensor, TensorSpec] = {}
-    for tensor, x in zip(function.params, visit.args):
+    for tensor, x in zip(function.params, args):
         if isinstance(x, Variable) and x.kind is Kind.VARIABLE:
             op = "VarHandleOp" if x.dtype == dtypes.RESOURCE else "VariableV2"
             sources[tensor] = Node(
@@ -98,7 +105,41 @@ def standalone(visit: Visit) -> tuple[Function, dict[str, TensorSpec], dict[str,
         )
 
     nodes = {node.name: node for node in (*sources.values(), *map(rewired, function.nodes.values()))}
-    results = zip(function.results, program.results)
-    outputs = {t: TensorSpec.of(x) for t, x in results if not isinstance(x, Opaque) and x.dtype != object}
+    ends = zip(function.results, results)
+    outputs = {t: TensorSpec.of(x) for t, x in ends if not isinstance(x, Opaque) and x.dtype != object}
     alone = Function("", {tensor: spec.dtype for tensor, spec in inputs.items()}, nodes, tuple(outputs))
     return alone, *({str(t): spec for t, spec in specs.items()} for specs in (inputs, outputs))  # type: ignore[return-value]
+
+
+def _is_list(value: Value) -> bool:
+    return isinstance(value, Opaque) and getattr(value, "kind", Kind.TEMPORARY) is Kind.TEMPORARY
+
+
+def _without_lists(visit: Visit, source: Source) -> tuple[Function, dict[Tensor, Value]]:
+    """Drops the nodes on the lists that cross the region's edge, so that their elements cross it instead."""
+    function, nodes = visit.region.function, visit.region.function.nodes
+    readers = collections.defaultdict(list)
+    for name, tensor in ((name, tensor) for name, node in nodes.items() for tensor in node.inputs):
+        readers[tensor].append(name)
+    probe = dataclasses.replace(function, results=(*readers, *function.results))
+    args, state = jax.tree.unflatten(visit.program.in_tree, visit.leaves)
+    found = Programs(source, probe, whole=False).find(args, state, visit.program.options)[0].results
+    values = {t: getattr(x, "value", x) for t, x in zip(probe.results, found)}
+    values |= zip(function.params, visit.args)
+
+    links = collections.defaultdict(list)
+    for tensor, name in ((tensor, name) for tensor, names in readers.items() for name in names):
+        if _is_list(values[tensor]):
+            links[name].append(tensor.node)
+        if _is_list(values[tensor]) or nodes[name].op in IDENTITY_OPS:
+            links[tensor.node].append(name)
+    edge = [t.node for t in (*function.params, *function.results) if _is_list(values[t])]
+    dropped = set(postorder(edge, links.__getitem__))
+    if any(nodes[name].functions() for name in dropped & nodes.keys()):  # A compiled loop must stay.
+        return function, values
+    kept = {name: node for name, node in nodes.items() if name not in dropped}
+    read = [t for t, names in readers.items() if not dropped.issuperset(names)]
+    params = [t for t in read if t.node not in kept or t in function.params]
+    stored = [t for t, names in readers.items() if dropped.intersection(names) and not is_static(values[t])]
+    results = tuple(t for t in dict.fromkeys([*function.results, *stored]) if t.node in kept)
+    return Function(function.name, dict.fromkeys(params, dtypes.UNKNOWN), kept, results), values

@@ -14,7 +14,9 @@ function pairs(rows) {
 }
 
 function costFigures(cost) {
-  const rows = [["FLOPs", flopsText(cost)], ["Of the model", shareText(cost)], ["Bytes", bytesText(cost)]];
+  const counted = [["FLOPs", flopsText(cost)], ["Of the model", shareText(cost)], ["Bytes", bytesText(cost)]];
+  const rows = cost.isOnHost ? [] : counted;
+  if (cost.place) rows.unshift(["Place", cost.place]);
   if (cost.runs > 1) rows.push(["Runs", `${cost.runs}×${plus(cost)}`]);
   return element("dl.figures", {}, figures(rows));
 }
@@ -38,7 +40,7 @@ function describeMemory() {
     ["Temporaries", size(memory.temporaries)],
     ["Results", size(memory.results)],
   ];
-  return section(`Memory on ${platform}`, pairs(rows));
+  return section(`Memory on ${platform}${regions > 1 ? ", for the largest region" : ""}`, pairs(rows));
 }
 
 function describeHidden({ hidden }) {
@@ -56,11 +58,11 @@ function describeNode(node) {
     element(`h2.${kindOf(node)}`, {}, node.op),
     element("p.path", {}, node.name.split(/(?<=\/)/).map((part) => [part, element("wbr")])),
     !node.isEnd && costFigures(opens ? node.box : node),
-    node.isKnown === null && !node.isEnd && note("The translation never comes here, for these inputs."),
+    node.isKnown === null && !node.isEnd && note("A call on these inputs never comes here."),
     section("Inputs", some(node.inputs, (input) => nodeLink(input.source, typeOf(input)))),
     section("Outputs", pairs(ports)),
     section("Attributes", pairs(Object.entries(node.attributes))),
-    !node.isEnd && section("HLO", node.hlo.length ? code(node.hlo.map((text) => [text])) : note(whyNoHlo(node))),
+    !node.isEnd && !node.isOnHost && section("HLO", node.hlo.length ? code(node.hlo.map((text) => [text])) : note(whyNoHlo(node))),
     node.hlo.length > 0 && describeKernels(node),
     section("Used by", some([...node.users], nodeLink)),
     section("Runs after", some(node.after, nodeLink)),

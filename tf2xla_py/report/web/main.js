@@ -79,9 +79,12 @@ window.onhashchange = () => location.hash !== shownAddress && showAddress();
 
 fill(byId("totals"), figures([
   ["Nodes", root.members.length.toLocaleString("en")],
+  ...(hasHostSteps ? [["On the host", root.members.filter((node) => node.isOnHost).length.toLocaleString("en")]] : []),
+  ...(hasHostSteps ? [["Regions", regions.toLocaleString("en")]] : []),
   ["FLOPs", flopsText(root)],
   ["Bytes", bytesText(root)],
   ["Fusions", kernels.filter(({ opcode }) => opcode === "fusion").length.toLocaleString("en")],
   ["Peak memory", size(memory.arguments + memory.temporaries + memory.results)],
 ]));
+byId("host-legend").hidden = !hasHostSteps;
 showAddress();

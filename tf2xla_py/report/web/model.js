@@ -1,7 +1,8 @@
 // The data that contents.py wrote, with positions turned into references and costs summed over scopes.
 
-const { nodes, boxes, kernels, memory, platform } = JSON.parse(document.getElementById("data").textContent);
+const { nodes, boxes, kernels, memory, regions, platform } = JSON.parse(document.getElementById("data").textContent);
 const root = boxes[0];
+const hasHostSteps = nodes.some((node) => node.isOnHost);
 
 /** The boxes from the root down to this one. */
 function pathTo(box) {
@@ -16,7 +17,7 @@ for (const node of nodes) Object.assign(node, { box: boxes[node.box], users: new
 for (const node of nodes) {
   node.inputs = node.inputs.map(([index, port]) => ({ source: nodes[index], port }));
   node.after = node.after.map((index) => nodes[index]);
-  node.searchText = `${node.name} ${node.shortName} ${node.op}`.toLowerCase();
+  node.searchText = `${node.name} ${node.shortName} ${node.op} ${node.place}`.toLowerCase();
   for (const { source } of node.inputs) source.users.add(node);
   if (node.box.node !== node) node.box.hidden.push(node);
   for (const box of node.isEnd ? [] : pathTo(node.box)) {
@@ -43,10 +44,11 @@ function resultOf(node) {
 function kindOf(node) {
   if (node.isEnd) return "end";
   if (node.box.node === node && node.box.picture) return "control";
-  return node.hasProduct ? "product" : node.flops ? "arithmetic" : "movement";
+  if (node.isOnHost) return "host";
+  return node.hasMatmul ? "matmul" : node.flops ? "arithmetic" : "movement";
 }
 
-/** The nodes whose name or op holds every word, exact names first. */
+/** The nodes whose name, op or place holds every word, exact names first. */
 function search(query) {
   const wanted = query.trim().toLowerCase();
   const words = wanted.split(/\s+/);

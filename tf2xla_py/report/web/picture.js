@@ -49,6 +49,7 @@ function drawBox(box, costliest) {
   return element(
     `button.box.${node ? kindOf(node) : "scope"}${box.picture ? ".opens" : ""}`,
     { title: node?.name ?? box.label, onclick: () => visit(box) },
+    box.place && element("span.place", {}, box.place),
     element("span.label", {}, shorten(box.label, 36)),
     element("span.detail", {}, detail),
     bar(box.flops / costliest),
