@@ -53,6 +53,18 @@ def with_python():
     tf.negative(x, "y")
 
 
+def echo(shape=(None,)):
+    return freeze(lambda: tf.identity(v1.placeholder("string", shape, "s"), "y")), "--output=y"
+
+
+def masked(layers=2):
+    x = v1.placeholder("float32", [40, 3], "x")
+    for i in range(layers):
+        x = tf.matmul(x, floats(3, 3, seed=i), name=f"dense_{i}")
+        x = tf.gather_nd(x, tf.where(x[:, 0] > -1e9))
+    tf.identity(x, "y")
+
+
 def fresh_process(*argv, **env):
     env = (
         {k: v for k, v in os.environ.items() if not k.startswith("JAX_COMP")}
@@ -83,6 +95,36 @@ def test_show_lists_what_is_unsupported_and_run_can_start_after_it(tf2xla):
     assert status == 1 and "inputs=['python:0']" in err and "--input" in err
     np.save("x.npy", np.float32([1, 2]))
     assert tf2xla("run", path, "--input", "python=x.npy") == (0, "y: float32[2]\n[-1. -2.]\n", "")
+
+
+def plan_of(out):
+    return re.search(r"(?ms)^Plan.*?\n\n", out)[0].strip().splitlines()
+
+
+def test_show_prints_the_plan(tf2xla):
+    assert plan_of(tf2xla("show", DIGITS)[1])[0] == "Plan (1 region)"
+
+    def build():
+        words = v1.placeholder("string", [None, 3], "words")
+        x = tf.cast(tf.equal(words, "a"), tf.float32)
+        shapes = [tf.TensorShape([]), tf.TensorShape([None, 3])]
+        step = lambda i, x: (i + 1, tf.gather_nd(x @ floats(3, 3), tf.where(x[:, 0] > 0)))  # noqa: E731
+        tf.identity(tf.while_loop(lambda i, _: i < 3, step, [0, x], shapes)[1], "y")
+
+    plan = "\n".join(plan_of(tf2xla("show", freeze(build), "--output=y")[1]))
+    for row in [
+        r"  host step +\d+ nodes +strings or tables: Equal",
+        r"  loop +\d+ nodes, \d+ compiled +sized by data: Where",
+        r"    region +\d+ nodes",
+        r"    host step +\d+ nodes +sized by data: Where",
+    ]:
+        assert re.search(rf"(?m)^{row}$", plan), plan
+
+
+def test_a_long_plan_is_summed_up(tf2xla):
+    plan = plan_of(tf2xla("show", freeze(lambda: masked(50)))[1])
+    assert plan[0] == "Plan (50 regions, 50 host steps)" and len(plan) == 17
+    assert re.fullmatch(r"  85 more steps +\d+ nodes, \d+ compiled +sized by data: Where", plan[-1])
 
 
 def test_a_model_with_no_signature_is_shown_but_not_run(tf2xla):
@@ -150,6 +192,101 @@ def test_names_stay_text(tf2xla, command):
     assert status == 0 and "[bold]" in out and ":smile:" in out and not re.search("[\x1b\x9b]", out)
 
 
+def test_strings_come_from_flags_and_files_in_order(tf2xla):
+    pathlib.Path("raw").write_bytes(b"\xff\x00\n")
+    pathlib.Path("lines").write_bytes(b"one\r\n\ntwo\rthree\n")
+    argv = "--text=s=naïve=1", "--bytes=s=raw", "--lines=s=lines", "--text=s=", "--text=s=\udc80"
+    assert tf2xla("run", *echo(), *argv, "--out=r.npy")[:2] == (0, "y: string[7]\n")
+    expected = ["naïve=1".encode(), b"\xff\x00\n", b"one", b"", b"two\rthree", b"", b"\x80"]
+    assert np.load("r.npy").tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("declared", "argv", "printed"),
+    [
+        ([], "--text=s=a", "string[]\n'a'"),
+        ([None, 1], "--text=s=a --text=s=b", "string[2,1]\n[['a']\n ['b']]"),
+        (None, "--text=s=a", "string[1]\n['a']"),
+        (None, "--text=s=a --shape=s=", "string[]\n'a'"),
+        ([None], "--input=s=s.npy", "string[2]\n['é' 'b']"),
+        ([None], "--shape=s=2", "string[2]\n['hello world' 'hello world']"),
+    ],
+)
+def test_strings_take_the_inputs_shape(tf2xla, declared, argv, printed):
+    np.save("s.npy", ["é", "b"])
+    assert tf2xla("run", *echo(declared), *argv.split())[:2] == (0, f"y: {printed}\n")
+
+
+def test_strings_print_with_nothing_raw(tf2xla):
+    pathlib.Path("lines").write_bytes("\x1b[2J\x9b\u202e\0层\n".encode() + b"\x1b\x9b\xff\n")
+    out = tf2xla("run", *echo(), "--lines=s=lines")[1]
+    assert out == "y: string[2]\n['\\x1b[2J\\x9b\\u202e\\x00层' b'\\x1b\\x9b\\xff']\n"
+
+
+@pytest.mark.parametrize(("shape", "printed"), [([], "'a\\x00\\x00'"), ([None], "['a\\x00\\x00']")])
+def test_saved_strings_keep_their_last_nuls(tf2xla, shape, printed):
+    pathlib.Path("raw").write_bytes(b"a\0\0")
+    assert tf2xla("run", *echo(shape), "--bytes=s=raw", "--out=r.npy")[0] == 0
+    saved = np.load("r.npy", allow_pickle=False)
+    assert (saved["bytes"].item(), saved["length"].item()) == (b"a", 3)
+    assert tf2xla("run", "graph.pb", "--input=s=r.npy", "--output=y")[1].endswith(f"\n{printed}\n")
+
+
+def test_a_string_input_gets_sample_text_or_a_request(tf2xla):
+    status, _, err = tf2xla("run", *echo())
+    assert status == 0 and "no --text, --bytes or --lines for 's', so it gets 'hello world'" in err
+    assert "needs strings: give it --text" in tf2xla("run", *echo(None))[2]
+
+    def parse():
+        features = {"n": tf.io.FixedLenFeature([], tf.int64)}
+        tf.identity(tf.io.parse_example(v1.placeholder("string", [None], "s"), features)["n"], "y")
+
+    status, _, err = tf2xla("run", freeze(parse))
+    assert status == 1 and err.endswith("Give 's' --text, --bytes or --lines.\n")
+    example = tf.train.Example(features={"feature": {"n": {"int64_list": {"value": [7]}}}})
+    pathlib.Path("example").write_bytes(example.SerializeToString())
+    assert tf2xla("run", "graph.pb", "--bytes=s=example")[1] == "y: int64[1]\n[7]\n"
+
+
+def test_hlo_and_export_go_region_by_region(tf2xla):
+    path = freeze(masked)
+    status, out, _ = tf2xla("hlo", path)
+    regions = re.split(r"(?m)^// Region \d+: .*\n(?=HloModule)", out)[1:]
+    assert status == 0 and [re.findall(r'op_name="(dense_\d)"', x) for x in regions] == [
+        ["dense_0"],
+        ["dense_1"],
+    ]
+    for flag in "--node=dense_1", "--region=1":
+        assert re.findall(r"// Region (\d)", tf2xla("hlo", path, flag)[1]) == ["1"]
+    assert "No instruction" in tf2xla("hlo", path, "--node=absent")[2]
+
+    status, _, err = tf2xla("export", path, "--out=m.jax")
+    assert status == 1 and "export --region N" in err
+    assert "this call has 2 regions" in tf2xla("export", path, "--region=2", "--out=m.jax")[2]
+    assert tf2xla("export", path, "--region=1", "--out=m.jax")[0] == 0
+    exported, x = jax.export.deserialize(pathlib.Path("m.jax").read_bytes()), floats(40, 3)
+    (dense,) = [y for y in exported.call(x) if y.shape == x.shape]
+    assert_same(dense, x @ floats(3, 3, seed=1))
+    assert "No region" in tf2xla("hlo", *echo())[1]
+
+
+def test_a_region_that_fills_or_reads_a_list_keeps_its_work(tf2xla):
+    def count(rows):
+        return tf.size(tf.where(rows @ floats(5, 40) > 0))
+
+    def build():
+        x = v1.placeholder("float32", [4, 2, 3], "x") @ floats(3, 5)
+        tf.identity(tf.map_fn(count, x, fn_output_signature=tf.int32), "y")
+
+    for switch in v1.disable_control_flow_v2, v1.enable_control_flow_v2:
+        switch()
+        freeze(build, f"{switch.__name__}.pb")
+    for path in sorted(os.listdir()):
+        _, out, err = tf2xla("hlo", path, "--output=y")
+        first, second, *_ = out.split("// Region ")[1:] or pytest.fail(err)
+        assert re.search(r"f32\[(4,2|8),5\]\S* dot\(", first) and re.search(r"f32\[2,40\]\S* dot\(", second)
+
+
 def test_hlo_has_colour_only_on_a_terminal(tf2xla, monkeypatch):
     argv = "hlo", DIGITS, "--shape=image=2,8,8,1", "--platform=tpu", "--node=classify"
     plain = tx.load(DIGITS).hlo(floats(2, 8, 8, 1), platform="tpu", node="classify")
@@ -201,6 +338,9 @@ def test_ops(tf2xla):
         ("run graph.pb --input a=graph.pb", "not an .npy file"),
         ("run graph.pb --input a=objects.npy", "not an .npy file of numbers"),
         ("run graph.pb --shape a=1,2 --shape a:0=1,2", "given twice"),
+        ("run graph.pb --text a=1", "takes an --input, not strings"),
+        ("run graph.pb --bytes a=absent", "Cannot read 'absent'"),
+        ("run graph.pb --text a=1 --shape a=2,2", "cannot hold 1 string"),
         ("run graph.pb --shape a=1,3", r"must be float32\[\?,2\]"),
         ("run graph.pb --shape a=-1,2", "must be like 1,224,224,3"),
         ("run graph.pb --shape a=1,,2", "must be like 1,224,224,3"),

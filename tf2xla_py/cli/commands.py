@@ -1,15 +1,17 @@
 """One function for each command."""
 
 import argparse
+import math
 import sys
+from typing import Any
 
 import numpy as np
 
-from tf2xla_py.api import supported_ops
+from tf2xla_py.api import Model, supported_ops
 from tf2xla_py.cli import files, show, terminal
-from tf2xla_py.cli.request import Request
+from tf2xla_py.cli.request import STRING_FLAGS, Request
 from tf2xla_py.cli.terminal import printable, progress, table
-from tf2xla_py.errors import UnsupportedOpError
+from tf2xla_py.errors import DynamicShapeError, InvalidArgumentError, UnsupportedOpError
 from tf2xla_py.graph import TensorSpec
 from tf2xla_py.translator.state import OK
 
@@ -21,7 +23,14 @@ def execute(args: argparse.Namespace) -> int:
     if args.out:
         files.check_writable(args.out)
         files.check_format(args.out, args.command)
-    return _COMMANDS[args.command](Request(args), args) or 0
+    request = Request(args)
+    try:
+        return _COMMANDS[args.command](request, args) or 0
+    except InvalidArgumentError as error:
+        if not (request.sampled and error.node):
+            raise
+        advice = f"Sample text will not do for this model. Give {request.sampled[0]!r} {STRING_FLAGS}."
+        raise InvalidArgumentError(f"{error}\n{advice}") from None
 
 
 def _show(request: Request, args: argparse.Namespace) -> None:
@@ -29,7 +38,7 @@ def _show(request: Request, args: argparse.Namespace) -> None:
 
 
 def _run(request: Request, args: argparse.Namespace) -> None:
-    feeds = request.arrays()
+    feeds = request.arrays
     with progress("compiling and running"):
         results = {name: np.asarray(x) for name, x in request.model(feeds).items()}
     if args.out:
@@ -37,24 +46,59 @@ def _run(request: Request, args: argparse.Namespace) -> None:
     for name, result in results.items():
         print(f"{printable(name)}: {TensorSpec.of(result)}")
         if not args.out:
-            print(result)
+            strings: Any = {"all": terminal.quoted}
+            print(np.array2string(result, formatter=strings) if result.dtype == object else result)
 
 
 def _hlo(request: Request, args: argparse.Namespace) -> None:
-    feeds = request.shapes()
+    feeds, text = request.shapes, None
     with progress("compiling" if "optimized" in args.stage else "lowering"):
-        text = request.model.hlo(feeds, args.stage, args.platform, args.node)
+        if args.region is None:
+            try:
+                text = request.model.hlo(feeds, args.stage, args.platform, args.node)
+            except DynamicShapeError:
+                if not all(isinstance(size, int) for feed in feeds.values() for size in feed.shape):
+                    raise
+        text = text or _hlo_of_regions(request.regions(), args)
     if sys.stdout.isatty() and not args.out and args.stage != "optimized_hlo_dot":
         terminal.print_in_colour(text)
     else:
         _emit(text, args)
 
 
+def _hlo_of_regions(regions: dict[int, Model], args: argparse.Namespace) -> str:
+    """With --node, of those that have such a node."""
+    texts, refusals = [], []
+    for number, region in regions.items():
+        try:
+            text = region.hlo(None, args.stage, args.platform, args.node)
+            texts.append(f"{_heading(number, region)}\n{text}")
+        except InvalidArgumentError as error:
+            refusals.append(error)
+    if refusals and not (texts and args.node):
+        raise refusals[0]
+    return "\n".join(texts) or "// No region: all of this call runs on the host.\n"
+
+
+def _heading(number: int, region: Model) -> str:
+    def largest(specs: dict[str, TensorSpec]) -> str:
+        ends = [f"{name} {spec}" for name, spec in sorted(specs.items(), key=lambda x: -_size(x[1]))]
+        return ", ".join([*ends[:1], f"{len(ends) - 1} more"] if len(ends) > 2 else ends)
+
+    return printable(f"// Region {number}: ({largest(region.inputs)}) -> ({largest(region.outputs)})")
+
+
+def _size(spec: TensorSpec) -> int:
+    return math.prod(size or 0 for size in spec.shape or ())
+
+
 def _export(request: Request, args: argparse.Namespace) -> None:
-    feeds = request.shapes()
+    model, feeds = request.model, request.shapes
     suffix, why_no_gradient = args.out.suffix.lower(), None
     with progress("exporting"):
-        exported = request.model.export(feeds, args.platform)
+        if args.region is not None:
+            model, feeds = request.regions()[args.region], {}
+        exported = model.export(feeds, args.platform)
         try:
             data = exported.serialize(vjp_order=1) if suffix == ".jax" else exported.mlir_module_serialized
         except UnsupportedOpError as error:
@@ -66,7 +110,7 @@ def _export(request: Request, args: argparse.Namespace) -> None:
 
     print(table("Arguments", zip(exported.arguments, [aval.str_short() for aval in exported.in_avals])))
     print(table("Results", zip(exported.results, [aval.str_short() for aval in exported.out_avals])))
-    if baked := [(name,) for name in feeds if name not in exported.arguments]:
+    if baked := [(name,) for name in model.inputs if name not in exported.arguments]:
         print(table("Baked in, as their values were needed at compile time", baked))
     if exported.failures:
         print(table("Status codes", [(int(OK), "success"), *exported.failures.items()]))
@@ -78,9 +122,9 @@ def _export(request: Request, args: argparse.Namespace) -> None:
 def _report(request: Request, args: argparse.Namespace) -> None:
     from tf2xla_py.report import page
 
-    feeds = request.shapes()
+    model = request.model
     with progress("compiling and drawing"):
-        html = page(request.model, feeds, args.model)
+        html = request.on_shapes_or_data(lambda feeds: page(model, feeds, args.model))
     _emit(html, args)
     print(f"Wrote {printable(str(args.out))}.")
 
@@ -88,7 +132,7 @@ def _report(request: Request, args: argparse.Namespace) -> None:
 def _verify(request: Request, args: argparse.Namespace) -> int:
     from tf2xla_py.verify.compare import Verifier
 
-    feeds = request.arrays()
+    feeds = request.arrays
     with progress("running both sides"):
         verifier = Verifier(args.model, args.tags, request.graph, request.model, feeds, args.tolerance)
         outputs = verifier.outputs()

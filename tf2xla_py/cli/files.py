@@ -19,18 +19,42 @@ from tf2xla_py.errors import InvalidArgumentError, require
 
 _SUFFIXES = {"run": (".npz", ".npy"), "report": (".html", ".htm")}
 _NOT_TEXT = re.compile(r"\.(csv|gz|html|jax|json|mlirbc|np[yz]|onnx|pb|pdf|png|svg|zip)")
+_STRING_FIELDS = "bytes", "length"
+"""NumPy drops the NULs that end a string. An array that has any is saved as records of these."""
 
 
 def read_array(path: str) -> np.ndarray:
+    refusal = f"{path!r} is not an .npy file of numbers or strings"
+    with _reading(path) as file:
+        try:
+            array = npy.read_array(file, allow_pickle=False)
+        except (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError) as error:
+            raise InvalidArgumentError(f"{refusal}: {error}") from None
+    if array.dtype.names == _STRING_FIELDS and [array.dtype[i].kind for i in (0, 1)] == ["S", "i"]:
+        strings, lengths = (array[field] for field in _STRING_FIELDS)
+        fits = (np.char.str_len(strings) <= lengths) & (lengths <= strings.itemsize)
+        require(fits.all(), f"{refusal}: its lengths are not those of its strings")
+        padded = [string.ljust(length, b"\0") for string, length in array.ravel().tolist()]
+        return np.array(padded, object).reshape(array.shape)
+    require(array.dtype.kind not in "VMm", f"{refusal}: it holds {array.dtype}")
+    return array
+
+
+def read_strings(kind: str, argument: str) -> list[bytes]:
+    """What a --text, a --bytes or a --lines stands for."""
+    if kind == "text":
+        return [os.fsencode(argument)]
+    with _reading(argument) as file:
+        return [file.read()] if kind == "bytes" else [x.removesuffix(b"\n").removesuffix(b"\r") for x in file]
+
+
+@contextlib.contextmanager
+def _reading(path: str) -> Iterator[IO[bytes]]:
     try:
         with open(path, "rb") as file:
-            array = npy.read_array(file, allow_pickle=False)
+            yield file
     except OSError as error:
         raise InvalidArgumentError(f"Cannot read {path!r}: {error.strerror or error}") from None
-    except (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError) as error:
-        raise InvalidArgumentError(f"{path!r} is not an .npy file of numbers: {error}") from None
-    require(array.dtype.kind not in "VMm", f"{path!r} is not an .npy file of numbers: it holds {array.dtype}")
-    return array
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
@@ -47,8 +71,18 @@ def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
 
 def _write_array(file: IO[bytes], array: Any) -> None:
     """The format has no name for bfloat16 and the smaller types, whose values all fit a float32."""
+    if array.dtype == object:
+        array = _fixed_width(array)
     is_foreign = array.dtype.isbuiltin == 2
     npy.write_array(file, np.asarray(array, np.float32 if is_foreign else None), allow_pickle=False)
+
+
+def _fixed_width(strings: np.ndarray) -> np.ndarray:
+    padded = strings.astype(bytes)
+    if not any(string.endswith(b"\0") for string in strings.flat):
+        return padded
+    lengths = np.array(list(map(len, strings.flat)), np.int64).reshape(strings.shape)
+    return np.rec.fromarrays([padded, lengths], list(zip(_STRING_FIELDS, [padded.dtype, lengths.dtype])))
 
 
 def check_format(path: Path, command: str) -> None:

@@ -1,6 +1,7 @@
 """The commands and their flags."""
 
 import argparse
+import functools
 from pathlib import Path
 
 from absl.flags import argparse_flags
@@ -23,13 +24,14 @@ def parser() -> argparse.ArgumentParser:
         return sub
 
     to_file = "write the text to a file"
-    command("show", "list a model's signatures, inputs, outputs, variables and ops", to_file)
+    command("show", "list a model's signatures, inputs, outputs, variables, ops and plan", to_file)
     command("run", "run a model", "save the results under their names in an .npz file, or one in an .npy")
 
     hlo = command("hlo", "print a model's HLO", to_file)
     hlo.add_argument("--stage", choices=STAGES, default="hlo", help="default: hlo")
     hlo.add_argument("--platform", choices=PLATFORMS, help="default: this machine's")
     hlo.add_argument("--node", metavar="PATTERN", help="only the nodes that this regular expression finds")
+    hlo.add_argument("--region", type=int, metavar="N", help="only this region of a model with host steps")
 
     export = command(
         "export",
@@ -46,6 +48,7 @@ def parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help=f"any of {','.join(PLATFORMS)}; default: this machine's",
     )
+    export.add_argument("--region", type=int, metavar="N", help="a region, by the number that hlo gives it")
 
     command(
         "report", "write a page that shows a model's graph, HLO and costs", "an .html file", required=True
@@ -76,6 +79,21 @@ def _add_model_flags(sub: argparse.ArgumentParser) -> None:
         metavar="NAME=FILE.npy",
         help="the value of an input, or of any tensor, which cuts the graph there",
     )
+    for kind, metavar, meaning in [
+        ("text", "NAME=TEXT", "a string for an input; repeat it to make a batch"),
+        ("bytes", "NAME=FILE", "the same, with all of a file's bytes, such as a JPEG or a tf.Example"),
+        ("lines", "NAME=FILE", "the same, with one string for each line of a file"),
+    ]:
+        parse = functools.partial(_strings, kind)
+        add(
+            f"--{kind}",
+            dest="strings",
+            action="append",
+            default=[],
+            type=parse,
+            metavar=metavar,
+            help=meaning,
+        )
     add(
         "--shape",
         action="append",
@@ -95,6 +113,10 @@ def _assignment(text: str) -> tuple[str, str]:
     if not (name and equals):
         raise argparse.ArgumentTypeError(f"expected an input's name, '=' and a value, got {text!r}")
     return name, value
+
+
+def _strings(kind: str, text: str) -> tuple[str, str, str]:
+    return kind, *_assignment(text)
 
 
 def _export_file(text: str) -> Path:

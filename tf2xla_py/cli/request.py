@@ -2,8 +2,8 @@
 
 import argparse
 import functools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -11,22 +11,35 @@ import numpy as np
 from tf2xla_py import dtypes, formats
 from tf2xla_py.api import Model
 from tf2xla_py.cli import files, terminal
-from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError, require
+from tf2xla_py.errors import DynamicShapeError, InvalidArgumentError, UnsupportedOpError, require
 from tf2xla_py.graph import Tensor, TensorSpec
 from tf2xla_py.passes.ends import cut
 from tf2xla_py.passes.library import Library
 from tf2xla_py.runtime.feeds import respell
 
+T = TypeVar("T")
+
+STRING_FLAGS = "--text, --bytes or --lines"
+_SAMPLE = b"hello world"
+
 
 class Request:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
+        self.sampled: list[str] = []
+        """The string inputs that got sample text."""
+        strings: dict[str, list[bytes]] = {}
+        for kind, name, argument in args.strings:
+            strings.setdefault(name, []).extend(files.read_strings(kind, argument))
         names = [name for name, _ in [*args.input, *args.shape]]
+        names += strings.keys() - dict(args.shape).keys()
         for name in names:
             require(names.count(name) == 1, f"Input {name!r} is given twice")
         scope = jax.export.SymbolicScope()
-        self._given = {name: files.read_array(path) for name, path in args.input}
+        self._given: dict[str, Any] = {name: files.read_array(path) for name, path in args.input}
         self._given |= {name: _parse_shape(name, text, scope) for name, text in args.shape}
+        for name, items in strings.items():
+            self._given[name] = _batch(name, items, self._given[name]) if name in self._given else items
         with terminal.progress("reading the model"):
             self.graph = formats.read(args.model, args.tags, args.checkpoint)
 
@@ -55,28 +68,59 @@ class Request:
         used = {*main.results, *(tensor for node in main.nodes.values() for tensor in node.inputs)}
         return named | {name: tensor for name, tensor in rest.items() if tensor in used}
 
-    def given(self, specs: Mapping[str, TensorSpec]) -> dict[str, Any]:
-        """An array for each --input, and a `ShapeDtypeStruct` for each --shape."""
-        return {
-            name: jax.ShapeDtypeStruct(x, _dtype(name, specs[name])) if isinstance(x, tuple) else x
-            for name, x in respell(specs, self._given).items()
-        }
+    @property
+    def names_inputs(self) -> bool:
+        return bool(self._given)
 
+    @functools.cached_property
     def shapes(self) -> dict[str, Any]:
         """An array or a shape for every input. A size that no flag or default gives is 1."""
-        specs = self.model.inputs
-        given = self.model.defaults | self.given(specs)
-        return {name: given[name] if name in given else _assume(name, spec) for name, spec in specs.items()}
+        given = self.model.defaults | respell(self.model.inputs, self._given)
+        return {name: self._feed(name, spec, given.get(name)) for name, spec in self.model.inputs.items()}
 
+    def _feed(self, name: str, spec: TensorSpec, given: Any) -> Any:
+        """`given` is an array, a list of strings, a shape or None. For strings, a shape is not enough."""
+        if isinstance(given, list):
+            is_text = spec.dtype in (dtypes.STRING, dtypes.UNKNOWN)
+            require(is_text, f"Input {name!r} is {spec}, so it takes an --input, not strings")
+            return _batch(name, given, (None,) if spec.shape is None else spec.shape)
+        if not isinstance(given, tuple | None):
+            return given
+        dtype = _dtype(name, spec)
+        shape = _assume(name, spec) if given is None else given
+        if dtype != dtypes.STRING:
+            return jax.ShapeDtypeStruct(shape, dtype)
+        self.sampled.append(name)
+        terminal.note(f"no {STRING_FLAGS} for {name!r}, so it gets {terminal.quoted(_SAMPLE)}")
+        return np.full(_sized(name, shape), _SAMPLE, object)
+
+    def on_shapes_or_data(self, function: Callable[[dict[str, Any]], T]) -> T:
+        """Where data decides the sizes, the model has to run."""
+        try:
+            return function(self.shapes)
+        except DynamicShapeError:
+            return function(self.arrays)
+
+    def regions(self) -> dict[int, Model]:
+        """The one that --region names, or else all, by their numbers."""
+        for name, feed in self.shapes.items():
+            _sized(name, feed.shape)
+        regions, wanted = dict(enumerate(self.on_shapes_or_data(self.model.regions))), self.args.region
+        if wanted is None:
+            return regions
+        there = terminal.count(len(regions), "region")
+        require(wanted in regions, f"There is no region {wanted}: this call has {there}, counted from 0")
+        return {wanted: regions[wanted]}
+
+    @functools.cached_property
     def arrays(self) -> dict[str, np.ndarray]:
         """An array for every input: seeded random data, where no file gives one."""
         seed = self.args.seed or 0
-        feeds = self.shapes()
+        feeds = dict(self.shapes)
         for index, (name, feed) in enumerate(feeds.items()):
             if isinstance(feed, jax.ShapeDtypeStruct):
-                is_sized = all(isinstance(size, int) for size in feed.shape)
-                require(is_sized, f"To run, input {name!r} needs sizes, not the symbols in {feed.shape}")
-                feeds[name] = _random(np.random.default_rng([seed % 2**64, index]), feed.shape, feed.dtype)
+                generator = np.random.default_rng([seed % 2**64, index])
+                feeds[name] = _random(generator, _sized(name, feed.shape), feed.dtype)
                 spec = TensorSpec.of(feed)
                 terminal.note(f"no --input for {name!r}, so it gets random {spec} data (seed {seed})")
         return feeds
@@ -92,22 +136,40 @@ def _parse_shape(name: str, text: str, scope: jax.export.SymbolicScope) -> tuple
     raise InvalidArgumentError(f"The shape of {name!r} must be like 1,224,224,3 or b,224,224,3, got {text!r}")
 
 
+def _sized(name: str, shape: tuple[Any, ...]) -> tuple[int, ...]:
+    is_sized = all(isinstance(size, int) for size in shape)
+    require(is_sized, f"Input {name!r} needs sizes here, not the symbols in {shape}")
+    return shape
+
+
+def _batch(name: str, strings: list[bytes], shape: tuple[Any, ...]) -> np.ndarray:
+    """The first open size takes as many of the strings as there are, and the others are 1."""
+    open_sizes = iter([-1])
+    sizes = [size if isinstance(size, int) else next(open_sizes, 1) for size in shape]
+    try:
+        return np.array(strings, object).reshape(sizes)
+    except ValueError:
+        spec = TensorSpec(tuple(size if isinstance(size, int) else None for size in shape), dtypes.STRING)
+        there = terminal.count(len(strings), "string")
+        raise InvalidArgumentError(f"Input {name!r} is {spec}, which cannot hold {there}") from None
+
+
 def _dtype(name: str, spec: TensorSpec) -> np.dtype:
     if spec.dtype == dtypes.UNKNOWN:
         return np.dtype(np.float32)
-    if not dtypes.is_numeric(spec.dtype):
-        raise UnsupportedOpError(f"Input {name!r} is {spec}, but only numeric tensors can be fed")
+    if not dtypes.is_numeric(spec.dtype) and spec.dtype != dtypes.STRING:
+        raise UnsupportedOpError(f"Input {name!r} is {spec}, but only numbers and strings can be fed")
     return spec.dtype
 
 
-def _assume(name: str, spec: TensorSpec) -> jax.ShapeDtypeStruct:
-    dtype = _dtype(name, spec)
+def _assume(name: str, spec: TensorSpec) -> tuple[int, ...]:
     if spec.shape is None:
+        require(spec.dtype != dtypes.STRING, f"Input {name!r} needs strings: give it {STRING_FLAGS}")
         raise InvalidArgumentError(f"Input {name!r} has no declared rank; give it a --shape or an --input")
     shape = [1 if size is None else size for size in spec.shape]
     if None in spec.shape:
         terminal.note(f"{name!r} is {spec}; taking --shape {name}={','.join(map(str, shape))}")
-    return jax.ShapeDtypeStruct(shape, dtype)
+    return tuple(shape)
 
 
 def _random(generator: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -1,13 +1,15 @@
 """`tf2xla show`: what a model takes, gives, holds and needs, also if it cannot run."""
 
 import collections
+import contextlib
 import math
 from collections.abc import Iterator, Mapping
 
 from tf2xla_py import dtypes
+from tf2xla_py.cli import plan
 from tf2xla_py.cli.request import Request
 from tf2xla_py.cli.terminal import explain, printable, table
-from tf2xla_py.errors import DynamicShapeError, InvalidArgumentError
+from tf2xla_py.errors import DynamicShapeError, Error, InvalidArgumentError
 from tf2xla_py.graph import VARIABLE_OPS, GraphData, Node, TensorSpec, variable_name
 from tf2xla_py.passes.ends import cut
 from tf2xla_py.passes.library import Library
@@ -30,7 +32,7 @@ def sections(request: Request) -> Iterator[str]:
     try:
         ends = cut(library, **request.ends)
     except InvalidArgumentError as error:
-        if args.signature or args.output or args.input or args.shape or not graph.signatures:
+        if args.signature or args.output or request.names_inputs or not graph.signatures:
             raise
         yield f"{printable(str(error))} with --signature.\n"
         return
@@ -45,6 +47,8 @@ def sections(request: Request) -> Iterator[str]:
     counts = collections.Counter(node.op for node in nodes)
     yield table(f"Ops ({len(nodes):,} nodes)", sorted(counts.items(), key=lambda item: (-item[1], item[0])))
     if is_supported:
+        runner = request.model.runner
+        yield plan.summary(runner.plan, runner.source.library)
         yield "Every op is supported.\n"
     else:
         yield table(
@@ -53,13 +57,15 @@ def sections(request: Request) -> Iterator[str]:
 
 
 def _outputs(request: Request) -> Mapping[str, TensorSpec]:
-    """With the sizes that follow from --shape and --input, if the graph is one static program."""
+    """With the sizes that follow from the flags, if the graph is one static program."""
     model = request.model
-    if not request.given(model.inputs):
+    if not request.names_inputs or model.runner.plan.steps != [model.runner.whole]:
         return model.outputs
     try:
-        results = model.program(request.shapes())[0].results
+        results = model.program(request.shapes)[0].results
     except DynamicShapeError:
+        with contextlib.suppress(Error):  # Only a call finds the host steps that the plan lacks.
+            model.dry_run(request.arrays)
         return model.outputs
     return dict(zip(model.outputs, map(TensorSpec.of, results)))
 

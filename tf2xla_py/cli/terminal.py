@@ -15,6 +15,7 @@ _FLAGS = {
     "outputs=": "--output NAME for each of the outputs",
     "tags=": "--tags TAG,TAG",
     "checkpoint=": "--checkpoint PREFIX",
+    "model.regions(": "`tf2xla hlo` to see the regions, and `tf2xla export --region N` to export one",
 }
 _HLO_COLOURS = {
     r"\b(?:pred|[a-z]+\d\w*)\[[\d,]*\]|tensor<[^>]*>": "cyan",
@@ -29,6 +30,18 @@ def printable(text: str, keep: str = "") -> str:
     return re.sub(
         r"[^ -~]", lambda m: m[0] if m[0].isprintable() or m[0] in keep else ascii(m[0])[1:-1], text
     )
+
+
+def quoted(string: bytes) -> str:
+    """As Python writes text, or bytes if it is not UTF-8. Either way, all that is unprintable is escaped."""
+    try:
+        return repr(string.decode())
+    except UnicodeDecodeError:
+        return repr(string)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
 
 
 def note(message: str) -> None:

@@ -35,6 +35,7 @@ Step = Region | HostStep | Control
 class Plan(NamedTuple):
     function: Function
     steps: list[Step]
+    placement: Placement
 
     def walk(self) -> Iterator[Step]:
         for step in self.steps:
@@ -64,7 +65,7 @@ class Planner:
         if has_host_values or Place.HOST in placement.places.values() or set(sizes) - function.params.keys():
             return self._cut(function, placement)
         whole.expected |= self.pinned
-        return Plan(function, [whole])
+        return Plan(function, [whole], placement)
 
     def plan(self, function: Function, params: Sequence[Facts] = ()) -> Plan:
         if function not in self._plans:
@@ -87,7 +88,7 @@ class Planner:
                 steps += (
                     [self._control(node, placement) for node in nodes] if is_control else [HostStep(nodes)]
                 )
-        self._plans[function] = Plan(function, steps)
+        self._plans[function] = Plan(function, steps, placement)
         return self._plans[function]
 
     def _region(
