@@ -9,7 +9,7 @@ import numpy as np
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import InvalidArgumentError
-from tf2xla_py.formats import graph_def, protos
+from tf2xla_py.formats import graph_def, live_tables, protos
 from tf2xla_py.graph import COMPILED, GraphData, Node, Signature, Tensor, TensorSpec
 from tf2xla_py.graph.names import Names
 
@@ -18,6 +18,7 @@ def to_graph(function: Any) -> GraphData:
     proto = protos.parse("GraphDef", function.graph.as_graph_def().SerializeToString())
     graph = graph_def.to_graph(proto, f"tf.function {function.graph.name!r}")
     count = len(function.inputs) - len(function.captured_inputs)
+    live_tables.bind_shared(graph, proto)
     _bind_captures(graph, function, function.inputs[count:])
     attrs = function.function_def.attr
     if "_XlaMustCompile" in attrs and attrs["_XlaMustCompile"].b:
@@ -53,8 +54,10 @@ def _bind_captures(graph: GraphData, function: Any, placeholders: list[Any]) -> 
             if variable.trainable:
                 trainable.add(key)
         elif (dtype := _spec(placeholder).dtype) in (dtypes.RESOURCE, dtypes.VARIANT):
-            # A lookup table, say. No kernel has this name, so it is refused if the outputs need it.
+            # No kernel has this name, so an iterator, say, is refused if the outputs need it.
             graph.nodes[name] = Node(name, f"Captured{dtypes.name(dtype).title()}")
+            if creator := live_tables.creator(captured):
+                live_tables.bind_captured(graph, name, captured, to_graph(creator))
         elif hasattr(captured, "numpy"):
             graph.nodes[name] = Node(name, "Const", attrs={"dtype": dtype, "value": _array(captured)})
         else:

@@ -32,6 +32,6 @@ def to_graph(meta_graph: Message, source: str, prefix: Path | None) -> GraphData
     with about(source):
         graph.signatures = signatures.read(meta_graph)
         graph.initializers = initializers.find(graph, meta_graph)
-        tables.bind(graph, is_tf2=meta_graph.HasField("object_graph_def"))
+        tables.bind(graph, meta_graph)
         variables.bind(graph, meta_graph, objects, prefix)
     return graph

@@ -9,7 +9,7 @@ import numpy as np
 
 from tf2xla_py.bounds import limits
 from tf2xla_py.errors import UnsupportedOpError
-from tf2xla_py.graph import VARIABLE_OPS, Function, GraphData, Node, Tensor, variable_name
+from tf2xla_py.graph import VARIABLE_OPS, Function, GraphData, Node, Tensor, named_table_op, variable_name
 from tf2xla_py.registry import schema_of
 
 _ASSIGNS = frozenset({"Assign", "AssignVariableOp"})
@@ -53,6 +53,16 @@ def imports(graph: GraphData, restore_op: str) -> Iterator[tuple[Node, Tensor, l
             yield node, handle, [walk.source(scope, tensor) or node for tensor in node.inputs[1:]]
 
 
+def table_behind(graph: GraphData, handle: Tensor) -> tuple[Node, list[Node]] | None:
+    """The node that opens a table, even in a function, with the op that does so by name; and its sources."""
+    walk = _Walk(graph)
+    scope, node, _ = walk.origin(walk.top, handle)
+    if node is None or (op := named_table_op(node.op)) is None:
+        return None
+    sources = [walk.origin(scope, tensor)[1] or node for tensor in node.inputs]
+    return dataclasses.replace(node, op=op), sources
+
+
 def updated(graph: GraphData, init_ops: Iterable[str]) -> set[str]:
     """The variable nodes that these ops may change."""
     return {variable for _, _, variable in _Walk(graph).updates(init_ops)}
@@ -79,12 +89,12 @@ class _Scope:
 class _Walk:
     def __init__(self, graph: GraphData) -> None:
         self._graph = graph
-        self._top = _Scope(graph.nodes)
+        self.top = _Scope(graph.nodes)
         self._steps = 0
 
     def runs(self, roots: Iterable[str]) -> Iterator[tuple[_Scope, Node]]:
         """The nodes that running `roots` may lead to, with the functions' own in place of calls."""
-        stack, seen = [(self._top, Tensor.parse(root).node) for root in roots], set()
+        stack, seen = [(self.top, Tensor.parse(root).node) for root in roots], set()
         while stack:
             scope, name = place = stack.pop()
             if place in seen or (node := scope.nodes.get(name)) is None:
@@ -103,7 +113,7 @@ class _Walk:
             for tensor in _written(node):
                 owner, variable, _ = self.origin(scope, tensor)
                 if variable and variable.op in VARIABLE_OPS:
-                    names = [variable.name] if owner is self._top else self._sharing(variable)
+                    names = [variable.name] if owner is self.top else self._sharing(variable)
                     yield from ((scope, node, name) for name in names)
 
     def _sharing(self, variable: Node) -> list[str]:

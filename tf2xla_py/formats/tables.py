@@ -2,24 +2,68 @@
 
 import dataclasses
 
+from tf2xla_py import dtypes
 from tf2xla_py.formats import saver
+from tf2xla_py.formats.protos import Message
 from tf2xla_py.formats.saver import Entry
-from tf2xla_py.graph import TABLE_OPS, GraphData, Node, Tensor, table_name
+from tf2xla_py.graph import (
+    CALL_OPS,
+    STATIC_TABLE_OPS,
+    TABLE_OPS,
+    GraphData,
+    Node,
+    Tensor,
+    named_table_op,
+    table_name,
+)
 from tf2xla_py.graph.names import Names
 
 
-def bind(graph: GraphData, is_tf2: bool) -> None:
-    """Keeps a table that has no shared name apart from one whose shared name is that of its node."""
-    if is_tf2:  # There even an anonymous table is made once, when the model is loaded.
-        for name, node in graph.nodes.items():
-            if node.op.startswith("Anonymous") and (op := f"{node.op[9:]}V2") in TABLE_OPS:
-                graph.nodes[name] = dataclasses.replace(node, op=op)
+def bind(graph: GraphData, meta_graph: Message) -> None:
+    """Nodes with one shared name share a table. But where a SavedModel initializes each of them,
+    `tf.saved_model.load` keeps them apart, and so do we.
+    """
+    is_tf2 = meta_graph.HasField("object_graph_def")
+    if is_tf2 and any(op.name.startswith("Anonymous") for op in meta_graph.meta_info_def.stripped_op_list.op):
+        _name_anonymous(graph)
+    initialized = {
+        tensor.node
+        for node in (graph.nodes.values() if meta_graph.signature_def else ())
+        if node.op.startswith(("InitializeTable", "LookupTableImport")) or (is_tf2 and node.op in CALL_OPS)
+        for tensor in node.inputs
+    }
     nodes = [node for node in graph.nodes.values() if node.op in TABLE_OPS]
-    names = Names(table_name(node) for node in nodes if node.attrs.get("shared_name"))
+    shared = {
+        node for node in nodes if node.attrs.get("shared_name") or node.attrs.get("use_node_name_sharing")
+    }
+    names, filled = Names(map(table_name, shared)), set()
     for node in nodes:
-        if not (node.attrs.get("shared_name") or node.attrs.get("use_node_name_sharing")):
-            attrs = {**node.attrs, "container": "", "shared_name": names.claim(node.name)}
+        name, is_filled = table_name(node), node.op in STATIC_TABLE_OPS and node.name in initialized
+        if node not in shared or (is_filled and name in filled):
+            attrs = {**node.attrs, "container": "", "shared_name": names.claim(name)}
             graph.nodes[node.name] = dataclasses.replace(node, attrs=attrs)
+        elif is_filled:
+            filled.add(name)
+
+
+def _name_anonymous(graph: GraphData) -> None:
+    """TF2 makes each of its resources once, at load, by a node of the graph itself or a call."""
+    for name, node in list(graph.nodes.items()):
+        if node.op in CALL_OPS and node.attrs.get("Tout") == (dtypes.RESOURCE,):
+            found = saver.table_behind(graph, Tensor(name))
+            if found and not found[0].attrs.get("shared_name"):
+                put(graph, name, *found)
+        elif node.op.startswith("Anonymous") and (op := named_table_op(node.op)):
+            graph.nodes[name] = dataclasses.replace(node, op=op)
+
+
+def put(graph: GraphData, name: str, table: Node, marks: list[Node]) -> None:
+    """Copies a table's node into the graph, with the constants that mark a dense table's free buckets."""
+    inputs = []
+    for mark in marks:
+        inputs.append(Tensor(copy := Names(graph.nodes).claim(f"{name}/mark")))
+        graph.nodes[copy] = Node(copy, mark.op, attrs=mark.attrs)
+    graph.nodes[name] = Node(name, table.op, tuple(inputs), table.attrs)
 
 
 def restore(graph: GraphData, restore_op: str) -> dict[str, Entry | Node]:

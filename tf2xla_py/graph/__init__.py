@@ -15,6 +15,7 @@ from tf2xla_py.graph.data import (
     Signature,
     Tensor,
     TensorSpec,
+    named_table_op,
     table_name,
     variable_name,
 )
@@ -36,6 +37,7 @@ __all__ = [
     "Signature",
     "Tensor",
     "TensorSpec",
+    "named_table_op",
     "table_name",
     "variable_name",
 ]

@@ -153,6 +153,12 @@ def variable_name(node: Node) -> str:
     return shared_name if shared_name and shared_name != _ANONYMOUS else node.name
 
 
+def named_table_op(op: str) -> str | None:
+    """For any op that opens a table, anonymous or of TF1, the V2 op that opens one of its kind by name."""
+    named = op.removeprefix("Anonymous").removesuffix("V2") + "V2"
+    return named if named in TABLE_OPS else None
+
+
 def table_name(node: Node) -> str:
     """The name of the table that a node in TABLE_OPS stands for."""
     container, name = node.attrs.get("container"), node.attrs.get("shared_name") or node.name

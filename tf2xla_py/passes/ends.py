@@ -9,6 +9,7 @@ from tf2xla_py import dtypes
 from tf2xla_py.errors import InvalidArgumentError, ModelFileError, UnsupportedOpError, require, suggestion
 from tf2xla_py.graph import (
     PLACEHOLDER_OPS,
+    TABLE_OPS,
     VARIABLE_OPS,
     Function,
     GraphData,
@@ -30,6 +31,7 @@ _WITH_DEFAULT = "PlaceholderWithDefault"
 _CHECKS = ("Assert", "CheckNumerics", "CheckNumericsV2")
 _NEVER_FINAL = {
     *PLACEHOLDER_OPS,
+    *TABLE_OPS,
     *VARIABLE_OPS,
     "Const",
     "Assign",
@@ -224,18 +226,21 @@ def _usual_outputs(graph: GraphData, declared: Signature) -> Mapping[str, Tensor
 
 
 def _final(graph: GraphData) -> dict[str, Tensor]:
-    """The numeric outputs of the nodes that nothing else uses."""
+    """The numeric outputs of the nodes that nothing else uses. Failing that, their strings.
+
+    Beside numbers, a final string is seldom a result: summaries and savers end in one.
+    """
     used = {name for node in graph.nodes.values() for name in node.predecessors()}
-    unused = [node for name, node in graph.nodes.items() if name not in used]
-    tensors = [
-        Tensor(node.name, port)
-        for node in unused
-        if node.op not in _NEVER_FINAL
+    types = {
+        Tensor(name, port): dtype
+        for name, node in graph.nodes.items()
+        if name not in used and node.op not in _NEVER_FINAL
         for port, dtype in enumerate(node.output_types())
-        if dtypes.is_numeric(dtype) or dtype == dtypes.UNKNOWN
-    ]
+    }
+    tensors = [t for t, dtype in types.items() if dtypes.is_numeric(dtype) or dtype == dtypes.UNKNOWN]
+    tensors = tensors or [t for t, dtype in types.items() if dtype == dtypes.STRING]
     if not tensors:
-        raise ModelFileError("The graph has no final numeric tensor; name the results with `outputs`")
+        raise ModelFileError("The graph has no final tensor; name the results with `outputs`")
     loose = enclosed(graph.nodes)  # A TF1 loop or branch leaves loose ends that are no results.
     return {_short_name(t): t for t in [t for t in tensors if t.node not in loose] or tensors}
 

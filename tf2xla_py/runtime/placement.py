@@ -15,6 +15,7 @@ from tf2xla_py.graph import (
     Node,
     Tensor,
     TensorSpec,
+    named_table_op,
     table_name,
     variable_name,
 )
@@ -110,7 +111,7 @@ class Placer:
         if node.op in VARIABLE_OPS:
             spec = TensorSpec(node.attrs.get("shape"), node.attrs.get("dtype", dtypes.UNKNOWN))
             return Place.EITHER, [Facts.of_feed(spec)._replace(resource=variable_name(node))]
-        if node.op.removeprefix("Anonymous").removesuffix("V2") in TABLE_OPS:
+        if named_table_op(node.op):
             return _table(node, origin)
         if kernel.schema.stateful and resource is None:
             origin = Origin.DATA

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -142,7 +143,11 @@ class Program:
         if self.needed or self.updates.keys() - {STATUS} or self.is_spread(leaves):
             return None
         run = self.executable.with_fixed(leaves)
-        return lambda args: self.unpack(run(args))
+        # A handle or an unread string is no leaf.
+        is_leaf = [x is True for x in jax.tree.unflatten(self.in_tree, [True] * len(leaves))[0]]
+        if all(is_leaf):
+            return lambda args: self.unpack(run(args))
+        return lambda args: self.unpack(run(list(itertools.compress(args, is_leaf))))
 
     def unpack(self, outputs: Sequence[Any]) -> Results:
         """Takes the jaxpr's results, and raises if a check failed."""

@@ -65,7 +65,7 @@ class Region:
         types = options, *map(_type_of, args)
         ready, values = self._ready.get(types), list(state.values())
         if ready and len(values) == len(ready[0]) and all(map(operator.is_, values, ready[0])):
-            return ready[1]([x for x in args if not isinstance(x, Variable)])
+            return ready[1](args)
         program, leaves = self.find(args, state, options)
         if any(map(is_traced, leaves)):
             return program(leaves, pure=True)

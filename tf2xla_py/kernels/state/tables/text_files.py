@@ -62,8 +62,7 @@ def initialize_from_file(
 
 
 def _lines(data: bytes, count: int) -> list[bytes]:
-    """TensorFlow drops every carriage return, wherever it stands."""
-    lines = data.replace(b"\r", b"").split(b"\n")
+    lines = data.removesuffix(b"\r").replace(b"\r\n", b"\n").split(b"\n")
     if not lines[-1]:
         lines.pop()
     lines = lines if count == -1 else lines[:count]
