@@ -51,6 +51,7 @@ class Model:
     Attributes:
         inputs: The specs of the feeds, by name.
         defaults: The values of the feeds that a call may leave out.
+        unread: The names of the feeds that no output needs. A call may pass them or not.
         trainable: The names of the variables that training should change.
     """
 
@@ -94,7 +95,7 @@ class Model:
     def _assemble(self, source: Source, ends: Cut, options: Options) -> None:
         self.runner = Runner(source, ends.main, [*ends.inputs.values()], [*ends.outputs])
         self._ends, self.options = ends, options
-        self.inputs, self.defaults = dict(ends.inputs), dict(ends.defaults)
+        self.inputs, self.defaults, self.unread = dict(ends.inputs), dict(ends.defaults), ends.unread
 
     def _names(self, kind: Kind) -> list[str]:
         functions = self.runner.source.library.closure(self.runner.main)

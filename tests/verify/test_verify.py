@@ -12,6 +12,7 @@ import tf2xla_py as tx
 from oracle import aligned, floats
 from tf2xla_py import formats
 from tf2xla_py.cli import main
+from tf2xla_py.kernels.state.tables import text_files
 from tf2xla_py.registry import KERNELS
 from tf2xla_py.verify.compare import Verifier, compare
 
@@ -115,6 +116,76 @@ def test_tensorflow_touches_no_file(verify, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
 
 
+class Lookups(tf.Module):
+    """A table of each origin: a file, constants and the checkpoint."""
+
+    def __init__(self, vocabulary, **options):
+        lookup = tf.lookup
+        file = lookup.TextFileInitializer(str(vocabulary), tf.string, -2, tf.int64, -1)
+        self.ids = lookup.StaticHashTable(file, -1, **options)
+        pairs = lookup.KeyValueTensorInitializer(np.int64([0, 1]), [b"zero\0", b"\xffone"])
+        self.names = lookup.StaticHashTable(pairs, "other", **options)
+        self.counts = lookup.experimental.MutableHashTable(tf.string, tf.float32, 0, **options)
+        self.counts.insert(["b"], [2.5])
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "text")], autograph=False)
+    def __call__(self, text):
+        names = self.names.lookup(self.ids.lookup(tf.strings.lower(text)))
+        return {"names": names, "first": names[0], "counts": self.counts.lookup(text)}
+
+
+@pytest.mark.parametrize("is_anonymous", [False, True])
+def test_strings_and_tables(verify, tmp_path, monkeypatch, is_anonymous):
+    (tmp_path / "words.txt").write_text("a\nb\n")
+    module = Lookups(tmp_path / "words.txt", experimental_is_anonymous=is_anonymous)
+    tf.saved_model.save(module, tmp_path / "model", module.__call__)
+    (tmp_path / "words.txt").unlink()
+    argv = tmp_path / "model", "--text=text=A", "--text=text=b", "--text=text=c"
+    status, out, err = verify(*argv)
+    assert status == 0 and re.search(r"names +ok +string\[3\], exact", out), out + err
+
+    # TensorFlow reads the vocabulary itself, so a fault in our reader shows.
+    monkeypatch.setattr(text_files, "_lines", lambda data, _: data.split()[::-1])
+    status, out, _ = verify(*argv)
+    assert status == 1 and r"at [0], b'\xffone' against b'zero\x00'" in out
+    assert re.search(r"differs\n .*LookupTableFindV2 ", out)
+
+
+def test_tensorflow_runs_the_init_op_and_reads_no_vocabulary_from_outside(verify, tmp_path):
+    (outside := tmp_path / "words.txt").write_text("a\nb\n")
+    with tf.Graph().as_default(), v1.Session() as session:
+        table = tf.raw_ops.HashTableV2(key_dtype=tf.string, value_dtype=tf.int64, shared_name="words")
+        fill = tf.raw_ops.InitializeTableFromTextFileV2(
+            table_handle=table, filename=tf.strings.join([str(outside)]), key_index=-2, value_index=-1
+        )
+        text, offset = v1.placeholder("string", [None], "text"), v1.Variable(np.int64(10), name="offset")
+        y = tf.raw_ops.LookupTableFindV2(table_handle=table, keys=text, default_value=np.int64(-1)) + offset
+        session.run(offset.initializer)
+        init = tf.group(fill, offset.assign_add(5), tf.io.write_file(str(tmp_path / "written"), ""))
+        v1.saved_model.simple_save(session, str(tmp_path / "model"), {"text": text}, {"y": y}, init)
+    assert "read only from the model's own folder" in verify(tmp_path / "model")[2]
+    (tmp_path / "model" / "words.txt").write_text("b\na\n")
+    status, out, err = verify(tmp_path / "model", "--text=text=a")
+    assert status == 0, out + err
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model", "words.txt"]
+
+
+def test_tensorflow_gets_no_function_that_reads_a_file(verify, tmp_path):
+    (tmp_path / "words.txt").write_text("a\n")
+    with tf.Graph().as_default() as graph:
+        table = tf.raw_ops.HashTableV2(key_dtype=tf.string, value_dtype=tf.int64, shared_name="words")
+
+        def fill():
+            tf.raw_ops.InitializeTableFromTextFileV2(
+                table_handle=table, filename="words.txt", key_index=-2, value_index=-1
+            )
+            return tf.raw_ops.LookupTableSizeV2(table_handle=table)
+
+        tf.identity(tf.cond(v1.placeholder("bool", [], "x"), fill, lambda: np.int64(0)), "y")
+    status, _, err = verify(tf.io.write_graph(graph, str(tmp_path), "graph.pb", as_text=False), "--output=y")
+    assert status == 1 and "TensorFlow would need InitializeTableFromTextFileV2" in err
+
+
 def test_tensorflow_writes_to_no_input_or_variable_of_ours(tmp_path):
     with tf.Graph().as_default(), v1.Session() as session:
         x, weights = v1.placeholder("float32", [2, 3], "x"), v1.Variable(floats(2, 3), name="w")
@@ -147,6 +218,7 @@ def test_without_tensorflow(verify, monkeypatch):
         (np.complex64([1 + 1j]), np.complex64([1]), False),
         (np.int64([2**60]), np.int64([2**60 + 1]), False),
         (np.array(True), np.array(False), False),
+        (np.array(b"a\0", object), np.array(b"a", object), False),
         (np.float32([]), np.float32([]), True),
         (np.float32([1]), np.float32([[1]]), False),
         (np.float32([1]), np.float64([1]), False),

@@ -110,7 +110,7 @@ def _export(request: Request, args: argparse.Namespace) -> None:
 
     print(table("Arguments", zip(exported.arguments, [aval.str_short() for aval in exported.in_avals])))
     print(table("Results", zip(exported.results, [aval.str_short() for aval in exported.out_avals])))
-    if baked := [(name,) for name in model.inputs if name not in exported.arguments]:
+    if baked := [(name,) for name in feeds or model.inputs if name not in exported.arguments]:
         print(table("Baked in, as their values were needed at compile time", baked))
     if exported.failures:
         print(table("Status codes", [(int(OK), "success"), *exported.failures.items()]))

@@ -74,9 +74,14 @@ class Request:
 
     @functools.cached_property
     def shapes(self) -> dict[str, Any]:
-        """An array or a shape for every input. A size that no flag or default gives is 1."""
-        given = self.model.defaults | respell(self.model.inputs, self._given)
-        return {name: self._feed(name, spec, given.get(name)) for name, spec in self.model.inputs.items()}
+        """An array or a shape for each input that needs one. A size that no flag or default gives is 1."""
+        model = self.model
+        given = model.defaults | respell(model.inputs, self._given, model.unread)
+        return {
+            name: self._feed(name, spec, given.get(name))
+            for name, spec in model.inputs.items()
+            if name in given or name not in model.unread or dtypes.is_numeric(spec.dtype)
+        }
 
     def _feed(self, name: str, spec: TensorSpec, given: Any) -> Any:
         """`given` is an array, a list of strings, a shape or None. For strings, a shape is not enough."""

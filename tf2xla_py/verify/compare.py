@@ -12,9 +12,10 @@ from tf2xla_py import dtypes, formats
 from tf2xla_py.errors import require
 from tf2xla_py.graph import VARIABLE_OPS, GraphData, Node, Tensor, TensorSpec
 from tf2xla_py.model import Model
+from tf2xla_py.passes.initializers import needed_initializers
+from tf2xla_py.passes.library import Library
 from tf2xla_py.passes.order import postorder
 from tf2xla_py.passes.tf1 import enclosed
-from tf2xla_py.runtime.feeds import in_order
 from tf2xla_py.verify.reference import Reference
 
 _TOLERANCE = {"float64": 1e-8, "complex128": 1e-8, "float32": 1e-4, "complex64": 1e-4, "float16": 1e-2}
@@ -51,7 +52,8 @@ def compare(ours: np.ndarray, theirs: np.ndarray, tolerance: float | None = None
     if not wrong.any():
         return Comparison(True, f"{spec}, {error}")
     at = tuple(np.argwhere(wrong)[0].tolist())
-    where = f"{wrong.sum():,} of {wrong.size:,} differ; at {list(at)}, {ours[at]!s} against {theirs[at]!s}"
+    pair = f"{ours[at]!s:.200} against {theirs[at]!s:.200}"
+    where = f"{wrong.sum():,} of {wrong.size:,} differ; at {list(at)}, {pair}"
     return Comparison(False, f"{spec}, {where}" if error == "exact" else f"{spec}, {error}; {where}")
 
 
@@ -69,8 +71,9 @@ class Verifier:
     ) -> None:
         self._graph, self._model, self._tolerance = graph, model, tolerance
         self._main = model.runner.main
-        self._feeds = dict(zip(self._main.params, map(np.asarray, in_order(model.inputs, feeds))))
-        self._reference = Reference(formats.read_graph_def(path, tags), graph, model.variables)
+        self._feeds = dict(zip(self._main.params, map(np.asarray, model.arguments(feeds))))
+        init = needed_initializers(self._main, model.runner.source.library, Library(graph))
+        self._reference = Reference(formats.read_graph_def(path, tags), graph, init.effects)
 
     def outputs(self) -> dict[str, Comparison]:
         require(self._main.results, "The model has no output to compare")
