@@ -64,6 +64,8 @@ class Place(enum.Enum):
 @dataclasses.dataclass
 class Placement:
     facts: dict[Tensor, Facts]
+    string_makers: Collection[str] = ()
+    """The nodes whose strings the host reads. A region could fold these, but not hand them on."""
     places: dict[str, Place] = dataclasses.field(default_factory=dict)
     sizes: dict[str, list[Tensor]] = dataclasses.field(default_factory=dict)
     """The inputs that are data, but size the node's result. An earlier step must compute them."""
@@ -85,12 +87,20 @@ class Placer:
 
     def place(self, function: Function, params: Sequence[Facts], is_inner: bool = False) -> Placement:
         """In an `is_inner` function of a compiled loop, a subscript may move and yet have one size."""
-        found = Placement(dict(zip(function.params, params)))
+        makers: set[str] = set()
+        while True:
+            found = self._place(function, Placement(dict(zip(function.params, params)), makers), is_inner)
+            if not (more := _string_makers(function, found, () if is_inner else function.results)):
+                return found
+            makers |= more
+
+    def _place(self, function: Function, found: Placement, is_inner: bool) -> Placement:
         for name, node in function.nodes.items():
             inputs = [found[tensor] for tensor in node.inputs]
             kernel = self.library.kernels.get(node.op)
             if kernel is None or node.op in IDENTITY_OPS:
-                place, outputs = Place.EITHER, inputs or [Facts()]
+                place = Place.HOST if any(x.is_host for x in inputs) else Place.EITHER
+                outputs = inputs or [Facts()]
             elif self.library.callees(node):
                 place, outputs = self._control_flow(found, node, inputs)
             else:
@@ -119,7 +129,7 @@ class Placer:
             sizes = [tensor for tensor in node.inputs if found[tensor].origin > Origin.CONSTANTS]
         on_strings = kernel.host or dtypes.STRING in [x for x in node.attrs.values() if type(x) is _RECORD]
         is_host = any(x.is_host for x in inputs) or (on_strings and origin > Origin.CONSTANTS)
-        is_host |= kernel.host and resource is not None
+        is_host |= (kernel.host and resource is not None) or node.name in found.string_makers
         is_sized_by_data = bool(sizes) or node in self.pinned
         if is_host or (is_sized_by_data and (kernel.dynamic or node in self.pinned) and not kernel.heavy):
             place = Place.HOST
@@ -149,6 +159,7 @@ class Placer:
         is_settled = bool(choice) and all(x.origin is Origin.CONSTANTS and not x.varies for x in choice)
         has_host_work = not is_settled and any(Place.HOST in x.places.values() for x in inner)
         is_host = has_host_work or node in self.pinned or any(x.is_host for x in inputs)
+        is_host |= node.name in found.string_makers
         varies, is_heavy = is_host or any(x.varies for x in inputs), any(x.is_heavy for x in inner)
         found.is_heavy |= is_heavy
 
@@ -168,6 +179,9 @@ class Placer:
             outputs = [x._replace(is_host=x.is_host or given.is_host) for x, given in zip(outputs, inputs)]
             for position in invariants(self.library[node.attrs["body"].name]) & {*range(len(outputs))}:
                 outputs[position] = inputs[position]
+        if node.name in found.string_makers:
+            types = node.output_types()
+            outputs = [x._replace(is_host=x.is_host or t == dtypes.STRING) for x, t in zip(outputs, types)]
         if is_host:
             return Place.HOST, outputs
         return Place.REGION if is_heavy or (is_loop and not varies) else Place.EITHER, outputs
@@ -197,6 +211,28 @@ def _table(node: Node, origin: Origin) -> tuple[Place, list[Facts]]:
     place = Place.EITHER if node.op in TABLE_OPS and origin is Origin.CONSTANTS else Place.HOST
     origin = Origin.CONSTANTS if is_constant else Origin.SMALL_FEEDS
     return place, [Facts(origin, is_host=not is_constant, resource=table_name(node))]
+
+
+def _string_makers(function: Function, found: Placement, results: Sequence[Tensor]) -> set[str]:
+    """Those that are not on the host yet. A constant needs no place, unless it is a result."""
+    on_host = [function.nodes[name] for name, place in found.places.items() if place is Place.HOST]
+    pending = [(t, True) for t in results] + [(t, False) for node in on_host for t in node.inputs]
+    makers, seen = set(), set(function.params)
+    while pending:
+        tensor, is_result = pending.pop()
+        if tensor in seen or found[tensor].is_host or found[tensor].resource is not None:
+            continue
+        node = function.nodes.get(tensor.node)
+        if node is None or node.output_types()[tensor.port : tensor.port + 1] != [dtypes.STRING]:
+            continue
+        if node.inputs:
+            seen.add(tensor)
+        if node.op in IDENTITY_OPS:
+            pending += [(t, is_result) for t in node.inputs[tensor.port : tensor.port + 1]]
+        elif node.inputs or is_result:
+            makers.add(node.name)
+            pending += [(t, False) for t in node.inputs]
+    return makers.difference(found.string_makers)
 
 
 def _is_body(node: Node, function: Function) -> bool:
