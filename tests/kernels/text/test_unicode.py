@@ -60,9 +60,7 @@ CASES = [
     ],
     op("UnicodeEncode", POINTS, ints([0, 3, 7]), output_encoding="UTF-8", errors="strict").refused("item 1"),
     op("UnicodeEncode", POINTS, ints([0, 3]), output_encoding="UTF-8").refused("input_splits"),
-    op(
-        "UnicodeScript", ints([-1, *range(0x530), 0xE01, 0x3042, 0x4E2D, 0xD800, 0x1F600, 0x10FFFF, 0x110000])
-    ),
+    op("UnicodeScript", np.arange(-2, 0x110002, dtype=np.int32)),
     op("UnicodeScript", ints(0x10D4A)),
 ]
 test_against_tensorflow = compare(CASES)

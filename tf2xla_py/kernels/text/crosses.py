@@ -161,7 +161,7 @@ def _hashed(columns: Sequence[Column], key: int | None, bucket_count: int) -> Co
 def _combinations(columns: Sequence[Column]) -> tuple[list[np.ndarray], np.ndarray]:
     """Which value each cross takes from each column, the last varying fastest, and the row splits."""
     require(len({len(x.splits) for x in columns}) <= 1, "all inputs must have the same batch size")
-    splits = np.array([x.splits for x in columns] or [[0]])
+    splits = np.array([x.splits for x in columns] or [np.zeros(1, np.int64)])
     counts = splits[:, 1:] - splits[:, :-1]
     if not np.count_nonzero(counts != 1):
         return list(splits[:, :-1]), splits[0]

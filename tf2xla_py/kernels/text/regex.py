@@ -69,7 +69,8 @@ def _replacer(pattern: bytes, rewrite: bytes, is_global: bool) -> Callable[[byte
     search = compiled.search
 
     def replace(item: bytes) -> bytes:
-        pieces, copied, position, size = [], 0, 0, len(item)
+        pieces: list[bytes] = []
+        copied, position, size = 0, 0, len(item)
         while position <= size and (spans := search(item, position, size))[0][0] >= 0:
             start, end = spans[0]
             if pieces and end == copied:  # An empty match cannot follow another match at once.

@@ -18,21 +18,28 @@ _CODES = """Zyyy Zinh Arab Armn Beng Bopo Cher Copt Cyrl Dsrt Deva Ethi Geor Got
     Tirh Aghb Mahj Ahom Hatr Modi Mult Pauc Sidd Adlm Bhks Marc Newa Osge Hanb Jamo Zsye Gonm Soyo Zanb
     Dogr Gong Maka Medf Rohg Sogd Sogo Elym Hmnp Nand Wcho Chrs Diak Kits Yezi Cpmn Ougr Tnsa Toto Vith
     Kawi Nagm Aran Gara Gukh Krai Onao Sunu Todr Tutg"""
+_COUNT = 0x110000
+_VERSION = 16
+"""Of Unicode, in TensorFlow's ICU. Later characters have no script there."""
 
 
-@register_op(
-    "UnicodeScript", host=True, limit="A character that is newer than Unicode 16 may get its script's number."
-)
+@register_op("UnicodeScript", host=True)
 def unicode_script(input: Static) -> np.ndarray:
-    starts, numbers = _ranges()
-    return np.asarray(numbers[starts.searchsorted(input, "right")])
+    return np.asarray(_scripts()[np.where((input >= 0) & (input < _COUNT), input, _COUNT)], np.int32)
 
 
 @functools.cache
-def _ranges() -> tuple[np.ndarray, np.ndarray]:
-    """Where each range starts, and the scripts around those places. What is no code point has -1."""
+def _scripts() -> np.ndarray:
+    """The script of each code point, and then -1 for what is none."""
     from fontTools.unicodedata import Scripts
+    from unicode_age.unicode_age_db import iter_spans
 
     by_code = {code: number for number, code in enumerate(_CODES.split())}
-    numbers = [by_code.get(code, by_code["Zzzz"]) for code in Scripts.VALUES]
-    return np.array([*Scripts.RANGES, 0x110000], np.int32), np.array([-1, *numbers, -1], np.int32)
+    numbers = np.array([by_code.get(code, by_code["Zzzz"]) for code in Scripts.VALUES], np.int16)
+    latest = numbers.repeat(np.diff([*Scripts.RANGES, _COUNT]))
+    scripts = np.full(_COUNT + 1, by_code["Zzzz"], np.int16)
+    for first, last, version, _ in iter_spans():
+        if version <= _VERSION:
+            scripts[first : last + 1] = latest[first : last + 1]
+    scripts[_COUNT] = -1
+    return scripts

@@ -30,7 +30,7 @@ def string_split(input: Static, delimiter: Static, *, skip_empty: bool) -> Spars
         return _sparse(list(map(_BYTES.findall, items)))
     first = delimiters[:1]
     to_first = bytes.maketrans(delimiters, first * len(delimiters))
-    rows = [item.translate(to_first).split(first) if item else [] for item in items]
+    rows: list[list[bytes]] = [item.translate(to_first).split(first) if item else [] for item in items]
     return _sparse([list(filter(None, row)) for row in rows] if skip_empty else rows)
 
 
