@@ -16,7 +16,7 @@ from tf2xla_py.jaxprs.unstable import ClosedJaxpr, JaxprEqn, Literal
 BYTES = np.dtype(ml_dtypes.float8_e3m4)
 """In a jaxpr, this type stands for NumPy's objects that are `bytes`, and its zero for the empty one."""
 
-_ON_BYTES = {*MOVES, "add", "eq", "ne"}
+_ON_BYTES = {*MOVES, "add", "scatter-add", "eq", "ne"}
 
 
 def can_evaluate(closed: ClosedJaxpr) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.helpers.arguments import may_ascend, require_rank, valid_shape, vector
+from tf2xla_py.kernels.helpers.arguments import may_ascend, require_numbers, require_rank, valid_shape, vector
 from tf2xla_py.registry import Static, register_op
 
 
@@ -55,6 +55,7 @@ def batch_to_space(input: Array, crops: Static, *, block_size: int) -> Array:
 def _blocks_and_pairs(
     input: Array, block_shape: np.ndarray, amounts: np.ndarray, name: str
 ) -> tuple[list[int], list[list[int]]]:
+    require_numbers(input)
     blocks, pairs = vector(block_shape, "block_shape"), amounts.tolist()
     require(min(blocks, default=1) > 0, f"block_shape must be positive, got {blocks}")
     require(input.ndim > len(blocks), f"input needs a batch axis, and one for each of block_shape {blocks}")

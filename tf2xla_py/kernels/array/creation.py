@@ -6,6 +6,7 @@ from jax import Array, lax
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import require
+from tf2xla_py.jaxprs.numpy_code import BYTES
 from tf2xla_py.jaxprs.sizes import is_symbolic_size
 from tf2xla_py.jaxprs.unstable import max_dim
 from tf2xla_py.kernels.helpers.arguments import (
@@ -29,7 +30,9 @@ def fill(dims: Static, value: Array) -> Array:
 
 @register_op("Empty", ignores=["init"], limit="The result is zeros, with or without `init`.")
 def empty(shape: Static, *, dtype: np.dtype) -> Array:
-    return lax.full(valid_shape(vector(shape, "shape"), "shape"), 0, dtype)
+    return lax.full(
+        valid_shape(vector(shape, "shape"), "shape"), 0, BYTES if dtype == dtypes.STRING else dtype
+    )
 
 
 @register_op("OnesLike", shape_only=True)

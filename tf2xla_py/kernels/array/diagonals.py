@@ -10,7 +10,14 @@ from jax import Array, lax
 from tf2xla_py.errors import require
 from tf2xla_py.jaxprs.unstable import max_dim, min_dim
 from tf2xla_py.kernels.array.gather import take
-from tf2xla_py.kernels.helpers.arguments import may_ascend, only_element, require_rank, scalar, valid_shape
+from tf2xla_py.kernels.helpers.arguments import (
+    may_ascend,
+    only_element,
+    require_numbers,
+    require_rank,
+    scalar,
+    valid_shape,
+)
 from tf2xla_py.registry import MaybeStatic, Static, StaticInts, register_op
 from tf2xla_py.translator import as_array, check, is_static
 
@@ -38,6 +45,7 @@ def matrix_diag(
     *,
     align: str = "LEFT_LEFT",
 ) -> Array:
+    require_numbers(diagonal)
     low, high = _ends(k)
     packed_rank = 1 if low == high else 2
     require(diagonal.ndim >= packed_rank, f"diagonal must have at least {packed_rank} axes for k={list(k)}")
@@ -150,6 +158,7 @@ def _ends(k: tuple[int, ...]) -> tuple[int, int]:
 
 
 def _matrix_size(input: Array) -> tuple[int, ...]:
+    require_numbers(input)
     require(input.ndim >= 2, f"input must have at least 2 axes, got shape {input.shape}")
     return input.shape[-2:]
 

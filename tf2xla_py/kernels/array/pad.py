@@ -6,7 +6,7 @@ from jax import Array, lax
 
 from tf2xla_py.errors import require
 from tf2xla_py.jaxprs.unstable import max_dim
-from tf2xla_py.kernels.helpers.arguments import may_ascend, valid_shape
+from tf2xla_py.kernels.helpers.arguments import may_ascend, require_numbers, valid_shape
 from tf2xla_py.registry import Static, register_op
 
 
@@ -60,6 +60,7 @@ def mirror_pad(input: Array, paddings: Static, *, mode: str) -> Array:
 
 @register_op("MirrorPadGrad")
 def mirror_pad_grad(input: Array, paddings: Static, *, mode: str) -> Array:
+    require_numbers(input)
     edge = int(mode == "REFLECT")
     for axis, (low, high) in enumerate(_pairs(paddings, input.ndim)):
         if low or high:

@@ -11,7 +11,14 @@ from jax import Array, lax
 from tf2xla_py import dtypes
 from tf2xla_py.errors import UnsupportedOpError, require
 from tf2xla_py.kernels.array.gather import checks_indices
-from tf2xla_py.kernels.helpers.arguments import as_indices, check_indices, require_rank, valid_shape, vector
+from tf2xla_py.kernels.helpers.arguments import (
+    as_indices,
+    check_indices,
+    require_numbers,
+    require_rank,
+    valid_shape,
+    vector,
+)
 from tf2xla_py.registry import MaybeStatic, Static, register_op
 
 Update = Callable[[Array, Array, Array], Array]
@@ -102,6 +109,8 @@ def scatter_nd(indices: MaybeStatic, updates: Array, shape: Static, *, bad_indic
 
 def _tensor_scatter(update: Update) -> Callable[..., Array]:
     def kernel(tensor: Array, indices: MaybeStatic, updates: Array, *, bad_indices_policy: str) -> Array:
+        if update is not overwrite:
+            require_numbers(tensor)
         return update_slices(update, tensor, indices, updates, bad_indices_policy)
 
     return kernel
@@ -109,6 +118,8 @@ def _tensor_scatter(update: Update) -> Callable[..., Array]:
 
 def _inplace(update: Update) -> Callable[..., Array]:
     def kernel(x: Array, i: Array, v: Array) -> Array:
+        if update is not overwrite:
+            require_numbers(x)
         require_rank(1, i=i)
         wanted = (*i.shape, *x.shape[1:])
         require(x.ndim and v.shape == wanted, f"v must hold a row of x for each of i, got shape {v.shape}")

@@ -1,6 +1,7 @@
 """Ops whose results are as long as the data makes them. They run on the host, in NumPy."""
 
 import math
+from collections.abc import Hashable
 
 import jax.numpy as jnp
 import numpy as np
@@ -47,10 +48,14 @@ def _labels(items: np.ndarray) -> np.ndarray:
     """A number for each item along the first axis, shared by equal items. A NaN equals nothing."""
     if items.ndim == 1 and items.dtype.kind in "iubf":
         return items
-    rows = (items + np.zeros((), items.dtype)).reshape(len(items), math.prod(items.shape[1:]))  # No -0.
-    seen: dict[bytes | int, int] = {}
-    keys = [i if has_nan else rows[i].tobytes() for i, has_nan in enumerate((rows != rows).any(1))]
-    return np.array([seen.setdefault(key, i) for i, key in enumerate(keys)], int)
+    rows = items.reshape(len(items), math.prod(items.shape[1:]))
+    if items.dtype.hasobject:
+        keys = items.tolist() if items.ndim == 1 else map(tuple, rows.tolist())
+    else:
+        rows = rows + np.zeros((), items.dtype)  # No -0.
+        keys = [i if has_nan else rows[i].tobytes() for i, has_nan in enumerate((rows != rows).any(1))]
+    seen: dict[Hashable, int] = {}
+    return np.fromiter(map(seen.setdefault, keys, range(len(items))), int, len(items))
 
 
 @register_op("ListDiff", dynamic=True, sized_by=lambda _: {"x": -1})

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from tf2xla_py.errors import InvalidArgumentError, require
+from tf2xla_py.kernels.helpers.arguments import require_numbers
 from tf2xla_py.registry import Value, register_op
 from tf2xla_py.registry.schema import Shape
 from tf2xla_py.translator import Context, static_ints
@@ -30,9 +31,15 @@ def identity(input: Value) -> Value:
     return input
 
 
-@register_op("Snapshot", "DeepCopy", "GuaranteeConst")
-def snapshot(ctx: Context, input: Value) -> Value:
+@register_op("DeepCopy", "GuaranteeConst")
+def copy(ctx: Context, input: Value) -> Value:
     return ctx.dereference(input)
+
+
+@register_op("Snapshot")
+def snapshot(ctx: Context, input: Value) -> Value:
+    require_numbers(input)
+    return copy(ctx, input)
 
 
 @register_op("EnsureShape")

@@ -11,12 +11,16 @@ from tf2xla_py import dtypes
 from tf2xla_py.errors import require
 from tf2xla_py.kernels.cwise.broadcasting import binary_op
 from tf2xla_py.registry import register_op
+from tf2xla_py.translator import dtype_of
 
 
 @register_op(
     "Cast", limit="A float past an integer type's range saturates; TensorFlow leaves that undefined."
 )
 def cast(x: Array, *, DstT: np.dtype, Truncate: bool = False) -> Array:
+    if dtypes.STRING in (dtype_of(x), DstT):
+        require(dtype_of(x) == DstT, "strings and numbers cannot be cast to each other")
+        return x
     if x.dtype.kind == "c" and DstT.kind != "c":
         x = lax.real(x)
     if Truncate and dtypes.is_inexact(x.dtype) and dtypes.is_inexact(DstT):

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tf2xla_py import dtypes
 from tf2xla_py.errors import require
 from tf2xla_py.jaxprs.unstable import InconclusiveDimensionOperation
 from tf2xla_py.registry import MaybeStatic
-from tf2xla_py.translator import as_array, check, is_static
+from tf2xla_py.translator import as_array, check, dtype_of, is_static
 
 _MAX_ELEMENTS = 1 << 59  # XLA counts bytes in an int64, and an element has up to 16.
 
@@ -21,6 +22,11 @@ def require_rank(rank: int, **arrays: MaybeStatic) -> None:
     kind = ["be a scalar", "be a vector", "be a matrix"][rank] if rank < 3 else f"have rank {rank}"
     for name, x in arrays.items():
         require(x.ndim == rank, f"{name} must {kind}, got shape {x.shape}")
+
+
+def require_numbers(x: MaybeStatic) -> None:
+    """For an op whose schema takes any type, but for which TensorFlow has no kernel on strings."""
+    require(dtype_of(x) is not dtypes.STRING, "it takes no strings")
 
 
 def require_shape(name: str, shape: Sequence[int], wanted: Sequence[int]) -> None:

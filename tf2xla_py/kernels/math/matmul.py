@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
+from tf2xla_py.kernels.helpers.arguments import require_numbers
 from tf2xla_py.registry import register_op
 
 Labels = list[Hashable]
@@ -44,6 +45,7 @@ def batch_mat_mul(
 
 @register_op("Einsum", heavy=True)
 def einsum(inputs: list[Array], *, equation: str) -> Array:
+    require_numbers(inputs[0])
     left, arrow, right = equation.partition("->")
     subscripts = left.split(",")
     require(arrow and "->" not in right, f"the equation {equation!r} must have exactly one '->'")

@@ -12,7 +12,8 @@ from tf2xla_py.errors import require
 from tf2xla_py.kernels.helpers.arguments import require_rank, require_shape
 from tf2xla_py.kernels.random.bridge import Bridge
 from tf2xla_py.kernels.random.philox import Philox
-from tf2xla_py.translator import check
+from tf2xla_py.registry import MaybeStatic
+from tf2xla_py.translator import check, known
 
 Stream = Philox | Bridge
 Distribution = Callable[[Stream, Sequence[int], np.dtype], Array]
@@ -67,7 +68,7 @@ def multinomial(stream: Stream, logits: Array, num_samples: int, dtype: np.dtype
     return jax.vmap(lambda row, x: jnp.searchsorted(row, x, side="right"))(totals, targets).astype(dtype)
 
 
-def shuffle(stream: Philox, value: Array) -> Array:
+def shuffle(stream: Philox, value: MaybeStatic) -> MaybeStatic:
     """Fisher and Yates's shuffle of the first axis."""
     if value.ndim == 0 or value.shape[0] in (0, 1):
         return value
@@ -80,7 +81,8 @@ def shuffle(stream: Philox, value: Array) -> Array:
         order = order.at[partners[place]].set(displaced)
         return (order, order[place + 1], order[partners[place + 1]]), chosen
 
-    return value[lax.scan(swap, (places, places[0], partners[0]), places)[1]]
+    order = lax.scan(swap, (places, places[0], partners[0]), places)[1]
+    return value[known(order, "the order of strings") if value.dtype.hasobject else order]
 
 
 def _real(dtype: np.dtype) -> np.dtype:

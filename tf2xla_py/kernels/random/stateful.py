@@ -18,8 +18,8 @@ from tf2xla_py.kernels.random.distributions import Distribution, shape_of
 from tf2xla_py.kernels.random.philox import RESERVE, Philox
 from tf2xla_py.kernels.random.truncated import truncated_normal_between
 from tf2xla_py.passes.marks import COUNTER
-from tf2xla_py.registry import Static, StaticInt, register_op
-from tf2xla_py.translator import Context, draws
+from tf2xla_py.registry import MaybeStatic, Static, StaticInt, register_op
+from tf2xla_py.translator import Context, draws, is_static
 from tf2xla_py.translator.state import RNG
 
 _UNSEEDED = 0x9E3779B97F4A7C15
@@ -84,9 +84,11 @@ def poisson(ctx: Context, shape: Static, rate: Array, *, dtype: np.dtype) -> Arr
 
 
 @_random_op("RandomShuffle")
-def shuffle(ctx: Context, value: Array) -> Array:
+def shuffle(ctx: Context, value: Array) -> MaybeStatic:
     blocks = (math.prod(value.shape[:1]) + 2) // 4  # A word for each row but the last.
-    return distributions.shuffle(_reserve(ctx, blocks, room=1), lax.stop_gradient(value))
+    return distributions.shuffle(
+        _reserve(ctx, blocks, room=1), value if is_static(value) else lax.stop_gradient(value)
+    )
 
 
 def _reserve(ctx: Context, size: int, room: int = RESERVE) -> Philox:

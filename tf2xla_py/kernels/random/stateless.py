@@ -14,7 +14,8 @@ from tf2xla_py.kernels.random.bridge import Bridge, Threefry
 from tf2xla_py.kernels.random.distributions import Distribution, Stream, shape_of
 from tf2xla_py.kernels.random.philox import Philox
 from tf2xla_py.kernels.random.truncated import truncated_normal_between
-from tf2xla_py.registry import Static, StaticInt, register_op
+from tf2xla_py.registry import MaybeStatic, Static, StaticInt, register_op
+from tf2xla_py.translator import Context
 
 PHILOX, THREEFRY, AUTO_SELECT = 1, 2, 3
 _ON_ONE_THREAD = (
@@ -92,7 +93,7 @@ def poisson(shape: Static, seed: Array, lam: Array, *, dtype: np.dtype) -> Array
 
 
 @register_op("StatelessShuffle", limit="Philox only.")
-def shuffle(value: Array, key: Array, counter: Array, alg: StaticInt) -> Array:
+def shuffle(ctx: Context, value: Array, key: Array, counter: Array, alg: StaticInt) -> MaybeStatic:
     return distributions.shuffle(philox_of(key, counter, alg), value)
 
 

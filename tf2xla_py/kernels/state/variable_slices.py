@@ -7,12 +7,11 @@ from jax import Array, lax
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import require
-from tf2xla_py.kernels.array.scatter import DUPLICATES, UPDATES, Update, multiply, overwrite, update_slices
-from tf2xla_py.kernels.array.slicing import strided_slice_update
+from tf2xla_py.kernels.array.scatter import DUPLICATES, UPDATES, Update, multiply, overwrite
 from tf2xla_py.kernels.helpers.arguments import as_indices, check_indices
 from tf2xla_py.kernels.state.variables import read_variable, updated
 from tf2xla_py.registry import MaybeStatic, Static, register_op
-from tf2xla_py.translator import Context, Variable, check
+from tf2xla_py.translator import Context, Variable, check, dtype_of, is_static
 
 
 @register_op("ResourceGather", ignores=["validate_indices"], read_only=True)
@@ -35,20 +34,17 @@ def strided_slice_assign(
     begin: MaybeStatic,
     end: MaybeStatic,
     strides: Static,
-    value: Array,
+    value: MaybeStatic,
     **masks: int,
 ) -> Variable | None:
-    ctx.write(ref, strided_slice_update(_read(ctx, ref, value.dtype), begin, end, strides, value, **masks))
+    old = read_variable(ctx, ref, dtype=dtype_of(value))
+    ctx.write(ref, ctx.op("TensorStridedSliceUpdate", old, begin, end, strides, value, **masks))
     return updated(ref)
-
-
-def _read(ctx: Context, variable: Variable, dtype: np.dtype) -> Array:
-    return ctx.array(read_variable(ctx, variable, dtype=dtype))
 
 
 def _scatter_rows(update: Update) -> Callable[..., Variable | None]:
     def kernel(ctx: Context, ref: Variable, indices: MaybeStatic, updates: Array) -> Variable | None:
-        old = _read(ctx, ref, updates.dtype)
+        old = ctx.array(read_variable(ctx, ref, dtype=dtype_of(updates)))
         is_resource = ref.dtype == dtypes.RESOURCE
         # TensorFlow lets a scalar update a scalar resource, as if that were one row.
         require(old.ndim or (is_resource and not updates.ndim), f"variable {ref.name!r} has no rows")
@@ -58,19 +54,24 @@ def _scatter_rows(update: Update) -> Callable[..., Variable | None]:
         check_indices(indices, x.shape[0])
         if update is _divide_rows and (is_resource or not dtypes.is_inexact(x.dtype)):
             check(updates != 0, "updates must not hold 0")
-        rows = updates if updates.ndim else lax.broadcast(updates, wanted)
-        ctx.write(ref, update(x, lax.expand_dims(as_indices(indices), [-1]), rows).reshape(old.shape))
+        if is_static(x):  # Strings, which only the host can update.
+            texts = np.broadcast_to(updates, wanted).reshape(indices.size, *x.shape[1:])
+            new = ctx.op("TensorScatterUpdate", x, ctx.known(indices, "indices").reshape(-1, 1), texts)
+        else:
+            rows = updates if updates.ndim else lax.broadcast(updates, wanted)
+            new = update(x, lax.expand_dims(as_indices(indices), [-1]), rows)
+        ctx.write(ref, new.reshape(old.shape))
         return updated(ref)
 
     return kernel
 
 
-def _scatter_slices(update: Update) -> Callable[..., Variable | None]:
+def _scatter_slices(op: str) -> Callable[..., Variable | None]:
     def kernel(
-        ctx: Context, ref: Variable, indices: MaybeStatic, updates: Array, *, bad_indices_policy: str
+        ctx: Context, ref: Variable, indices: MaybeStatic, updates: MaybeStatic, *, bad_indices_policy: str
     ) -> Variable | None:
-        x = _read(ctx, ref, updates.dtype)
-        ctx.write(ref, update_slices(update, x, indices, updates, bad_indices_policy))
+        old = read_variable(ctx, ref, dtype=dtype_of(updates))
+        ctx.write(ref, ctx.op(op, old, indices, updates, bad_indices_policy=bad_indices_policy))
         return updated(ref)
 
     return kernel
@@ -92,4 +93,6 @@ for _name, _update in (UPDATES | {"Mul": multiply, "Div": _divide_rows}).items()
     _limit = DUPLICATES if _update is overwrite else ""
     register_op(f"Scatter{_name}", f"ResourceScatter{_name}", limit=_limit)(_scatter_rows(_update))
     if _name in UPDATES:
-        register_op(f"ScatterNd{_name}", f"ResourceScatterNd{_name}", limit=_limit)(_scatter_slices(_update))
+        register_op(f"ScatterNd{_name}", f"ResourceScatterNd{_name}", limit=_limit)(
+            _scatter_slices(f"TensorScatter{_name}")
+        )

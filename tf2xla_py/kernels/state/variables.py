@@ -1,15 +1,16 @@
 """Variables: TF2's resources and TF1's references."""
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import require
 from tf2xla_py.graph import variable_name
-from tf2xla_py.registry import StaticInt, Value, register_op
+from tf2xla_py.kernels.helpers.arguments import require_numbers
+from tf2xla_py.registry import Opaque, StaticInt, Value, register_op
 from tf2xla_py.registry.schema import Shape
 from tf2xla_py.translator import Context, Variable, check, dtype_of, static_ints
+from tf2xla_py.translator.control import forms
 from tf2xla_py.translator.state import Kind
 
 _PLACEMENT = ["container", "shared_name", "debug_name", "allowed_devices"]
@@ -35,6 +36,7 @@ def read_variable(ctx: Context, resource: Variable, *, dtype: np.dtype) -> Value
 
 def read_like(ctx: Context, variable: Variable, other: Array) -> Array:
     """The value of a variable that is to be combined with `other`, element by element."""
+    require_numbers(other)
     value = read_variable(ctx, variable, dtype=dtype_of(other))
     message = f"variable {variable.name!r} has shape {value.shape}, but its update has shape {other.shape}"
     require(value.shape == other.shape, message)
@@ -51,7 +53,7 @@ def assign(ctx: Context, variable: Variable, value: Value, *, validate_shape: bo
     value = ctx.dereference(value)
     if variable.key in ctx.state:
         old = read_variable(ctx, variable, dtype=dtype_of(value))
-        if validate_shape and dtypes.is_numeric(dtype_of(value)):
+        if validate_shape and not isinstance(value, Opaque):
             message = f"variable {variable.name!r} has shape {old.shape}, but the value has {value.shape}"
             require(old.shape == value.shape, message)
     ctx.write(variable, value)
@@ -111,7 +113,7 @@ def count_up_to(ctx: Context, variable: Variable, *, limit: int, T: np.dtype) ->
 def temporary_variable(ctx: Context, *, shape: Shape, dtype: np.dtype, var_name: str) -> Variable:
     variable = Variable(f"{var_name or ctx.node.name}#temporary/", dtype, Kind.TEMPORARY)
     if shape is not None and None not in shape:
-        ctx.write(variable, jnp.zeros(shape, dtype))
+        ctx.write(variable, forms.zeros(shape, dtype))
     return variable
 
 

@@ -139,7 +139,9 @@ def _same_leaf(a: Any, b: Any) -> bool:
 def zeros(shape: tuple[Any, ...], dtype: np.dtype) -> Value:
     """Static, and free, unless the shape is symbolic."""
     if all(isinstance(size, int) for size in shape):
-        return np.broadcast_to(np.zeros((), dtype), shape)
+        return np.broadcast_to(
+            np.array(b"", object) if dtype == dtypes.STRING else np.zeros((), dtype), shape
+        )
     return jnp.zeros(shape, dtype)
 
 

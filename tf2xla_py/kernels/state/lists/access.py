@@ -83,8 +83,6 @@ def require_dtype(items: TensorList, dtype: np.dtype) -> None:
 
 def require_element(items: TensorList, element: Value) -> None:
     require_dtype(items, dtype_of(element))
-    if dtype_of(element) == dtypes.STRING:
-        raise UnsupportedOpError("lists of strings are not implemented")
     merge(items.element_shape, shape_of(element))
 
 
@@ -97,7 +95,7 @@ def unwritten(items: TensorList, *shapes: Shape) -> Value:
     if items.element_dtype == dtypes.VARIANT:
         blanks = np.full(cast(tuple[int, ...], shape), variants.Blank())
         return variants.tensor_of(blanks.flat, blanks.shape)
-    if not dtypes.is_numeric(items.element_dtype):
+    if not _holds_arrays(items):
         raise UnsupportedOpError(f"an unwritten {dtypes.name(items.element_dtype)} element cannot be read")
     return forms.zeros(shape or (), items.element_dtype)
 
@@ -125,8 +123,12 @@ def check_written(
     ctx.check(found.all() if each else found.any(), f"{cause} the rest of the shape {show(shape)}")
 
 
+def _holds_arrays(items: TensorList) -> bool:
+    return dtypes.is_numeric(items.element_dtype) or items.element_dtype == dtypes.STRING
+
+
 def _require_arrays(items: TensorList) -> None:
-    if not dtypes.is_numeric(items.element_dtype):
+    if not _holds_arrays(items):
         raise UnsupportedOpError(
             f"tensors of {dtypes.name(items.element_dtype)} elements are not implemented"
         )
@@ -206,7 +208,7 @@ def _is_less(a: Index, b: Index) -> Any:
 
 def stack(ctx: Context, items: TensorList, shape: Shape) -> Value:
     length = known_length(ctx, items)
-    if type(length) is int and (items.loose or not length or items.element_dtype == dtypes.VARIANT):
+    if type(length) is int and (items.loose or not length or not dtypes.is_numeric(items.element_dtype)):
         limits.enforce("max_bytes", length * 8, "The size in bytes of a list's index")
         return gather(ctx, items.but(length=length), np.arange(length, dtype=INT32), shape)
     return first_rows(_column(items, shape), length)

@@ -12,7 +12,7 @@ from tf2xla_py.kernels.core.variants import Batch, Blank, Ragged
 from tf2xla_py.kernels.cwise.arithmetic import accumulate_n
 from tf2xla_py.kernels.state.lists import access
 from tf2xla_py.kernels.state.lists.store import Layout, TensorList, common_form, map_rows, row
-from tf2xla_py.registry import Value, register_op
+from tf2xla_py.registry import Opaque, Value, register_op
 from tf2xla_py.registry.kernel import register_for_variants
 from tf2xla_py.translator import Context, as_array, dtype_of, is_static
 from tf2xla_py.translator.control import forms
@@ -98,11 +98,11 @@ def zeros_of(x: Value, prefix: tuple[int, ...] = ()) -> Value:
         x = x.but(loose={index: zeros_of(element, prefix) for index, element in x.loose.items()})
         if (form := x.layout.form) is None:
             return x
-        if not forms.is_array(form):
+        if isinstance(form, Opaque):
             return _map_packed(zeros_of, x)
         zeros = forms.zeros((x.capacity, *prefix, *form.shape), x.element_dtype)
         return x.but(layout=Layout(forms.Hole(zeros.shape[1:], x.element_dtype)), columns=(zeros,))
-    if not forms.is_array(x):
+    if isinstance(x, Opaque):
         raise UnsupportedOpError(f"there are no zeros like {describe(x)}")
     return forms.zeros((*prefix, *x.shape), dtype_of(x))
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
+from tf2xla_py import dtypes
 from tf2xla_py.errors import require
 from tf2xla_py.jaxprs.unstable import max_dim
 from tf2xla_py.kernels.state.lists import access, handles
@@ -88,6 +89,9 @@ def _store(ctx: Context, handle: Variable, items: TensorList, indices: Sequence[
 def _check_written(ctx: Context, handle: Variable, indices: Value = None, shape: Shape = None) -> None:
     """If the elements have one shape, any write declares it."""
     array = _look_up(ctx, handle)
+    if array.items.element_dtype == dtypes.STRING:
+        wanted = range(access.known_length(ctx, array.items)) if indices is None else _listed(indices)
+        require(array.rules.written.issuperset(wanted), "an element is unwritten, and strings have no zeros")
     if array.rules.has_one_shape:
         access.check_written(ctx, array.items, shape)
     else:
