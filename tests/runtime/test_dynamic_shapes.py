@@ -119,3 +119,11 @@ def test_ever_new_fed_sizes_stop_recompiling_the_static_part(compiles):
 def test_one_program_is_refused_with_the_outputs_that_would_work(use):
     with pytest.raises(tx.DynamicShapeError, match=r"'keep' = Where.*static: \['scores'"):
         use(translated(detector, image, 0.0))
+
+
+def test_under_jit_strings_cannot_be_picked_by_traced_data():
+    g = tx.Graph()
+    labels = g.op("GatherV2", np.array([b"no", b"yes"], object), g.placeholder("i", (40,), "int32"), 0)
+    model = tx.translate(g, outputs={"label": labels})
+    with pytest.raises(tx.DynamicShapeError, match="indices, beside strings"):
+        jax.jit(lambda i: model.apply({}, i) and 0)(np.zeros(40, np.int32))

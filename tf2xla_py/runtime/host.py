@@ -106,7 +106,11 @@ class HostContext(Context):
             return self.invoke(binding, self.read_references(binding, inputs))
         inputs = [x if type(x) is np.ndarray else to_host(self.dereference(x)) for x in inputs]
         if any(map(is_traced, inputs)):
-            return self._transformed(binding, inputs)
+            if not any(
+                p.mode is Mode.ARRAY and x == dtypes.STRING for x, p in zip(types, binding.parameters)
+            ):
+                return self._transformed(binding, inputs)
+            inputs = [self.known(x, f"{p.name}, beside strings,") for x, p in zip(inputs, binding.parameters)]
         if kernel.dynamic:
             return self.invoke(binding, inputs)
         if not (outputs := bound.code(*inputs)):
