@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tf2xla_py.cli.terminal import count, table
-from tf2xla_py.graph import Node
+from tf2xla_py.graph import Node, Tensor
 from tf2xla_py.passes.library import Library
 from tf2xla_py.runtime.placement import Place
 from tf2xla_py.runtime.plan import Control, HostStep, Plan
@@ -63,7 +63,8 @@ def _total(depth: int, kind: str, rows: Sequence[_Row]) -> _Row:
 
 def _causes(plan: Plan, nodes: Sequence[Node], library: Library) -> list[Cause]:
     def cause(node: Node) -> Cause:
-        on_strings = library.kernels[node.op].host or any(plan.placement[t].is_host for t in node.inputs)
+        ends = *node.inputs, Tensor(node.name)
+        on_strings = library.kernels[node.op].host or any(plan.placement[t].is_host for t in ends)
         return "strings or tables" if on_strings else "sized by data", node.op
 
     return [cause(node) for node in nodes if plan.placement.places[node.name] is Place.HOST]
