@@ -96,7 +96,9 @@ def suppress(all_boxes: tf.Tensor, all_scores: tf.Tensor, classes: int, threshol
         boxes = tf.concat([tf.maximum(tf.minimum(side, 1.0), 0.0) for side in tf.split(boxes, 4, 1)], 1)
         boxes, scores = keep(area(boxes) > 0, boxes, scores)
         boxes = tf.concat([1.0 * side for side in tf.split(boxes - [0.0] * 4, 4, 1)], 1)
-        indices = tf.image.non_max_suppression(boxes, scores, tf.minimum(MAX_DETECTIONS, tf.shape(boxes)[0]), 0.6)
+        indices = tf.image.non_max_suppression(
+            boxes, scores, tf.minimum(MAX_DETECTIONS, tf.shape(boxes)[0]), 0.6
+        )
         boxes, scores = tf.gather(boxes, indices), tf.gather(scores, indices)
         chosen.append((boxes, scores, tf.zeros_like(scores) + label))
     fields = [tf.concat(parts, 0) for parts in zip(*chosen)]

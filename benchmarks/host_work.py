@@ -57,7 +57,9 @@ def load_theirs(
             ends = tf.saved_model.loader.load(session, ["serve"], str(path)).signature_def[signature]
             inputs, outputs = [ends.inputs[k].name for k in inputs], [ends.outputs[k].name for k in outputs]
         elif path.suffix == ".meta":
-            tf.train.import_meta_graph(str(path), clear_devices=True).restore(session, str(path.with_suffix("")))
+            tf.train.import_meta_graph(str(path), clear_devices=True).restore(
+                session, str(path.with_suffix(""))
+            )
         else:
             tf.import_graph_def(tf.GraphDef.FromString(path.read_bytes()), name="")
     run = session.make_callable(outputs, inputs)
@@ -115,14 +117,19 @@ def built(folder: pathlib.Path, run: Callable[..., object]) -> Iterator[tuple[st
     def detector(classes: int, threshold: float) -> Work:
         run(write_detector, path := folder / "detector.pb", classes, threshold)
         outputs = ["boxes:0", "scores:0", "classes:0", "count:0"]
-        return Work(path, None, outputs, lambda: {"image:0": RANDOM.integers(0, 256, (1, 300, 300, 3), np.uint8)})
+        return Work(
+            path, None, outputs, lambda: {"image:0": RANDOM.integers(0, 256, (1, 300, 300, 3), np.uint8)}
+        )
 
     def columns(batch: int) -> Work:
         run(write_columns, path := folder / "columns.pb", 10)
         return Work(path, None, ["y:0"], functools.partial(sparse_ids, 10, batch))
 
     for classes, threshold in (20, 0.3), (90, 0.3), (90, 1e-8):
-        yield f"SSD, {classes} classes, scores from {threshold:g}", functools.partial(detector, classes, threshold)
+        yield (
+            f"SSD, {classes} classes, scores from {threshold:g}",
+            functools.partial(detector, classes, threshold),
+        )
     for batch in (1, 32, 256):
         yield f"Ten embedding columns, batch {batch}", functools.partial(columns, batch)
 
@@ -139,7 +146,10 @@ def published(folder: pathlib.Path) -> Iterator[tuple[str, Callable[[], Work]]]:
             for batch in (1, 256):
                 yield f"{name}, batch {batch}", functools.partial(work, functools.partial(rows, feeds, batch))
         elif any(x.ndim > 2 for x in feeds.values()):
-            yield f"{name}, pictures seen before", functools.partial(work, functools.partial(shifted, feeds), 60)
+            yield (
+                f"{name}, pictures seen before",
+                functools.partial(work, functools.partial(shifted, feeds), 60),
+            )
         else:
             yield name, functools.partial(work, functools.partial(shuffled, feeds))
 
@@ -177,7 +187,9 @@ def measure(work: Work, rivals: dict[str, Callable[..., object]], rounds: int) -
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", type=pathlib.Path, help="a folder of published models, each with a case.json")
+    parser.add_argument(
+        "--models", type=pathlib.Path, help="a folder of published models, each with a case.json"
+    )
     parser.add_argument("-k", default="", help="only the rows whose names hold this")
     parser.add_argument("--rounds", type=int, default=9)
     args = parser.parse_args()
@@ -187,10 +199,16 @@ def main() -> None:
     rivals = {name: lambda *call, pool=pool: pool.submit(*call).result() for name, pool in pools.items()}
     print("| Work | Ours, ms | TensorFlow, ms | Ratio |\n| --- | --- | --- | --- |")
     with tempfile.TemporaryDirectory() as folder:
-        works = [*built(pathlib.Path(folder), rivals.pop("builder")), *(published(args.models) if args.models else ())]
+        works = [
+            *built(pathlib.Path(folder), rivals.pop("builder")),
+            *(published(args.models) if args.models else ()),
+        ]
         for name, make in (work for work in works if args.k in work[0]):
             ours, *theirs = measure(make(), rivals, args.rounds).values()
-            print(f"| {name} | {ours * 1e3:.2f} | {min(theirs) * 1e3:.2f} | {min(theirs) / ours:.2f}× |", flush=True)
+            print(
+                f"| {name} | {ours * 1e3:.2f} | {min(theirs) * 1e3:.2f} | {min(theirs) / ours:.2f}× |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

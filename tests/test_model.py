@@ -1,7 +1,11 @@
 """Feeds, variables, the compile cache and threads."""
 
 import concurrent.futures
+import copy
 import gc
+import pathlib
+import pickle
+import threading
 import weakref
 
 import jax
@@ -238,3 +242,69 @@ def test_a_repeated_call_sees_new_feeds_variables_and_failures():
         variables["w"] = w
         assert [model([x])["y"].item() for x in (1, 2)] == [w, w // 2]
     assert model([1, 2])["y"].tolist() == [36, 18] and list(model.variables) == ["w"]
+
+
+def wide_counter():
+    g = tx.Graph()
+    step = g.op("AssignAdd", g.variable("count", np.int64(2**40)), np.int64(1))
+    return tx.translate(g, outputs={"count": g.op("Sub", step, np.int64(2**40))})
+
+
+@pytest.mark.parametrize(
+    "transform", [jax.jit, lambda f: lambda: jax.lax.scan(lambda *_: (0, f()), 0, length=3)]
+)
+def test_state_is_refused_under_a_transformation_with_no_traced_feed(transform):
+    model = wide_counter()
+    with pytest.raises(tx.InvalidArgumentError, match=r"call model\.apply"):
+        transform(lambda: model()["count"])()
+    assert int(model()["count"]) == 1
+
+
+def test_a_held_dict_of_variables_stays_live():
+    model = wide_counter()
+    held = model.variables
+    model()
+    assert int(held["count"]) == 2**40 + 1
+    held["count"] = 2**40 + 10
+    assert [int(model()["count"]) for _ in range(2)] == [11, 12]
+
+
+def test_a_model_keeps_its_kernels(registry):
+    g = tx.Graph()
+    y = g.op("Neg", g.placeholder("x", (None,), "float32"))
+    model = tx.translate(g, outputs={"y": y})
+    tx.register_op("Neg", override=True)(lambda x: x)
+    assert model([1, 2])["y"].tolist() == [-1, -2]
+    assert tx.translate(g, outputs={"y": y})([1, 2])["y"].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_a_copy_has_state_of_its_own(duplicate):
+    model = wide_counter()
+    model()
+    other = duplicate(model)
+    assert [int(m()["count"]) for m in (other, other, model)] == [2, 3, 2]
+
+    digits = tx.load(pathlib.Path(__file__).parents[1] / "examples" / "digits")
+    image = np.ones((1, 8, 8, 1), np.float32)
+    assert duplicate(digits)(image)["probabilities"].tolist() == digits(image)["probabilities"].tolist()
+
+
+def test_a_compile_blocks_no_other_thread(registry):
+    started, released = threading.Event(), threading.Event()
+
+    @tx.register_op("Slow")
+    def slow(x):
+        if x.size == 2:
+            started.set()
+            assert released.wait(30)
+        return x
+
+    g = tx.Graph()
+    model = tx.translate(g, outputs={"y": g.op("Slow", g.placeholder("x", (None,), "float32"))})
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(model, [1, 2])
+        assert started.wait(30)
+        assert model([3])["y"] == 3
+        released.set()
+        assert waiting.result()["y"].tolist() == [1, 2]

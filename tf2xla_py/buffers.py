@@ -6,6 +6,7 @@ import numpy as np
 
 # On the CPU, XLA uses a buffer that is aligned so as it is, whatever `may_alias` says, and copies any other.
 _ALIGNMENT = 64
+_WORTH_ALIGNING = 1 << 14
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -17,6 +18,8 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 def snapshot(array: np.ndarray) -> np.ndarray:
     """A copy of a caller's array, which they may change while XLA reads it or a result holds it."""
+    if array.nbytes < _WORTH_ALIGNING:
+        return array.copy()
     copy = aligned_empty(array.shape, array.dtype)
     copy[...] = array
     return copy

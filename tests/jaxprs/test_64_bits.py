@@ -74,20 +74,6 @@ def test_a_python_float_stays_float32():
     assert jax.hessian(lambda x: tx.ops.Mul(x=x, y=x))(1.0).dtype == np.float32
 
 
-def test_an_interpreter_runs_a_function_and_its_derivatives():
-    offered, calls = [], []
-
-    def interpreter(closed):
-        offered.append(closed)
-        return lambda *args: calls.append(closed) or jax.core.eval_jaxpr(closed.jaxpr, closed.consts, *args)
-
-    f, x = X64Function(lambda x: [x * x], interpreter=interpreter), jnp.float32(3)
-    for _ in range(2):
-        assert f(x)[0] == 9 and jax.grad(lambda x: f(x)[0])(x) == 6
-    assert (len(offered), len(calls)) == (3, 6)  # The function, the forward pass and the backward pass.
-    assert X64Function(lambda x: [x * x], interpreter=lambda _: None)(x)[0] == 9
-
-
 def test_vmap_does_not_run_a_loop_on_the_rows_that_its_guard_excludes():
     def guarded(x):
         def double(x):

@@ -1,6 +1,7 @@
 """Turns a jaxpr into straight-line NumPy. That takes microseconds, where XLA's compile takes milliseconds."""
 
 import collections
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from tf2xla_py.jaxprs import body_of, numpy_rules
 from tf2xla_py.jaxprs.denormals import CAN_FLUSH, xla_arithmetic
-from tf2xla_py.jaxprs.numpy_rules import MOVES, RULES
+from tf2xla_py.jaxprs.numpy_rules import BROADCASTING, MOVES, RULES, TYPED, with_new_axes
 from tf2xla_py.jaxprs.sizes import Size
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr, JaxprEqn, Literal
 
@@ -64,6 +65,8 @@ class Code:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self._globals = dict(vars(numpy_rules), asarray=np.asarray)
+        self._numbers = itertools.count()
+        self._broadcasts: dict[str, tuple[JaxprEqn, str]] = {}
 
     def function(self, parameters: Sequence[str]) -> Callable[..., Any]:
         exec("\n    ".join([f"def function({', '.join(parameters)}):", *self.lines]), self._globals)
@@ -79,6 +82,9 @@ class Code:
 
     def call(self, closed: ClosedJaxpr, args: Sequence[str]) -> list[str]:
         """Adds the jaxpr's equations, and returns the names of its results."""
+        return list(map(self._whole, self._call(closed, args)))
+
+    def _call(self, closed: ClosedJaxpr, args: Sequence[str]) -> list[str]:
         jaxpr = closed.jaxpr
         names = dict(zip(jaxpr.invars, args))
         names |= {var: self._constant(x, var.aval) for var, x in zip(jaxpr.constvars, closed.consts)}
@@ -88,7 +94,7 @@ class Code:
 
         for eqn in jaxpr.eqns:
             body, operands = body_of(eqn), read(eqn.invars)
-            names.update(zip(eqn.outvars, self.call(body, operands) if body else self._bind(eqn, operands)))
+            names.update(zip(eqn.outvars, self._call(body, operands) if body else self._bind(eqn, operands)))
         return read(jaxpr.outvars)
 
     def expression(self, eqn: JaxprEqn, operands: Sequence[str]) -> str:
@@ -99,18 +105,33 @@ class Code:
         return text.format(*operands, all=f"({''.join(f'{x}, ' for x in operands)})", **spelled)
 
     def _bind(self, eqn: JaxprEqn, operands: Sequence[str]) -> list[str]:
-        """NumPy promotes some results and unwraps scalars, so each result is made an array of its type."""
         avals: list[Any] = [var.aval for var in eqn.outvars]
-        names = [f"v{len(self.lines)}_{index}" for index in range(len(avals))]
-        if not names:
-            return []
-        results = [self.expression(eqn, operands)]
-        if eqn.primitive.multiple_results:
-            self.lines.append(f"{', '.join(names)}, = {results[0]}")
-            results = names
-        for name, result, aval in zip(names, results, avals):
-            self.lines.append(f"{name} = asarray({result}, {self.spell(_storage(aval.dtype))})")
+        name, names = eqn.primitive.name, [f"v{next(self._numbers)}" for _ in avals]
+        if name == "broadcast_in_dim":
+            self._broadcasts[names[0]] = eqn, self._whole(operands[0])
+        if name == "broadcast_in_dim" or not names:
+            return names
+        arrays = [x for x, atom in zip(operands, eqn.invars) if getattr(atom.aval, "shape", ())]
+        can_stretch = name in BROADCASTING and any(x not in self._broadcasts for x in arrays)
+        expression = self.expression(
+            eqn, list(map(self._unstretched if can_stretch else self._whole, operands))
+        )
+        self.lines.append(f"{', '.join(names)}{',' * eqn.primitive.multiple_results} = {expression}")
+        for result, aval in zip(names, avals):  # NumPy unwraps scalars, and promotes some results.
+            if name not in TYPED or not (aval.shape or name == "convert_element_type"):
+                self.lines.append(f"{result} = asarray({result}, {self.spell(_storage(aval.dtype))})")
         return names
+
+    def _unstretched(self, name: str) -> str:
+        eqn, source = self._broadcasts.get(name, (None, name))
+        return with_new_axes(eqn).format(source) if eqn else name
+
+    def _whole(self, name: str) -> str:
+        """A broadcast is made only for a reader that NumPy does not broadcast for."""
+        if name in self._broadcasts:
+            eqn, source = self._broadcasts.pop(name)
+            self.lines.append(f"{name} = {self.expression(eqn, [source])}")
+        return name
 
     def _constant(self, value: Any, aval: Any) -> str:
         return self.spell(

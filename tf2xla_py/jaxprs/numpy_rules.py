@@ -132,12 +132,18 @@ def _aval(atom: Any) -> Any:
     return atom.aval
 
 
+def with_new_axes(eqn: JaxprEqn) -> str:
+    """The operand of a `broadcast_in_dim`, in a shape that NumPy broadcasts alike."""
+    kept, rank = eqn.params["broadcast_dimensions"], len(eqn.params["shape"])
+    index = "".join(":, " if axis in kept else "None, " for axis in range(rank))
+    return f"{{0}}[{index}...]" if kept else "{0}"
+
+
 def _broadcast(eqn: JaxprEqn) -> str:
-    x, y = _aval(eqn.invars[0]), _aval(eqn.outvars[0])
-    sizes = dict(zip(eqn.params["broadcast_dimensions"], x.shape))
-    expanded = f"{{0}}[{''.join(':, ' if axis in sizes else 'None, ' for axis in range(y.ndim))}...]"
-    is_view = all(str(sizes.get(axis, 1)) == str(n) for axis, n in enumerate(y.shape))
-    return expanded if is_view else f"broadcast({expanded if x.ndim else '{0}'}, {{out}})"
+    sizes = dict(zip(eqn.params["broadcast_dimensions"], _aval(eqn.invars[0]).shape))
+    if any(str(sizes.get(axis, 1)) != str(n) for axis, n in enumerate(eqn.params["shape"])):
+        return f"broadcast({with_new_axes(eqn)}, {{out}})"
+    return with_new_axes(eqn) if sizes else "{0}.reshape({out})"
 
 
 def _slice(eqn: JaxprEqn) -> str:
@@ -178,7 +184,7 @@ def _gather(eqn: JaxprEqn) -> str:
 
 def _convert(eqn: JaxprEqn) -> str:
     saturates = _aval(eqn.invars[0]).dtype.kind == "f" and eqn.params["new_dtype"].kind in "iu"
-    return "saturate({0}, {dtype})" if saturates else "{0}.astype({dtype}, copy=False)"
+    return "saturate({0}, {dtype})" if saturates else "np.asarray({0}, {dtype})"
 
 
 def _select(eqn: JaxprEqn) -> str:
@@ -281,3 +287,6 @@ RULES: dict[str, Rule] = {
     "sort": "sort({all}, {dimension}, {num_keys})",
     "top_k": "top_k({0}, {k}, {axis})",
 }
+BROADCASTING = {*_INFIX, "clamp", "div", "max", "min", "pow", "rem", "select_n"}
+TYPED = {*MOVES, *_UNARY, *BROADCASTING, "convert_element_type"}
+"""The primitives whose rules give the right type as they are."""

@@ -1,5 +1,10 @@
 """The parts of JAX that may change with any release. Other modules take them from here."""
 
+import functools
+from typing import Any
+
+import jax
+import numpy as np
 from jax.core import ShapedArray, Tracer, eval_context, eval_jaxpr, max_dim, min_dim
 from jax.extend.core import (
     ClosedJaxpr,
@@ -20,4 +25,17 @@ from jax.extend.mlir.dialects import stablehlo
 from jax.extend.random import threefry_2x32
 from jax.interpreters import ad, batching, mlir
 from jax.interpreters.partial_eval import dce_jaxpr
-from jaxlib.xla_client import hlo
+from jaxlib.xla_client import batched_device_put, hlo
+
+
+def device_put(array: np.ndarray) -> jax.Array:
+    """As `jax.device_put`, in a tenth of the time. It keeps 64 bits, and is never traced."""
+    device, sharding = _placement(jax.config.jax_default_device)  # type: ignore[attr-defined]
+    aval = ShapedArray(array.shape, array.dtype)
+    return batched_device_put(aval, sharding, [array], [device], False, enable_x64=True)
+
+
+@functools.cache
+def _placement(default: Any) -> tuple[Any, jax.sharding.Sharding]:
+    device = default if isinstance(default, jax.Device) else jax.local_devices(backend=default)[0]
+    return device, jax.sharding.SingleDeviceSharding(device)

@@ -17,8 +17,6 @@ from tf2xla_py.jaxprs.settings import are_default, tracing
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Primitive, ad, batching, ir, jaxpr_as_fun, mlir, stablehlo
 
 Function = Callable[..., Sequence[Any]]
-Interpreter = Callable[[ClosedJaxpr], Function | None]
-"""Gives a function that evaluates a jaxpr on concrete arrays, or None to leave that to `jax.jit`."""
 
 
 class Passes(Protocol):
@@ -30,14 +28,11 @@ class X64Function:
     """A function from arrays to a list of arrays that always runs in 64-bit mode. It holds no tracer.
 
     `passes` rewrite its jaxpr, and those of its derivatives, when they are lowered.
-    `interpreter` is offered the same jaxprs, not rewritten, once for each set of types that runs eagerly.
     """
 
-    def __init__(
-        self, function: Function, passes: Passes | None = None, interpreter: Interpreter | None = None
-    ) -> None:
+    def __init__(self, function: Function, passes: Passes | None = None) -> None:
         self.jitted = jax.jit(function)
-        self.passes, self.interpreter = passes, interpreter
+        self.passes = passes
         self.eager = jax.jit(lambda *args: self.on(jax.default_backend(), list(map(jax.typeof, args)))(*args))
         # Without this, a gradient outside of jit would compile on every call.
         self._derived: dict[Hashable, Any] = {}
@@ -57,7 +52,7 @@ class X64Function:
 
     def like(self, function: Function) -> "X64Function":
         """Another function, which runs in the same ways."""
-        return X64Function(function, self.passes, self.interpreter)
+        return X64Function(function, self.passes)
 
     def derive(self, make: Callable[..., Any], *key: Hashable) -> Any:
         if (make, key) not in self._derived:
@@ -81,12 +76,7 @@ def jit(function: Function, **options: Any) -> Any:
 
 def _run(*args: Any, f: X64Function) -> Sequence[Any]:
     with tracing():
-        interpreted = f.interpreter and f.derive(_interpreted, *map(jax.typeof, args))
-        return (interpreted or f.eager)(*args)
-
-
-def _interpreted(f: X64Function, *avals: Any) -> Function | None:
-    return f.interpreter and f.interpreter(f.jitted.trace(*avals).jaxpr)
+        return f.eager(*args)
 
 
 def _result_types(*avals: Any, f: X64Function) -> list[Any]:
@@ -111,7 +101,7 @@ def _batched(f: X64Function, axes: tuple[int | None, ...]) -> X64Function:
     def row_by_row(*args: Any) -> Any:
         mapped = [i for i, axis in enumerate(axes) if axis is not None]
         rows = [jnp.moveaxis(args[i], axes[i] or 0, 0) for i in mapped]
-        return jax.lax.map(lambda row: f.jitted(*_replace(args, mapped, row)), rows)
+        return jax.lax.map(lambda row: f.jitted(*replaced(args, mapped, row)), rows)
 
     def batched(*args: Any) -> Any:
         """`vmap` runs both branches of a `cond` on every row, though a loop in one may never end on some."""
@@ -144,7 +134,7 @@ def _linearized(
 
     def forward(*args: Any) -> list[Any]:
         def of_live(*values: Any) -> tuple[list[Any], Any]:
-            results = f.jitted(*_replace(args, live, values))
+            results = f.jitted(*replaced(args, live, values))
             return [results[i] for i in moving], results
 
         _, tangent_map, results = jax.linearize(of_live, *[args[i] for i in live], has_aux=True)
@@ -178,7 +168,7 @@ def _transposed(
 
     def transposed(*args: Any) -> list[Any]:
         def of_linear(*values: Any) -> list[Any]:
-            results = f.jitted(*_replace([None] * count, [*fixed, *positions], args[: len(fixed)] + values))
+            results = f.jitted(*replaced([None] * count, [*fixed, *positions], args[: len(fixed)] + values))
             return [results[i] for i in live]
 
         specs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
@@ -187,7 +177,7 @@ def _transposed(
     return f.like(transposed)
 
 
-def _replace(items: Sequence[Any], positions: Sequence[int], values: Sequence[Any]) -> list[Any]:
+def replaced(items: Sequence[Any], positions: Sequence[int], values: Sequence[Any]) -> list[Any]:
     return list((dict(enumerate(items)) | dict(zip(positions, values))).values())
 
 

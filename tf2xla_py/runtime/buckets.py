@@ -15,7 +15,8 @@ from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Literal
 from tf2xla_py.runtime.cache import Cache
 from tf2xla_py.runtime.executable import Executable
 from tf2xla_py.runtime.program import Program, Results
-from tf2xla_py.translator.values import SMALL
+from tf2xla_py.translator.context import CURRENT
+from tf2xla_py.translator.values import SMALL, concrete, is_traced
 
 Call = Callable[[Sequence[Any]], list[Any]]
 
@@ -30,12 +31,13 @@ class Buckets:
         self._calls: weakref.WeakKeyDictionary[Program, Call | None] = weakref.WeakKeyDictionary()
 
     def run(self, program: Program, leaves: Sequence[Any]) -> Results:
-        if program.is_spread(leaves):
-            return program(leaves, pure=False)
+        traced = list(filter(is_traced, leaves))
+        if any(concrete(x) is None for x in traced) or program.is_spread(leaves):
+            return program(leaves, pure=bool(traced))
         if program not in self._calls:
             self._calls[program] = self._padded_call(program, [x.shape for x in leaves])
         call = self._calls[program]
-        return program.unpack(call(leaves)) if call else program(leaves, pure=False)
+        return program.unpack(call(leaves)) if call else program(leaves, pure=bool(traced))
 
     def pads(self, program: Program) -> bool:
         return self._calls.get(program) is not None
@@ -62,14 +64,17 @@ class Buckets:
 
         def call(leaves: Sequence[Any]) -> list[Any]:
             args = [_with_rows(x, size) if place in places else x for place, x in enumerate(leaves)]
-            outputs = executable.with_fixed(args)(args)
-            return [np.asarray(y)[:count] if is_cut else y for y, is_cut in zip(outputs, has_rows)]
+            outputs = (executable.apply if any(map(is_traced, args)) else executable.with_fixed(args))(args)
+            return [_with_rows(y, count) if is_cut else y for y, is_cut in zip(outputs, has_rows)]
 
         return call
 
 
-def _with_rows(x: Any, size: int) -> np.ndarray:
-    return np.asarray(x).take(np.arange(size), 0, mode="clip")
+def _with_rows(x: Any, size: int) -> Any:
+    """Cut short, or with its last row repeated."""
+    if is_traced(x):
+        return CURRENT.get().op("GatherV2", x, np.arange(size).clip(max=len(x) - 1), np.array(0))
+    return np.asarray(x)[:size] if size <= len(x) else np.asarray(x).take(np.arange(size), 0, mode="clip")
 
 
 def _resized(

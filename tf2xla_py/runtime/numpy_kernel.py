@@ -11,18 +11,47 @@ from typing import Any
 import jax
 import numpy as np
 
+from tf2xla_py.jaxprs.denormals import xla_arithmetic
 from tf2xla_py.jaxprs.numpy_code import Code
 from tf2xla_py.jaxprs.sizes import Guards, Size
 from tf2xla_py.registry.binding import Binding
-from tf2xla_py.registry.inputs import STATIC_MODES
+from tf2xla_py.registry.inputs import STATIC_MODES, Mode
+from tf2xla_py.runtime.cache import Cache
 from tf2xla_py.translator import Context, static_ints
-from tf2xla_py.translator.fold import KernelTrace
+from tf2xla_py.translator.context import Source
+from tf2xla_py.translator.fold import KernelTrace, Operand
 from tf2xla_py.translator.values import SMALL, is_symbolic, traced_type
 
 Specialization = Callable[..., list[np.ndarray] | None]
 """Gives the kernel's outputs, or None if a guard or one of the kernel's checks fails."""
 
 _MAX_SPECIALIZATIONS = 64
+
+
+class NumpyKernels:
+    """Those of one model."""
+
+    def __init__(self, source: Source) -> None:
+        self.ctx = Context(source, {}, checks=False)
+        self._kernels: Cache[NumpyKernel] = Cache(1 << 16)
+
+    def find(
+        self, binding: Binding, inputs: Sequence[np.ndarray], constants: Sequence[bool]
+    ) -> "NumpyKernel":
+        baked = [
+            is_constant and p.mode not in (Mode.ARRAY, Mode.VALUE) and x.size <= SMALL and x.dtype != object
+            for is_constant, x, p in zip(constants, inputs, binding.parameters)
+        ]
+        key = binding, *[is_baked and Operand.of(x) for x, is_baked in zip(inputs, baked)]
+        return self._kernels.get(key) or self._kernels.put(key, NumpyKernel(binding, baked))
+
+    def run(self, binding: Binding, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """With no checks. What a `dynamic` kernel is specialized to is data, so its code is not kept."""
+        kernel = self.find(binding, inputs, [False] * len(inputs))
+        with xla_arithmetic():
+            if binding.kernel.dynamic:
+                return _Specializer(kernel, self.ctx, inputs, symbols=()).run(self.ctx)
+            return kernel(self.ctx, inputs)[0]
 
 
 class NumpyKernel:
@@ -87,7 +116,7 @@ class _Specializer:
             results = [f"results[{index}]" for index in range(len(trace.jaxpr.out_avals))]
         rest = iter(results)
         outputs = [next(rest) if x is None else self._spell_static(x) for x in trace.outputs]
-        code.lines += [f"if np.count_nonzero({ok}) != {ok}.size: return None" for ok in rest]
+        code.lines += [f"if 0 in {ok}.tobytes(): return None" for ok in rest]
         code.lines.append(f"return [{', '.join(outputs)}]")
         code.lines.insert(guards_at, f"if not ({' and '.join(self._guards) or True}): return None")
         return code.function([f"x{position}" for position in range(len(self._inputs))])
@@ -96,8 +125,9 @@ class _Specializer:
         x, code = self._inputs[position], self._code
         if self._kernel.constants[position]:
             return x
-        wrong_type = f"type(x{position}) is not np.ndarray or x{position}.dtype != {code.spell(x.dtype)}"
-        code.lines.append(f"if {wrong_type} or x{position}.ndim != {x.ndim}: return None")
+        name, kind, dtype = f"x{position}", code.spell(np.ndarray), code.spell(x.dtype)
+        misfit = f"type({name}) is not {kind} or {name}.dtype != {dtype} or {name}.ndim != {x.ndim}"
+        code.lines.append(f"if {misfit}: return None")
         if self._kernel.binding.parameters[position].mode in STATIC_MODES:
             return self._static(position)
         sizes = self._unpack("size", position, f"x{position}.shape", x.shape)
@@ -118,10 +148,11 @@ class _Specializer:
     def _unpack(self, kind: str, position: int, source: str, numbers: Sequence[int]) -> list[Any]:
         """Gives each number a name. Kernels take a symbol for a size, so a negative number gets none."""
         names = [f"{kind}{position}_{index}" for index in range(len(numbers))]
-        self._code.lines.append(f"[{', '.join(names)}] = {source}")
+        self._code.lines += [f"[{', '.join(names)}] = {source}"] if names else []
+        parameter = self._kernel.binding.parameters[position].name  # The items of a list change together.
         found: list[Any] = []
         for index, (name, number) in enumerate(zip(names, numbers)):
-            if has_changed := self._kernel.has_changed((kind, position, len(numbers), index), number):
+            if has_changed := self._kernel.has_changed((kind, parameter, len(numbers), index), number):
                 self.changed.add(kind)
             is_symbol = has_changed and kind in self._symbols and number >= 0
             if not is_symbol or kind == "entry":

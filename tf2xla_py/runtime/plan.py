@@ -3,19 +3,24 @@
 import collections
 import functools
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import ModelFileError
-from tf2xla_py.graph import Function, Node, Tensor
+from tf2xla_py.graph import VARIABLE_OPS, Function, Node, Tensor
 from tf2xla_py.jaxprs.numpy_code import Code
-from tf2xla_py.registry import Value
+from tf2xla_py.passes.library import Library
+from tf2xla_py.registry import Value, schema_of
 from tf2xla_py.runtime.host import HostCaches, HostContext, HostNode, to_host
 from tf2xla_py.runtime.partition import Part, partition
 from tf2xla_py.runtime.placement import Facts, Origin, Place, Placement, Placer
 from tf2xla_py.runtime.region import Region
 from tf2xla_py.translator.context import Source, read
+from tf2xla_py.translator.fold import Operand
+from tf2xla_py.translator.values import SMALL
 
 
 class HostStep(NamedTuple):
@@ -53,7 +58,9 @@ class Planner:
         self.source, self.pinned, self.regions, self.caches = source, pinned, regions, caches
         self._placer = Placer(source.library, pinned)
         self._plans: dict[Function, Plan] = {}
-        self.code_of = functools.cache(lambda function: _Writer(self.plan(function), caches).function())
+        self.code_of = functools.cache(
+            lambda function: _Writer(self.plan(function), source.library, caches).function()
+        )
         """The plan of a function as Python, from a `HostContext` and the arguments to the results."""
 
     def main_plan(self, whole: Region, params: Sequence[Facts]) -> Plan:
@@ -115,19 +122,19 @@ def _imports(function: Function, nodes: Sequence[Node]) -> list[Tensor]:
 class _Writer:
     """Writes a plan as straight-line Python, with a local variable for each tensor."""
 
-    def __init__(self, plan: Plan, caches: HostCaches) -> None:
-        self._plan, self._caches, self._code = plan, caches, Code()
+    def __init__(self, plan: Plan, library: Library, caches: HostCaches) -> None:
+        self._plan, self._library, self._caches, self._code = plan, library, caches, Code()
         self._names = {tensor: f"x{index}" for index, tensor in enumerate(plan.function.params)}
         self._on_device: dict[str, str] = {}
         """The variables that hold a region's results, and their copies in NumPy once there are any."""
         self._constants: set[str] = set()
-        self._done: set[Node] = set()
+        self._results: dict[Hashable, list[str]] = {}
         self._ports = collections.defaultdict(set)
         inputs = (tensor for node in plan.function.nodes.values() for tensor in node.inputs)
         for tensor in {*inputs, *plan.function.results} - self._names.keys():
             self._ports[tensor.node].add(tensor.port)
 
-    def function(self) -> functools.partial[list[Value]]:
+    def function(self) -> Callable[..., list[Value]]:
         parameters = ["ctx", *self._names.values()]
         for step in self._plan.steps:
             if isinstance(step, Region):
@@ -136,36 +143,38 @@ class _Writer:
                 for node in step.nodes if isinstance(step, HostStep) else [step.node]:
                     self._add_node(node)
         self._code.lines.append(f"return [{', '.join(self._read(self._plan.function.results))}]")
-        return functools.partial(self._code.function(parameters))
+        return self._code.function(parameters)
 
     def _add_region(self, region: Region) -> None:
         args = ", ".join(self._read(list(region.function.params)))
-        results = list(map(self._define, region.function.results))
+        results = [f"r{len(self._code.lines)}_{index}" for index in range(len(region.function.results))]
+        self._names |= zip(region.function.results, results)
         self._on_device |= dict.fromkeys(results, "")
         self._code.lines.append(
             f"[{', '.join(results)}] = ctx.run_region({self._code.spell(region)}, [{args}])"
         )
 
     def _add_node(self, node: Node) -> None:
-        if node in self._done or node.op == "NoOp":
-            return
-        self._done.add(node)
         code, inputs, ports = self._code, self._read(node.inputs), sorted(self._ports[node.name])
-        is_plain = not any(name.startswith("_gradient") for name in node.attrs)
-        if is_plain and node.op in ("Const", "Identity", "IdentityN"):
-            values = [code.spell(node.attrs.get("value"))] if node.op == "Const" else inputs
-            self._constants.update(values if node.op == "Const" else ())
-            self._names |= {Tensor(node.name, port): values[port] for port in ports if port < len(values)}
+        has_gradient = any(name.startswith("_gradient") for name in node.attrs)
+        reads_state = any(self._plan.placement[tensor].resource is not None for tensor in node.inputs)
+        reads_state |= bool(node.inputs) and getattr(schema_of(node.op), "stateful", True)
+        is_pure = not (has_gradient or reads_state) and self._library.is_repeatable(node)
+        if not has_gradient and node.op in ("Identity", "IdentityN", "NoOp"):
+            self._names |= {Tensor(node.name, port): inputs[port] for port in ports if port < len(inputs)}
             return
-        bound = self._caches.nodes.setdefault(node, HostNode([name in self._constants for name in inputs]))
-        args = ", ".join(map(self._fetch, inputs))
-        run = code.spell(functools.partial(_run, node, 1 + max(ports, default=-1)))
-        code.lines.append(f"r = {code.spell(bound)}.code({args}) or {run}(ctx, [{args}])")
-        code.lines += [f"{self._define(Tensor(node.name, port))} = r[{port}]" for port in ports]
-
-    def _define(self, tensor: Tensor) -> str:
-        self._names[tensor] = name = f"v{len(self._names)}"
-        return name
+        key = _structure(node, inputs, ports) if is_pure else node
+        if key not in self._results:  # Else it is a common subexpression, or a copy from an earlier step.
+            self._results[key] = results = [f"v{len(self._results)}_{port}" for port in ports]
+            constants = [name in self._constants for name in inputs]
+            if is_constant := is_pure and all(constants):
+                self._constants.update(results)
+            bound = self._caches.nodes.setdefault(node, HostNode(constants, is_constant))
+            args = ", ".join(map(self._fetch, inputs))
+            run = code.spell(functools.partial(_run, node, 1 + max(ports, default=-1)))
+            code.lines.append(f"r = {code.spell(bound)}.code({args}) or {run}(ctx, [{args}])")
+            code.lines += [f"{name} = r[{port}]" for name, port in zip(results, ports)]
+        self._names |= {Tensor(node.name, port): name for port, name in zip(ports, self._results[key])}
 
     def _read(self, tensors: Sequence[Tensor]) -> list[str]:
         return read(self._names, tensors)
@@ -175,6 +184,16 @@ class _Writer:
             self._on_device[name] = f"{name}_on_host"
             self._code.lines.append(f"{name}_on_host = {self._code.spell(to_host)}({name})")
         return self._on_device.get(name, name)
+
+
+def _structure(node: Node, inputs: Sequence[str], ports: Sequence[int]) -> Hashable:
+    """Equal for two pure nodes that give the same results."""
+    value = node.attrs.get("value")
+    if node.op == "Const" and isinstance(value, np.ndarray) and value.size <= SMALL:
+        return Operand.of(value), *ports
+    if node.op in VARIABLE_OPS or any(isinstance(x, np.ndarray) for x in node.attrs.values()):
+        return node
+    return node.op, repr(node.attrs), *inputs, *ports
 
 
 def _run(node: Node, count: int, ctx: HostContext, inputs: list[Value]) -> list[Value]:

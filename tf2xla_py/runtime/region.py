@@ -67,10 +67,9 @@ class Region:
         if ready and len(values) == len(ready[0]) and all(map(operator.is_, values, ready[0])):
             return ready[1](args)
         program, leaves = self.find(args, state, options)
-        if any(map(is_traced, leaves)):
-            return program(leaves, pure=True)
         results = self._buckets.run(program, leaves)
-        if None not in types and not self._buckets.pads(program) and (call := program.for_any_args(leaves)):
+        is_plain = None not in types and not any(map(is_traced, leaves)) and not self._buckets.pads(program)
+        if is_plain and (call := program.for_any_args(leaves)):
             self._remember(types, values, call, is_stale=bool(ready))
         return results
 

@@ -51,7 +51,7 @@ class Runner:
     @functools.cached_property
     def _declared(self) -> _Planned:
         """The plan that follows from the graph and the kernels alone."""
-        return self._planned(Planner(self.source, frozenset(), {}, HostCaches()))
+        return self._planned(Planner(self.source, frozenset(), {}, HostCaches(self.source)))
 
     def _planned(self, planner: Planner) -> _Planned:
         return _Planned(planner, planner.main_plan(self.whole, self._facts))

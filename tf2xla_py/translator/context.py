@@ -24,6 +24,7 @@ from tf2xla_py.errors import (
 from tf2xla_py.graph import Function, FunctionRef, GraphData, Node, Tensor
 from tf2xla_py.jaxprs.numpy_code import BYTES
 from tf2xla_py.jaxprs.unstable import eval_context
+from tf2xla_py.jaxprs.x64 import replaced
 from tf2xla_py.passes.library import Library
 from tf2xla_py.registry import Opaque, Value
 from tf2xla_py.registry.binding import Binding, bind
@@ -370,9 +371,7 @@ class _Alone(Context):
 
         def kernel(*arrays: jax.Array) -> list[Any]:
             self._positions = dict(zip(map(id, arrays), places))
-            results = self.invoke(
-                binding, list((dict(enumerate(operands)) | dict(zip(places, arrays))).values())
-            )
+            results = self.invoke(binding, replaced(operands, places, arrays))
             outputs.extend(x if is_static(x) else None for x in results)
             return [x for x in results if not is_static(x)] + [ok for ok, _ in self._checks]
 
@@ -387,15 +386,17 @@ class _Alone(Context):
         return trace
 
     def known(self, value: Value, what: str, from_feeds: bool = True) -> np.ndarray:
+        while self._known and hasattr(value, "primal"):  # The kernel is being differentiated.
+            value = value.primal
         if self._known and id(value) in self._positions:
             return self._known(self._positions[id(value)])
         return super().known(value, what, from_feeds)
 
     def check(self, ok: Any, message: str) -> None:
-        if isinstance(ok, jax.Array):
-            self._checks.append((ok, message))
-        else:
+        if not isinstance(ok, jax.Array):
             super().check(ok, message)
+        elif self.checks:
+            self._checks.append((ok, message))
 
 
 @functools.lru_cache(4096)

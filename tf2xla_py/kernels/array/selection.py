@@ -16,7 +16,8 @@ from tf2xla_py.translator.values import is_traced
 @register_op("Where", dynamic=True)
 def where(input: Static) -> np.ndarray:
     require(input.ndim, "input must not be a scalar")
-    return np.argwhere(input != 0).astype(np.int64, copy=False)
+    places = (input if input.dtype == bool else input != 0).nonzero()
+    return np.array(places, np.int64).T
 
 
 @register_op("UniqueWithCounts", "UniqueWithCountsV2", dynamic=True, sized_by=lambda _: {"x": -1})
@@ -28,13 +29,21 @@ def unique_with_counts(
     if not axes:
         require_rank(1, x=x)
     along = valid_axis(axes[0], x.ndim) if axes else 0
-    labels = _labels(np.moveaxis(ctx.known(x, "x", from_feeds=False), along, 0))
-    _, first, inverse, counts = np.unique(
-        labels, return_index=True, return_inverse=True, return_counts=True, equal_nan=False
-    )
-    order = np.argsort(first)  # By first appearance, not by value.
-    kept = on_host(x)[(slice(None),) * along + (first[order],)]
-    return kept, np.argsort(order)[inverse].astype(out_idx), counts[order].astype(out_idx)
+    labels = _labels(ctx.known(x, "x", from_feeds=False).swapaxes(along, 0))
+    first, inverse = _first_appearances(labels)
+    kept = on_host(x)[(slice(None),) * along + (first,)]
+    return kept, inverse.astype(out_idx), np.bincount(inverse).astype(out_idx)
+
+
+def _first_appearances(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each distinct label first is, in order, and for each label its place among those."""
+    order = labels.argsort(kind="stable")
+    ranked, is_new = labels[order], np.ones(len(labels), bool)
+    is_new[1:] = ranked[1:] != ranked[:-1]
+    origins = np.empty_like(order)
+    origins[order] = order[is_new][is_new.cumsum() - 1]
+    is_first = origins == np.arange(len(labels))
+    return is_first.nonzero()[0], (is_first.cumsum() - 1)[origins]
 
 
 @register_op("Unique", "UniqueV2", dynamic=True, sized_by=lambda _: {"x": -1})

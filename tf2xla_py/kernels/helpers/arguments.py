@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from tf2xla_py import dtypes
-from tf2xla_py.errors import require
+from tf2xla_py.errors import InvalidArgumentError, require
 from tf2xla_py.jaxprs.unstable import InconclusiveDimensionOperation
 from tf2xla_py.registry import MaybeStatic
 from tf2xla_py.translator import as_array, check, dtype_of, is_static
@@ -19,9 +19,10 @@ _MAX_ELEMENTS = 1 << 59  # XLA counts bytes in an int64, and an element has up t
 
 
 def require_rank(rank: int, **arrays: MaybeStatic) -> None:
-    kind = ["be a scalar", "be a vector", "be a matrix"][rank] if rank < 3 else f"have rank {rank}"
     for name, x in arrays.items():
-        require(x.ndim == rank, f"{name} must {kind}, got shape {x.shape}")
+        if x.ndim != rank:
+            kind = ["be a scalar", "be a vector", "be a matrix"][rank] if rank < 3 else f"have rank {rank}"
+            raise InvalidArgumentError(f"{name} must {kind}, got shape {x.shape}")
 
 
 def require_numbers(x: MaybeStatic) -> None:
@@ -30,7 +31,8 @@ def require_numbers(x: MaybeStatic) -> None:
 
 
 def require_shape(name: str, shape: Sequence[int], wanted: Sequence[int]) -> None:
-    require(tuple(shape) == tuple(wanted), f"{name} must have shape {list(wanted)}, got {list(shape)}")
+    if tuple(shape) != tuple(wanted):
+        raise InvalidArgumentError(f"{name} must have shape {list(wanted)}, got {list(shape)}")
 
 
 def require_sizes(name: str, sizes: Sequence[int], rank: int) -> None:
@@ -104,8 +106,9 @@ def check_indices(indices: MaybeStatic, bounds: Any, name: str = "indices") -> N
     limits = np.array(bounds, None if bounds != () else int)
     if is_static(indices) and not (indices.dtype.hasobject or limits.dtype.hasobject):
         bad = (indices < 0) | (indices >= limits)
-        culprits = indices[bad.any(-1) if limits.ndim else bad]
-        require(not bad.any(), f"{name} must be {allowed}, got {culprits[:4].tolist()}")
+        if np.count_nonzero(bad):
+            culprits = indices[bad.any(-1) if limits.ndim else bad]
+            raise InvalidArgumentError(f"{name} must be {allowed}, got {culprits[:4].tolist()}")
     else:
         indices = as_indices(indices)
         check((indices >= 0) & (indices < jnp.array(bounds, indices.dtype)), f"{name} must be {allowed}")

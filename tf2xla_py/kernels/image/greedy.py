@@ -33,21 +33,24 @@ class Rule(NamedTuple):
 def corners_of(boxes: Any) -> Any:
     """From boxes of shape [..., 4], given by either diagonal."""
     xp = boxes.__array_namespace__()
-    ends = xp.moveaxis(boxes.astype(np.float32), -1, 0).copy()
+    ends = boxes.transpose(-1, *range(boxes.ndim - 1)).astype(np.float32).copy()
     return xp.concat([xp.minimum(ends[:2], ends[2:]), xp.maximum(ends[:2], ends[2:])])
 
 
 def intersection_over_union(a: Any, b: Any) -> Any:
+    """The two have one rank."""
     xp = b.__array_namespace__()
-    height, width = (xp.maximum(xp.minimum(a[i + 2], b[i + 2]) - xp.maximum(a[i], b[i]), 0) for i in (0, 1))
-    shared = height * width
-    union = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared
+    sides = xp.maximum(xp.minimum(a[2:], b[2:]) - xp.maximum(a[:2], b[:2]), 0)
+    shared, sides_a, sides_b = sides[0] * sides[1], a[2:] - a[:2], b[2:] - b[:2]
+    union = sides_a[0] * sides_a[1] + sides_b[0] * sides_b[1] - shared
     return shared / xp.where(shared > 0, union, 1)
 
 
 def choose_on_host(overlap: Overlap, scores: np.ndarray, limit: int, rule: Rule) -> np.ndarray:
     """The indices of the chosen boxes."""
-    candidates = np.flatnonzero(scores > rule.min_score)
+    candidates = (scores > rule.min_score).nonzero()[0]
+    if len(candidates) < 2:
+        return candidates[:limit].astype(np.int32)
     choose = _choose_softly if rule.sigma > 0 else _choose_in_blocks
     with np.errstate(all="ignore"):
         return np.array(choose(overlap, scores, candidates, limit, rule), np.int32)
@@ -56,19 +59,28 @@ def choose_on_host(overlap: Overlap, scores: np.ndarray, limit: int, rule: Rule)
 def _choose_in_blocks(
     overlap: Overlap, scores: np.ndarray, queue: np.ndarray, limit: int, rule: Rule
 ) -> list[int]:
-    """Most candidates are never looked at, and the others meet a block at a time."""
-    queue = queue[np.argsort(-scores[queue], kind="stable")]
+    """Most candidates are never sorted or looked at, and the others meet a block at a time."""
     chosen: list[int] = []
     while queue.size and len(chosen) < limit:
-        block, queue = queue[:_BLOCK], queue[_BLOCK:]
+        block, queue = _best(scores, queue, min(_BLOCK, 16 + (limit - len(chosen)) * 9 // 8))
         if chosen:
             block = block[~(overlap(np.array(chosen), block) > rule.max_overlap).any(0)]
-        is_out = np.zeros(block.size, bool)
-        for position, clashes in enumerate(overlap(block, block) > rule.max_overlap):
-            if not is_out[position]:
-                chosen.append(block[position])
-                is_out |= clashes
+        removed = set()
+        for better, worse in zip(*[x.tolist() for x in (overlap(block, block) > rule.max_overlap).nonzero()]):
+            if better < worse and better not in removed:
+                removed.add(worse)
+        chosen += [index for position, index in enumerate(block.tolist()) if position not in removed]
     return chosen[:limit]
+
+
+def _best(scores: np.ndarray, queue: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The `count` best candidates, of equal ones the first, in order, and the others as they were."""
+    keys = -scores[queue]
+    if len(queue) <= count:
+        return queue[keys.argsort(kind="stable")], queue[:0]
+    places = (keys <= np.partition(keys, count)[count]).nonzero()[0]
+    places = places[keys[places].argsort(kind="stable")[:count]]
+    return queue[places], np.delete(queue, places)
 
 
 def _choose_softly(
@@ -100,7 +112,7 @@ def choose_padded(corners: Array, scores: Array, per_class: Any, total: int, rul
         label = lax.argmax(tops, 0, np.int32)
         row, rivals = current[label], corners[:, jnp.minimum(label, corners.shape[1] - 1)]
         index = lax.argmax(jnp.minimum(row, scores[label]), 0, np.int32)
-        overlaps = intersection_over_union(rivals[:, index], rivals).astype(scores.dtype)
+        overlaps = intersection_over_union(rivals[:, index, None], rivals).astype(scores.dtype)
         row *= rule.decay(overlaps).astype(scores.dtype)
         is_out = (overlaps > rule.max_overlap) & (rule.sigma <= 0) | (lax.iota(np.int32, count) == index)
         row = jnp.where((row > rule.min_score) & ~is_out & (taken[label] + 1 < per_class), row, -np.inf)

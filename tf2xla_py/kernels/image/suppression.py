@@ -18,7 +18,7 @@ from tf2xla_py.kernels.image.greedy import (
     intersection_over_union,
 )
 from tf2xla_py.registry import MaybeStatic, Static, StaticInt, register_op
-from tf2xla_py.translator import Context, as_array, check, is_static
+from tf2xla_py.translator import Context, as_array, check
 from tf2xla_py.translator.values import is_traced
 
 _STATIC_IF_PADDED = "With `pad_to_max_output_size` it is one static program."
@@ -43,8 +43,8 @@ def non_max_suppression_v3(
     iou_threshold: Static,
     score_threshold: Static | None = None,
 ) -> np.ndarray:
-    lowest = np.finfo(scores.dtype).min
-    rule = _rule(scores, iou_threshold, lowest if score_threshold is None else score_threshold)
+    lowest = np.finfo(scores.dtype).min if score_threshold is None else score_threshold
+    rule = _rule(scores, iou_threshold, lowest)
     _require_boxes(boxes, scores)
     return _choose_boxes(boxes, scores, _limit(max_output_size), rule)
 
@@ -165,17 +165,16 @@ def _choose(ctx: Context, boxes: Any, scores: Any, size: Any, rule: Rule, pad: b
         _, indices, valid = choose_padded(corners, as_array(scores)[None], limit, limit, rule)
         return jnp.where(valid, indices, 0), valid.sum(dtype=np.int32)
     boxes, scores = ctx.known(boxes, "boxes", from_feeds=False), ctx.known(scores, "scores", from_feeds=False)
-    rule = jax.tree.map(lambda x: ctx.known(x, "a threshold", from_feeds=False), rule)
+    rule = Rule(*(ctx.known(x, "a threshold", from_feeds=False) if is_traced(x) else x for x in rule))
     chosen = _choose_boxes(boxes, scores, limit, rule)
     return np.pad(chosen, (0, limit - chosen.size)) if pad else chosen, np.array(chosen.size, np.int32)
 
 
 def _choose_boxes(boxes: np.ndarray, scores: np.ndarray, limit: int, rule: Rule) -> np.ndarray:
-    corners = corners_of(boxes)
-
     def overlap(chosen: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        overlaps = intersection_over_union(corners.take(chosen, 1)[..., None], corners.take(candidates, 1))
-        return overlaps.astype(scores.dtype, copy=False)
+        a = corners_of(boxes.take(chosen, 0))
+        b = a if candidates is chosen else corners_of(boxes.take(candidates, 0))
+        return intersection_over_union(a[:, :, None], b[:, None]).astype(scores.dtype, copy=False)
 
     return choose_on_host(overlap, scores, limit, rule)
 
@@ -188,20 +187,19 @@ def _rule(scores: Any, iou_threshold: Any, score_threshold: Any, soft_nms_sigma:
         "soft_nms_sigma": soft_nms_sigma,
     }
     for name, value in given.items():
-        require_shape(name, np.shape(value), [])
+        require_shape(name, getattr(value, "shape", ()), [])
     rule = Rule(
-        *(x.astype(scores.dtype) if is_traced(x) else np.asarray(x, scores.dtype) for x in given.values())
+        *(x.astype(scores.dtype) if is_traced(x) else np.asarray(x, scores.dtype)[()] for x in given.values())
     )
-    check(
-        (rule.max_overlap >= 0) & (rule.max_overlap <= 1),
-        f"iou_threshold must be in [0, 1]{_got(rule.max_overlap)}",
-    )
-    check(rule.sigma >= 0, f"soft_nms_sigma must be non-negative{_got(rule.sigma)}")
+    is_valid = (rule.max_overlap >= 0) & (rule.max_overlap <= 1), rule.sigma >= 0
+    if any(is_traced(ok) or not ok for ok in is_valid):
+        check(is_valid[0], f"iou_threshold must be in [0, 1]{_got(rule.max_overlap)}")
+        check(is_valid[1], f"soft_nms_sigma must be non-negative{_got(rule.sigma)}")
     return rule
 
 
 def _got(value: Any) -> str:
-    return f", got {value!s}" if is_static(value) else ""
+    return f", got {value!s}" if not is_traced(value) else ""
 
 
 def _require_boxes(boxes: Any, scores: Any) -> None:

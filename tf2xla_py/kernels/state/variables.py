@@ -1,13 +1,13 @@
 """Variables: TF2's resources and TF1's references."""
 
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import require
 from tf2xla_py.graph import variable_name
 from tf2xla_py.kernels.helpers.arguments import require_numbers
-from tf2xla_py.registry import Opaque, StaticInt, Value, register_op
+from tf2xla_py.registry import MaybeStatic, Opaque, StaticInt, Value, register_op
 from tf2xla_py.registry.schema import Shape
 from tf2xla_py.translator import Context, Variable, check, dtype_of, static_ints
 from tf2xla_py.translator.control import forms
@@ -34,7 +34,7 @@ def read_variable(ctx: Context, resource: Variable, *, dtype: np.dtype) -> Value
     return value
 
 
-def read_like(ctx: Context, variable: Variable, other: Array) -> Array:
+def read_like(ctx: Context, variable: Variable, other: MaybeStatic) -> Array:
     """The value of a variable that is to be combined with `other`, element by element."""
     require_numbers(other)
     value = read_variable(ctx, variable, dtype=dtype_of(other))
@@ -61,14 +61,14 @@ def assign(ctx: Context, variable: Variable, value: Value, *, validate_shape: bo
 
 
 @register_op("AssignAddVariableOp", "AssignAdd")
-def assign_add(ctx: Context, variable: Variable, value: Array) -> Variable | None:
-    ctx.write(variable, lax.add(read_like(ctx, variable, value), value))
+def assign_add(ctx: Context, variable: Variable, value: MaybeStatic) -> Variable | None:
+    ctx.write(variable, ctx.op("AddV2", read_like(ctx, variable, value), value))
     return updated(variable)
 
 
 @register_op("AssignSubVariableOp", "AssignSub")
-def assign_sub(ctx: Context, variable: Variable, value: Array) -> Variable | None:
-    ctx.write(variable, lax.sub(read_like(ctx, variable, value), value))
+def assign_sub(ctx: Context, variable: Variable, value: MaybeStatic) -> Variable | None:
+    ctx.write(variable, ctx.op("Sub", read_like(ctx, variable, value), value))
     return updated(variable)
 
 

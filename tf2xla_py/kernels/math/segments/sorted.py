@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tf2xla_py.bounds import limits
-from tf2xla_py.errors import require
+from tf2xla_py.errors import InvalidArgumentError, require
 from tf2xla_py.kernels.helpers.arguments import require_rank
 from tf2xla_py.kernels.helpers.calculus import widen
 from tf2xla_py.kernels.math.segments.unsorted import segment_max, segment_min, segment_prod, segment_sum
@@ -28,14 +28,18 @@ _TRACED: dict[np.ufunc, Any] = {
 
 def reduce_sorted(ufunc: np.ufunc, data: MaybeStatic, segment_ids: Static) -> MaybeStatic:
     """An empty segment is 1 in a product, and otherwise 0."""
-    is_used, empty = _sizes(data, segment_ids) > 0, int(ufunc is np.multiply)
+    sizes, empty = _sizes(data, segment_ids), int(ufunc is np.multiply)
+    is_used = sizes > 0
     if is_traced(data):
         reduced = _TRACED[ufunc](data, jnp.asarray(segment_ids), len(is_used))
         return jnp.where(per_row(is_used, data), reduced, empty)
-    rows, starts = widen(np.asarray(data)), np.searchsorted(segment_ids, np.flatnonzero(is_used))
-    result = np.full((len(is_used), *data.shape[1:]), empty, data.dtype)
+    rows, starts = widen(np.asarray(data)), (sizes.cumsum() - sizes)[is_used]
     with np.errstate(all="ignore"):
-        result[is_used] = ufunc.reduceat(rows, starts, dtype=rows.dtype)
+        reduced = ufunc.reduceat(rows, starts, dtype=rows.dtype).astype(data.dtype, copy=False)
+    if len(reduced) == len(sizes):
+        return reduced
+    result = np.full((len(sizes), *data.shape[1:]), empty, data.dtype)
+    result[is_used] = reduced
     return result
 
 
@@ -72,10 +76,9 @@ def _sizes(data: MaybeStatic, segment_ids: np.ndarray) -> np.ndarray:
         data.shape[:1] == segment_ids.shape,
         f"data must have a row for each of the {len(segment_ids)} segment_ids, got shape {data.shape}",
     )
-    misplaced = segment_ids[segment_ids < np.maximum.accumulate(segment_ids.clip(0))]
-    require(
-        not misplaced.size, f"segment_ids must be sorted and non-negative, unlike {misplaced[:4].tolist()}"
-    )
-    size = int(segment_ids.max(initial=0)) * max(math.prod(data.shape[1:]), 1) * data.dtype.itemsize
+    if np.count_nonzero(segment_ids[1:] < segment_ids[:-1]) or sum(segment_ids[:1].tolist()) < 0:
+        misplaced = segment_ids[segment_ids < np.maximum.accumulate(segment_ids.clip(0))][:4].tolist()
+        raise InvalidArgumentError(f"segment_ids must be sorted and non-negative, unlike {misplaced}")
+    size = sum(segment_ids[-1:].tolist()) * max(math.prod(data.shape[1:]), 1) * data.dtype.itemsize
     limits.enforce("max_bytes", size, "The size in bytes of the segments")
     return np.bincount(segment_ids)

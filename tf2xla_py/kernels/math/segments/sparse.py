@@ -85,4 +85,4 @@ def _sizes(segment_ids: Array, count: int) -> Array:
 
 
 def _scale(rows: Any, sizes: Any, power: float) -> Any:
-    return rows / per_row(sizes.clip(1).astype(rows.dtype) ** power, rows) if power else rows
+    return rows / per_row((sizes + (sizes == 0)).astype(rows.dtype) ** power, rows) if power else rows
