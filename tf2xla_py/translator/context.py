@@ -181,8 +181,9 @@ class Context:
         from_feeds = not (binding.kernel.dynamic or binding.kernel.host)
         outputs = binding(self, [self._convert(x, p, from_feeds) for x, p in zip(inputs, binding.parameters)])
         outputs = list(map(_strong, outputs))
-        if not binding.kernel.is_custom:
-            _check_outputs(outputs, binding)
+        if binding.kernel.is_custom:
+            return [dtypes.convert(x, dtypes.STRING, "a result") if _is_text(x) else x for x in outputs]
+        _check_outputs(outputs, binding)
         return outputs
 
     def _convert(self, value: Value, parameter: Parameter, from_feeds: bool) -> Any:
@@ -408,6 +409,10 @@ def _strong(value: Value) -> Value:
     if isinstance(value, np.generic):
         return np.asarray(value)
     return lax.convert_element_type(value, value.dtype) if getattr(value, "weak_type", False) else value
+
+
+def _is_text(value: Value) -> bool:
+    return is_static(value) and value.dtype.kind in "OSTU" and not is_symbolic(value)
 
 
 def _check_outputs(outputs: Sequence[Value], binding: Binding) -> None:

@@ -51,6 +51,15 @@ CASES = [
 test_against_tensorflow = compare(CASES)
 
 
+def test_a_computed_message_leaves_one_static_program():
+    def noisy(x):
+        tf.print("x is", x)
+        return formatted(x)
+
+    with pytest.warns(UserWarning, match="prints nothing"):
+        assert "compare" in tx.translate(tf.function(noisy).get_concrete_function(GOOD)).hlo()
+
+
 @covers("Print", "PrintV2")
 def test_printing_is_left_out_with_a_warning():
     def noisy(x):
