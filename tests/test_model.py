@@ -308,3 +308,15 @@ def test_a_compile_blocks_no_other_thread(registry):
         assert model([3])["y"] == 3
         released.set()
         assert waiting.result()["y"].tolist() == [1, 2]
+
+
+def test_programs_for_several_shapes_share_what_they_precompute():
+    def count():
+        return sum(x.shape == (40,) for x in jax.live_arrays())
+
+    model = scaled()
+    model(np.ones((1, 40)))
+    before = count()
+    for rows in (2, 3, 4):
+        assert model(np.ones((rows, 40)))["y"].tolist() == [[0.5] * 40] * rows
+    assert count() <= before

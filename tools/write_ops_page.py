@@ -18,7 +18,7 @@ here and under [differences](differences.md). `tools/write_ops_page.py` writes t
 
 ## Sized by data
 
-A graph that needs one of these is [walked on the host](running.md#shapes-that-depend-on-values).
+A graph that needs one of these is [run in part on the host](running.md#shapes-that-depend-on-values).
 
 {dynamic}
 

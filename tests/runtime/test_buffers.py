@@ -31,7 +31,7 @@ def with_variable():
         (with_variable(), lambda model, x: model.apply({"v": x})[1]["v"]),
         (None, lambda _, x: tx.ops.Abs(x=x)),
     ],
-    ids=["passed through", "computed", "walked", "apply", "apply's variables", "ops"],
+    ids=["passed through", "computed", "on the host", "apply", "apply's variables", "ops"],
 )
 def test_a_result_keeps_its_value(model, call):
     for _ in range(10):

@@ -1,6 +1,7 @@
 """Constant folding on weights: what depends on them alone, such as a batch norm's scale, is computed once."""
 
-from collections.abc import Callable, Collection, Mapping
+import weakref
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any
 
 import jax
@@ -8,7 +9,7 @@ import numpy as np
 
 from tf2xla_py import jaxprs
 from tf2xla_py.jaxprs import numpy_code
-from tf2xla_py.jaxprs.unstable import ClosedJaxpr, eval_context
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr, default_device, device_put, eval_context
 
 Values = Mapping[Any, Any]
 """Arrays, by their variable in a jaxpr."""
@@ -17,6 +18,7 @@ Values = Mapping[Any, Any]
 _FREE = frozenset({"broadcast_in_dim", "convert_element_type", "copy", "iota", "reshape", "squeeze"})
 _MAX_ELEMENTS = 1 << 22
 """A larger weight is left alone: a second copy of it would cost more than the work saved."""
+_PRECOMPUTED = weakref.WeakValueDictionary[Hashable, jax.Array]()
 
 
 class Weights:
@@ -63,7 +65,7 @@ class Weights:
         stale = jaxprs.dependents(once.eqns, changed)
         wanted = [var for var in once.outvars if var in stale or var not in old]
         made = evaluate(jaxprs.assemble(once.invars, once.eqns, wanted), new)
-        self.values = new = new | dict(zip(wanted, on_device(made)))
+        self.values = new = new | dict(zip(wanted, map(_shared, made)))
         return new
 
 
@@ -83,6 +85,19 @@ def precompute(closed: ClosedJaxpr, weights: Weights) -> ClosedJaxpr:
 
 def evaluate(closed: ClosedJaxpr, values: Values) -> list[np.ndarray]:
     return numpy_code.evaluate(closed, [values[var] for var in closed.jaxpr.invars])
+
+
+def _shared(array: np.ndarray) -> jax.Array:
+    """The programs for different shapes precompute the same values, and hold one copy of each."""
+    array = np.asarray(array, order="C")
+    key = array.shape, array.dtype, array.ravel()[:: array.size // 16 + 1].tobytes(), default_device()
+    if (found := _PRECOMPUTED.get(key)) is None or not np.array_equal(*map(_bits, (found, array))):
+        _PRECOMPUTED[key] = found = device_put(array)
+    return found
+
+
+def _bits(array: Any) -> np.ndarray:
+    return np.asarray(array).ravel().view(np.uint8)
 
 
 def on_device(arrays: Collection[Any]) -> list[jax.Array]:

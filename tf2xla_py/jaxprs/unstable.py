@@ -30,9 +30,13 @@ from jaxlib.xla_client import batched_device_put, hlo
 
 def device_put(array: np.ndarray) -> jax.Array:
     """As `jax.device_put`, in a tenth of the time. It keeps 64 bits, and is never traced."""
-    device, sharding = _placement(jax.config.jax_default_device)  # type: ignore[attr-defined]
+    device, sharding = _placement(default_device())
     aval = ShapedArray(array.shape, array.dtype)
     return batched_device_put(aval, sharding, [array], [device], False, enable_x64=True)
+
+
+def default_device() -> Any:
+    return jax.config.jax_default_device  # type: ignore[attr-defined]
 
 
 @functools.cache
