@@ -62,14 +62,14 @@ def test_flops_agree_with_xla_and_a_gather_reads_only_its_rows():
 
     specs = tf.TensorSpec((2, 10, 10, 4)), tf.TensorSpec((1000, 8)), tf.TensorSpec((3,), tf.int32)
     data = traced(model, *specs)
-    products = jax.jit(
+    matmuls = jax.jit(
         lambda x, k, y, w: (
             jax.lax.conv_general_dilated(x, k, (1, 1), "VALID", feature_group_count=4),
             y @ w,
         )
     ).lower(floats(2, 4, 10, 10), floats(8, 1, 3, 3), floats(2, 4, 4, 8), floats(8, 16))
     assert (
-        sum(node["flops"] for node in data["nodes"] if node["hasMatmul"]) == products.cost_analysis()["flops"]
+        sum(node["flops"] for node in data["nodes"] if node["hasMatmul"]) == matmuls.cost_analysis()["flops"]
     )
     assert with_op(data, "MaxPool")[0]["flops"] == 2 * 8 * 8 * 8
     assert 2 * 3 * 8 * 4 <= with_op(data, "GatherV2")[0]["bytes"] < 300
