@@ -56,7 +56,8 @@ def strings(values):
 
 def aligned(array):
     """TensorFlow and XLA borrow an array that starts at a multiple of 64 bytes, and copy any other."""
-    copy = buffers.snapshot(array)
+    copy = buffers.aligned_empty(array.shape, array.dtype)
+    copy[...] = array
     assert copy.ctypes.data % 64 == 0
     return copy
 
