@@ -76,6 +76,7 @@ VARIANTS = [
         splits,
         inner,
     ),
+    graph("three_axes", moved(lambda x: tf.reshape(x, [2, 1, 2]), 3), words, splits),
     graph("one_row", moved(lambda x: x[3], 0), words, splits),
     graph("no_rows", moved(lambda x: x[:0], 2), floats(6), splits, inner),
     graph("dense_rows", moved(lambda x: x, 0), floats(3, 2)),

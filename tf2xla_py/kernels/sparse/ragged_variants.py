@@ -66,7 +66,9 @@ def from_variant(
         np.concatenate([row_lengths(part.splits[i]) for part in parts] or [np.empty(0)]) for i in range(rank)
     ]
     nested = [splits_of(np.array(lengths, Tsplits), Tsplits) for lengths in (counts, *levels)]
-    return uniform_splits(shape, Tsplits) + nested, _concatenate(values, Tvalues)
+    # TensorFlow splits each axis by the one before it alone, though from the third on that is too few rows.
+    outer = [splits for pair in itertools.pairwise(shape) for splits in uniform_splits(pair, Tsplits)]
+    return outer + nested, _concatenate(values, Tvalues)
 
 
 @register_op("RaggedTensorToVariantGradient", dynamic=True)

@@ -74,8 +74,7 @@ def sparse_slice(indices: Static, values: MaybeStatic, shape: Static, start: Sta
     shape_of(indices, values, shape, least_rank=0)
     require_shape("start", start.shape, shape.shape)
     require_shape("size", size.shape, shape.shape)
-    sizes = np.minimum(size, np.maximum(shape - start, 0))
-    require(sizes.min(initial=0) >= 0, f"size must be non-negative, got {size.tolist()}")
+    sizes = np.where(start < shape, np.minimum(size, shape - start), 0)
     moved = indices - start
     kept = np.flatnonzero(((moved >= 0) & (moved < size)).all(1))
     return moved[kept], on_host(values)[kept], sizes

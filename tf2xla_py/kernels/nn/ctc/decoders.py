@@ -39,8 +39,8 @@ def beam_search_decoder(
     paths: list[list[int]] = []
     scores = np.empty((len(sequence_length), top_paths), inputs.dtype)
     with np.errstate(all="ignore"):
-        shifted = inputs - inputs.max(2, keepdims=True)
-        log_probabilities = shifted - np.log(np.exp(shifted).sum(2, keepdims=True))
+        largest = inputs.max(2, keepdims=True)
+        log_probabilities = inputs - (largest + np.log(np.exp(inputs - largest).sum(2, keepdims=True)))
         for item, length in enumerate(sequence_length.tolist()):
             search = BeamSearch(inputs.shape[2], beam_width, inputs.dtype)
             for frame in log_probabilities[: max(length, 0), item]:
