@@ -91,6 +91,7 @@ PROGRAMS = {
                 getattr(a.at[i], how)(a[0] * 2, mode="drop")
                 for how in ("set", "add", "multiply", "min", "max")
             ],
+            a.at[i[0], i[1]].add(a[0, 0], mode="drop", wrap_negative_indices=False),
             a.at[:, i[0]].add(1, mode="clip"),
             a.at[i[0], :, i[1]].add(a[:2, :, 0], mode="drop"),
             jax.vmap(lambda row, k: row.at[k].set(0, mode="drop"))(a[:2], i),

@@ -105,6 +105,28 @@ def scatter(
     return result[:-1].reshape(x.shape)
 
 
+def scatter_slices(combine: Any, x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
+    """A scatter of whole slices, at indices into the first axes. Those out of range are dropped."""
+    depth = indices.shape[-1]
+    outer, width = x.shape[:depth], math.prod(x.shape[depth:])
+    if not (x.size and updates.size):
+        return x
+    coordinates, updates, result = indices.reshape(-1, depth).T, updates.ravel(), x.flatten()
+    try:
+        places = np.ravel_multi_index(tuple(coordinates), outer)
+    except ValueError:
+        is_inside = ((coordinates >= 0) & (coordinates < np.array(outer)[:, None])).all(0)
+        places = np.ravel_multi_index(tuple(coordinates[:, is_inside]), outer)
+        updates = updates[is_inside.repeat(width)]
+    if width != 1:
+        places = (places[:, None] * width + np.arange(width)).ravel()
+    if combine:
+        combine.at(result, places, updates)
+    else:
+        result[places] = updates
+    return result.reshape(x.shape)
+
+
 def top_k(x: np.ndarray, k: int, axis: int) -> tuple[np.ndarray, np.ndarray]:
     order = np.argsort(~total_order(x), axis, "stable")
     indices = order[(slice(None),) * (axis % x.ndim) + (slice(k),)]
@@ -208,7 +230,20 @@ def _cumulative(ufunc: str) -> Rule:
 
 
 def _scatter(ufunc: str) -> Rule:
-    return f"scatter({ufunc}, {{0}}, {{1}}, {{2}}, {{dimension_numbers}}, {{mode}})"
+    def rule(eqn: JaxprEqn) -> str:
+        (x, indices, updates), numbers = map(_aval, eqn.invars), eqn.params["dimension_numbers"]
+        indexed, batch = tuple(range(len(numbers.scatter_dims_to_operand_dims))), indices.ndim - 1
+        is_of_slices = (
+            tuple(numbers) == (tuple(range(batch, updates.ndim)), indexed, indexed, (), ())
+            and eqn.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP
+            and indices.dtype != np.uint64
+            and updates.shape[batch:] == x.shape[len(indexed) :]
+        )
+        if indexed and is_of_slices:
+            return f"scatter_slices({ufunc}, {{0}}, {{1}}, {{2}})"
+        return f"scatter({ufunc}, {{0}}, {{1}}, {{2}}, {{dimension_numbers}}, {{mode}})"
+
+    return rule
 
 
 MOVES: dict[str, Rule] = {

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 import tf2xla_py as tx
-from oracle import assert_same, compare, covers, floats, graph, ints, op, raw
+from oracle import assert_same, compare, const, covers, floats, graph, ints, op, raw
 
 logits, lengths = floats(7, 3, 5), ints([7, 4, 6])
 cells = ints([[0, 0], [0, 1], [0, 2], [1, 0], [2, 0], [2, 1], [2, 2]], np.int64)
@@ -27,6 +27,7 @@ LOSSES = [
     op("CTCLoss", logits, cells, labels, lengths, preprocess_collapse_repeated=True),
     op("CTCLoss", logits, cells, labels, ints([3, 0, 2]), ignore_longer_outputs_than_inputs=True),
     op("CTCLoss", logits, cells, labels, ints([2, 4, 6])).refused("more labels than"),
+    op("CTCLoss", logits, const(cells[:4]), const(labels[:4]), const(lengths)).refused("item 2 has no label"),
     op("CTCLoss", logits, cells, labels, ints([8, 4, 6])).refused("sequence_length must be in"),
     op("CTCLoss", logits, cells, ints([4, 1, 3, 0, 2, 0, 4]), lengths).refused("no label may follow"),
 ]

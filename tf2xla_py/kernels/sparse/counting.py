@@ -51,7 +51,7 @@ def _dense_counts(
 ) -> Array:
     _require_weights(weights, values)
     check(values >= 0, NEGATIVE)
-    places = lax.stack([*rows, values.ravel().astype(np.int64)], 1)
+    places = lax.concatenate([lax.expand_dims(x, [1]) for x in (*rows, values.ravel().astype(np.int64))], 1)
     terms = jnp.ones(values.size, weights.dtype) if is_binary or weights.size == 0 else weights.ravel()
     return (overwrite if is_binary else add)(
         jnp.zeros(valid_shape(shape, "the result's shape"), terms.dtype), places, terms

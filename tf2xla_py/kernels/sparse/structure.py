@@ -30,7 +30,7 @@ from tf2xla_py.kernels.sparse.coordinates import (
     shape_of,
 )
 from tf2xla_py.registry import MaybeStatic, Static, register_op
-from tf2xla_py.translator import static_ints
+from tf2xla_py.translator import dtype_of, static_ints
 
 
 @register_op("SparseReshape")
@@ -40,7 +40,7 @@ def sparse_reshape(input_indices: Array, input_shape: Static, new_shape: Static)
     require(-1 not in wanted or 0 not in wanted, f"new_shape cannot have both a 0 and a -1, got {wanted}")
     new = fit_shape(old, wanted)
     indices = input_indices if new == old else unravel(ravel(input_indices, old), new).T
-    return indices, static_ints(new, new_shape.dtype)
+    return indices, static_ints(new, dtype_of(new_shape))
 
 
 @register_op("SparseReorder")

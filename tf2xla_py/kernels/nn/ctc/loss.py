@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
+from tf2xla_py.jaxprs.unstable import min_dim
 from tf2xla_py.kernels.array.selection import on_host
 from tf2xla_py.kernels.helpers.arguments import check_indices, require_rank, require_shape
 from tf2xla_py.kernels.sparse.coordinates import ascends
@@ -50,19 +51,23 @@ def ctc_loss(
     ctx.check(
         ~(in_one_row & is_label[1:] & ~is_label[:-1]), f"no label may follow one of {classes - 1} or more"
     )
-    splits = xp.searchsorted(rows, np.arange(batch + 1))
-    ctx.check(xp.diff(splits) > 0, "each batch item must have a label")
-    fits = xp.diff(splits) <= lengths
+    given = np.bincount(rows, minlength=batch) if xp is np else jnp.bincount(rows, length=batch)
+    _check_items(ctx, given > 0, "has no label")
+    fits = given <= lengths
     if not ignore_longer_outputs_than_inputs:
-        ctx.check(fits, "a batch item has more labels than sequence_length gives it time for")
+        _check_items(ctx, fits, "has more labels than sequence_length gives it time for")
 
     if preprocess_collapse_repeated:
         is_label &= xp.append(True, ~in_one_row | (values[1:] != values[:-1]))
-    splits = xp.append(0, is_label.cumsum())[splits]
+    splits = xp.append(0, is_label.cumsum())[xp.append(0, given.cumsum())]
     counts, kept = xp.diff(splits), values[xp.argsort(~is_label, stable=True)]
-    width = min(time, 1 << int(counts.max()).bit_length() if xp is np else len(values))
-    labels = xp.take(kept, splits[:-1, None] + np.arange(width), mode="clip")
+    width = min_dim(time, 1 << int(counts.max()).bit_length() if xp is np else values.size)
+    labels = xp.take(kept, splits[:-1, None] + xp.arange(width), mode="clip")
     return _loss_and_gradient(ctc_merge_repeated, inputs, labels, counts.astype(np.int32), lengths * fits)
+
+
+def _check_items(ctx: Context, ok: MaybeStatic, problem: str) -> None:
+    ctx.check(ok, f"a batch item {problem}" if is_traced(ok) else f"batch item {np.argmin(ok)} {problem}")
 
 
 @register_op("CTCLossV2")
@@ -88,12 +93,12 @@ def _forward_backward(
     """The states are the labels, with a blank before and after each. An item of length 0 gets zeros."""
     time, batch, classes = logits.shape
     states = jnp.full((batch, 2 * labels.shape[1] + 1), classes - 1, np.int32).at[:, 1::2].set(labels)
-    state, last = np.arange(states.shape[1], dtype=np.int32), 2 * counts[:, None]
-    is_blank, items = state % 2 == 0, np.arange(batch, dtype=np.int32)[:, None]
+    state, last = jnp.arange(states.shape[1], dtype=np.int32), 2 * counts[:, None]
+    is_blank, items = state % 2 == 0, jnp.arange(batch, dtype=np.int32)[:, None]
     may_stay, may_skip = is_blank | merges, ~is_blank & ((states != jnp.roll(states, 2, 1)) | (not merges))
     probabilities = jax.nn.softmax(logits)
     emitted = jnp.log(probabilities.at[:, items, states].get(mode="clip"))
-    is_running = np.arange(time, dtype=np.int32)[:, None, None] < lengths[:, None]
+    is_running = jnp.arange(time, dtype=np.int32)[:, None, None] < lengths[:, None]
 
     def only(condition: Any, x: Any) -> Array:
         return jnp.where(condition, x, jnp.array(-jnp.inf, logits.dtype))
