@@ -20,6 +20,7 @@ def on_the_host(indices, values, shape, splits, words):
     indices, values, none = tf.gather(indices, kept), tf.gather(values, kept), tf.zeros(0)
     floats, bins = tf.cast(values, tf.float32), tf.constant(9, tf.int64)
     return [
+        tf.stack([kept, values], 1),
         raw("SparseFillEmptyRows", indices, words, shape, ""),
         raw("SparseToDense", indices, shape, words, ""),
         raw("SparseReshape", indices, shape, [shape[0], 1, -1]),

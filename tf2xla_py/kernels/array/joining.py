@@ -25,7 +25,10 @@ def pack(values: list[Array], *, axis: int) -> Array:
     first = values[0].shape
     for x in values:
         require(x.shape == first, f"values must have one shape, got {first} and {x.shape}")
-    return lax.stack(values, valid_axis(axis, len(first) + 1))
+    axis = valid_axis(axis, len(first) + 1)
+    if len({x.shape for x in values}) > 1:  # Equal sizes under different symbols, which `lax.stack` refuses.
+        return lax.concatenate([lax.expand_dims(x, [axis]) for x in values], axis)
+    return lax.stack(values, axis)
 
 
 @register_op("Unpack")
