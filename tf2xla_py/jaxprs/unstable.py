@@ -18,6 +18,7 @@ from jax.extend.core import (
     find_top_trace,
     jaxpr_as_fun,
     jaxprs_in_params,
+    mapped_aval,
     set_current_trace,
 )
 from jax.extend.mlir import deserialize_portable_artifact, ir, serialize_portable_artifact

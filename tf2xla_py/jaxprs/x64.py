@@ -12,9 +12,20 @@ from typing import Any, Protocol
 import jax
 import jax.numpy as jnp
 
-from tf2xla_py.jaxprs import primitives, rematerialization
+from tf2xla_py.jaxprs import rematerialization
+from tf2xla_py.jaxprs.primitives import has_guarded_loop
 from tf2xla_py.jaxprs.settings import are_default, tracing
-from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Primitive, ad, batching, ir, jaxpr_as_fun, mlir, stablehlo
+from tf2xla_py.jaxprs.unstable import (
+    ClosedJaxpr,
+    Primitive,
+    ad,
+    batching,
+    ir,
+    jaxpr_as_fun,
+    mapped_aval,
+    mlir,
+    stablehlo,
+)
 
 Function = Callable[..., Sequence[Any]]
 
@@ -98,16 +109,15 @@ def _batch(args: Sequence[Any], axes: Sequence[int | None], *, f: X64Function) -
 
 
 def _batched(f: X64Function, axes: tuple[int | None, ...]) -> X64Function:
-    def row_by_row(*args: Any) -> Any:
-        mapped = [i for i, axis in enumerate(axes) if axis is not None]
-        rows = [jnp.moveaxis(args[i], axes[i] or 0, 0) for i in mapped]
-        return jax.lax.map(lambda row: f.jitted(*replaced(args, mapped, row)), rows)
+    mapped = {i: axis for i, axis in enumerate(axes) if axis is not None}
 
     def batched(*args: Any) -> Any:
         """`vmap` runs both branches of a `cond` on every row, though a loop in one may never end on some."""
-        traced = jax.make_jaxpr(row_by_row)(*args)
-        is_guarded = any(map(primitives.has_guarded_loop, traced.jaxpr.eqns))
-        return (row_by_row if is_guarded else jax.vmap(f.jitted, axes))(*args)
+        types = [mapped_aval(args[i].shape[axis], axis, jax.typeof(args[i])) for i, axis in mapped.items()]
+        if not any(map(has_guarded_loop, f.jitted.trace(*replaced(args, [*mapped], types)).jaxpr.eqns)):
+            return jax.vmap(f.jitted, axes)(*args)
+        rows = [jnp.moveaxis(args[i], axis, 0) for i, axis in mapped.items()]
+        return jax.lax.map(lambda row: f.jitted(*replaced(args, [*mapped], row)), rows)
 
     return f.like(batched)
 
