@@ -86,6 +86,8 @@ EXAMPLES = [
         for size, serialized in {"batch": BATCH, "none": [], "one": [full], "single": BATCH[3]}.items()
     ],
     parse("fixed", [full, b"", BATCH[3]], **FIXED),
+    parse("same-keys", [full] * 3, absent=SPARSE["i"], **FIXED),
+    parse("same-keys-in-other-rows", [BATCH[2] + example(x=[1]), example(x=[2]), BATCH[2]], **SPARSE),
     parse("fixed-single", b"", **FIXED),
     parse("fixed-none", [], **FIXED),
     parse("mixed", BATCH, f=PADDED["f"], i=FIXED["i"], s=SPARSE["s"], absent=RAGGED["i"]),

@@ -41,16 +41,30 @@ def read_cells(
         raise InvalidArgumentError(
             f"Could not parse example input {index}, value: {serialized[index][:100]!r}"
         ) from None
-    rows, missing = [], itertools.repeat(MISSING)
-    for start, end in itertools.pairwise(ends):
-        row = dict(zip(names[start:end], cells[start:end]))
-        if len(row) < end - start:
-            row |= {k: x for k, x in zip(names[start:end], cells[start:end]) if x and k in prefer_filled}
-        rows.append(map(row.get, keys, missing))
-    return list(zip(*rows)) if rows else [()] * len(keys)
+    width = ends[1] if serialized else 0
+    places = dict(zip(names[:width], range(width)))
+    if width and len(places) == width and _repeats_first_row(names, ends):
+        return [cells[places[key] :: width] if key in places else [MISSING] * len(serialized) for key in keys]
+
+    places = dict(zip(keys, range(len(keys))))
+    columns = np.fromiter(map(places.get, names, itertools.repeat(-1)), np.intp, len(names))
+    rows = np.arange(len(serialized)).repeat(np.diff(ends))
+    values = np.fromiter(cells, object, len(cells))
+    grid = np.empty((len(keys) + 1, len(serialized)), object)  # The last takes the keys that nobody wants.
+    grid.fill(MISSING)
+    grid[columns, rows] = values
+    if not all(cells):
+        wins = values.astype(bool) & np.array([key in prefer_filled for key in keys] + [False])[columns]
+        grid[columns[wins], rows[wins]] = values[wins]
+    return grid[:-1].tolist()
 
 
-def _entries(kind: str, serialized: list[bytes]) -> tuple[Sequence[bytes], Sequence[bytes], list[int]]:
+def _repeats_first_row(names: list[bytes], ends: list[int]) -> bool:
+    """One writer tends to give every Example the same keys in the same order."""
+    return ends == list(range(0, len(names) + 1, ends[1])) and names == names[: ends[1]] * (len(ends) - 1)
+
+
+def _entries(kind: str, serialized: list[bytes]) -> tuple[list[bytes], list[bytes], list[int]]:
     """The keys and the values of all the Examples, and where each Example's end."""
     batch, ends = protos.new(kind), [0]
     entries = batch.features.entries
@@ -61,7 +75,7 @@ def _entries(kind: str, serialized: list[bytes]) -> tuple[Sequence[bytes], Seque
         if end != len(cells):
             raise DecodeError
     _require_known(batch.features, entries)
-    return names, cells, ends
+    return names[:], cells[:], ends
 
 
 def _is_example(kind: str, item: bytes) -> bool:
@@ -158,7 +172,10 @@ def read_columns(columns: Sequence[Cells], types: Iterable[np.dtype]) -> list[Co
     for dtype, positions in groups.items():
         height, start = len(columns[0]), 0
         try:
-            values, counts = _KINDS[dtype].read([cell for i in positions for cell in columns[i]])
+            cells: list[bytes | bytearray] = []
+            for position in positions:
+                cells += columns[position]
+            values, counts = _KINDS[dtype].read(cells)
         except CellError as error:
             _, index, problem = error.args
             raise CellError(positions[index // height], index % height, problem) from None
