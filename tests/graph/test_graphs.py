@@ -73,21 +73,21 @@ def test_bad_ends_are_named(ends, message):
 
 def test_all_unsupported_ops_come_in_one_error_whose_advice_works():
     g = tx.Graph()
-    text = g.op("StringLower", g.placeholder("text", (None,), "string"), name="lower")
-    ids = g.op("StringToHashBucketFast", text, num_buckets=4, name="ids")
+    text = g.op("ReadFile", g.placeholder("path", (), "string"), name="text")
+    ids = g.op("PyFuncStateless", [text], token="f", Tout=["int64"], name="ids")[0]
     g.op("Square", ids, name="y")
-    g.op("DecodeJpeg", text, name="off_the_path")
+    g.op("MatchingFiles", text, name="off_the_path")
     with pytest.raises(tx.UnsupportedOpError) as caught:
         tx.translate(g, outputs=["y"])
     message = str(caught.value)
     for part in (
-        "StringLower: node 'lower'",
-        "StringToHashBucketFast: node 'ids'",
+        "ReadFile (it would run Python or touch files): node 'text'",
+        "PyFuncStateless (it would run Python or touch files): node 'ids'",
         "['ids:0']",
         "register_op",
     ):
         assert part in message
-    assert "DecodeJpeg" not in message
+    assert "MatchingFiles" not in message
     assert tx.translate(g, inputs=["ids:0"], outputs=["y"])([3])["y"].tolist() == [9]
 
 

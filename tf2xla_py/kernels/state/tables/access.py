@@ -27,11 +27,9 @@ def find(ctx: Context, table_handle: Variable, keys: MaybeStatic, default_value:
             f"got {list(default_value.shape)}"
         )
     # Static and dense tables take a default for each key, but use only the first.
-    takes_first = (table.is_static or table.reserved) and default_value.size
-    if takes_first and default_value.shape != table.value_shape:
+    if default_value.shape != table.value_shape and (table.is_static or table.reserved) and default_value.size:
         default_value = default_value.reshape(-1, *table.value_shape)[0, ...]
-    is_abstract = is_traced(keys) or is_symbolic(keys) or is_traced(default_value)
-    if is_abstract and table.is_numeric and not table.key_shape:
+    if table.is_searchable and (is_traced(keys) or is_symbolic(keys) or is_traced(default_value)):
         return _search(ctx, table, ctx.array(keys), lax.stop_gradient(ctx.array(default_value)))
     wanted = _keys(table, ctx.known(keys, "keys", from_feeds=False))
     defaults = table.values_in(ctx.known(default_value, "default_value"))
@@ -176,7 +174,7 @@ def _shape_of_values(table: Table, keys: MaybeStatic, values: MaybeStatic | None
 
 
 def _check_type(what: str, wanted: np.dtype, got: np.dtype) -> None:
-    if got != wanted:
+    if got is not wanted and got != wanted:
         raise InvalidArgumentError(f"{what} must be type {dtypes.name(wanted)} but got {dtypes.name(got)}")
 
 

@@ -19,7 +19,6 @@ from tf2xla_py.translator.state import Kind
 _opens = functools.partial(
     register_op, ignores=["container", "shared_name", "use_node_name_sharing"], read_only=True
 )
-_empty = functools.lru_cache(256)(Table)
 
 
 @jax.tree_util.register_static
@@ -47,12 +46,12 @@ def _open(ctx: Context, empty: Table) -> Variable:
 
 @_opens("HashTable", "HashTableV2", "AnonymousHashTable")
 def static_table(ctx: Context, *, key_dtype: np.dtype, value_dtype: np.dtype) -> Variable:
-    return _open(ctx, _empty(key_dtype, value_dtype, is_static=True))
+    return _open(ctx, Table(key_dtype, value_dtype, is_static=True))
 
 
 @_opens("MutableHashTable", "MutableHashTableV2", "AnonymousMutableHashTable")
 def mutable_table(ctx: Context, *, key_dtype: np.dtype, value_dtype: np.dtype) -> Variable:
-    return _open(ctx, _empty(key_dtype, value_dtype))
+    return _open(ctx, Table(key_dtype, value_dtype))
 
 
 @_opens("MutableHashTableOfTensors", "MutableHashTableOfTensorsV2", "AnonymousMutableHashTableOfTensors")
@@ -61,7 +60,7 @@ def table_of_vectors(
 ) -> Variable:
     if value_shape is None or len(value_shape) != 1 or None in value_shape:
         raise InvalidArgumentError(f"Default value must be a vector, got shape {value_shape}")
-    return _open(ctx, _empty(key_dtype, value_dtype, value_shape=value_shape))
+    return _open(ctx, Table(key_dtype, value_dtype, value_shape=value_shape))
 
 
 @_opens("MutableDenseHashTable", "MutableDenseHashTableV2", "AnonymousMutableDenseHashTable", host=True)
