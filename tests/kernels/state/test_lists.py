@@ -367,3 +367,15 @@ def test_pack_undoes_unpack():
     flow = g.op("TensorArrayUnpack", handle, g.placeholder("x", (3, 2), "float32"), 0.0)
     model = tx.translate(g, outputs={"y": g.op("TensorArrayPack", handle, flow, dtype="float32")})
     np.testing.assert_array_equal(model(X)["y"], X)
+
+
+def test_lists_made_from_one_long_list_do_not_see_each_other():
+    """Long ones share their storage."""
+
+    def build(x):
+        trunk = tf.TensorArray(tf.string, 103, element_shape=[])
+        _, trunk = tf.while_loop(lambda i, _: i < 100, lambda i, a: (i + 1, a.write(i, x + "a")), (0, trunk))
+        left, right = trunk.write(100, x + "l").write(101, "l"), trunk.write(101, x + "r").write(0, "r")
+        return left.stack(), right.stack(), trunk.stack()
+
+    graph("forks", build, np.array(b"x", object)).check()

@@ -52,8 +52,8 @@ def merge(*shapes: Shape) -> Shape:
     def both(a: Shape, b: Shape) -> Shape:
         if a is None or b is None:
             return b if a is None else a
-        agree = len(a) == len(b) and all(x is None or y is None or x == y for x, y in zip(a, b))
-        require(agree, f"the element shapes {show(a)} and {show(b)} are incompatible")
+        if len(a) != len(b) or not all(x is None or y is None or x == y for x, y in zip(a, b)):
+            raise InvalidArgumentError(f"the element shapes {show(a)} and {show(b)} are incompatible")
         return tuple(y if x is None else x for x, y in zip(a, b))
 
     return functools.reduce(both, shapes, None)
@@ -77,8 +77,9 @@ def element_shapes(items: TensorList) -> list[Shape]:
 
 
 def require_dtype(items: TensorList, dtype: np.dtype) -> None:
-    held = dtypes.name(items.element_dtype)
-    require(dtype == items.element_dtype, f"the elements are {held}, not {dtypes.name(dtype)}")
+    if dtype != items.element_dtype:
+        held = dtypes.name(items.element_dtype)
+        raise InvalidArgumentError(f"the elements are {held}, not {dtypes.name(dtype)}")
 
 
 def require_element(items: TensorList, element: Value) -> None:
@@ -148,6 +149,8 @@ def known_length(ctx: Context, items: TensorList) -> Size:
 
 
 def check_index(ctx: Context, items: TensorList, index: Index) -> None:
+    if type(index) is type(items.length) is int and 0 <= index < items.length:
+        return
     span = span_of(ctx, as_value(index))
     if span and is_size(items.length) and at_most(0, span[0]) and at_most(span[1] + 1, items.length):
         return
@@ -161,7 +164,7 @@ def check_index(ctx: Context, items: TensorList, index: Index) -> None:
 
 def with_room_for(ctx: Context, items: TensorList, index: Index) -> TensorList:
     """The list, made longer if `index` is past its end."""
-    if (span := span_of(ctx, as_value(index))) is None:
+    if (span := (index, index) if type(index) is int else span_of(ctx, as_value(index))) is None:
         raise forms.UnsizedError("a list grows to hold an index that depends on data")
     if not at_most(0, span[0]):
         is_valid = index >= 0 if type(index) is int else ctx.array(as_value(index)) >= 0

@@ -18,6 +18,7 @@ from tf2xla_py.errors import DynamicShapeError
 from tf2xla_py.jaxprs.sizes import is_symbolic_size
 from tf2xla_py.jaxprs.unstable import max_dim, min_dim
 from tf2xla_py.kernels.core.variants import Batch
+from tf2xla_py.kernels.state.lists.growing import with_entry
 from tf2xla_py.registry import Value
 from tf2xla_py.registry.schema import Shape
 from tf2xla_py.translator import Variable, as_array, dtype_of, is_static, static_ints
@@ -45,6 +46,8 @@ def as_index(value: Value) -> Index:
 
 
 def as_value(index: Index) -> Value:
+    if type(index) is int:
+        return np.array(index).astype(INT32)
     return static_ints(index, INT32) if is_size(index) else index
 
 
@@ -94,7 +97,7 @@ class TensorList(Growable):
 
     def tree_flatten(self) -> tuple[Any, Any]:
         size, traced = (self.length, None) if is_size(self.length) else (None, self.length)
-        parts = traced, self.columns, self.written, self.loose
+        parts = traced, self.columns, self.written, dict(self.loose)
         return parts, (size, *(getattr(self, name) for name in self._FACTS))
 
     @classmethod
@@ -106,7 +109,7 @@ class TensorList(Growable):
         )
 
     def but(self, **changes: Any) -> "TensorList":
-        return dataclasses.replace(self, **changes)
+        return TensorList(**vars(self) | changes)
 
     def of_rows(self, tensor: Value) -> "TensorList":
         """A list like this one, of the tensor's rows."""
@@ -137,11 +140,12 @@ class TensorList(Growable):
         if type(index) is int and is_static(self.written) and not self.written[index]:
             return None
         whole = self if type(index) is int and at_most(index + 1, self.capacity) else self.packed()
-        return forms.fill(whole.layout.form, [row(column, index) for column in whole.columns])
+        rows = [row(column, index) for column in whole.columns]
+        return rows[0] if type(whole.layout.form) is Hole else forms.fill(whole.layout.form, rows)
 
     def set(self, index: Index, element: Value) -> "TensorList":
         if type(index) is int:
-            return self.but(loose={**self.loose, index: element})
+            return self.but(loose=with_entry(self.loose, index, element))
         return self.packed(forms.open_form(common_form([self], element)))._write(index, element)
 
     def push(self, element: Value) -> "TensorList":
@@ -162,6 +166,11 @@ class TensorList(Growable):
 
     def resized(self, length: Size) -> "TensorList":
         """For a list of a known length. New elements are unwritten."""
+        if (
+            type(length) is type(self.length) is type(self.capacity) is int
+            and self.capacity <= self.length <= length
+        ):
+            return self.but(length=length, is_stack=False)
         whole = self if type(length) is int and type(self.length) is int else self.packed()
         capacity = min_dim(whole.capacity, min_dim(self.length, length))
         return whole.but(

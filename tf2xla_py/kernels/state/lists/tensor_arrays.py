@@ -1,7 +1,7 @@
 """TF1's tensor arrays. Their `flow` tensors only order the ops."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import jax
 import numpy as np
@@ -12,6 +12,7 @@ from tf2xla_py.jaxprs.unstable import max_dim
 from tf2xla_py.kernels.state.lists import access, handles
 from tf2xla_py.kernels.state.lists.access import merge
 from tf2xla_py.kernels.state.lists.arithmetic import add, scatter_add, zeros_of
+from tf2xla_py.kernels.state.lists.growing import with_entry
 from tf2xla_py.kernels.state.lists.store import INT32, Index, TensorList, as_value
 from tf2xla_py.registry import MaybeStatic, Static, StaticInt, StaticInts, Value, register_op
 from tf2xla_py.registry.schema import Shape
@@ -33,8 +34,9 @@ class _Rules:
     clears: bool = True
     has_one_shape: bool = False
     sums_writes: bool = False
-    written: frozenset[int] = frozenset()
-    read: frozenset[int] = frozenset()
+    written: Mapping[int, None] = dataclasses.field(default_factory=dict, hash=False)
+    read: Mapping[int, None] = dataclasses.field(default_factory=dict, hash=False)
+    """These two are sets of indices."""
 
 
 @jax.tree_util.register_dataclass
@@ -45,9 +47,8 @@ class TensorArray(forms.Composite):
 
     def join(self, other: "TensorArray") -> "TensorArray":
         a, b = self.rules, other.rules
-        rules = dataclasses.replace(
-            a, grows=a.grows and b.grows, written=a.written & b.written, read=a.read & b.read
-        )
+        written, read = (dict.fromkeys(x.keys() & y) for x, y in [(a.written, b.written), (a.read, b.read)])
+        rules = dataclasses.replace(a, grows=a.grows and b.grows, written=written, read=read)
         return TensorArray(forms.join(self.items, other.items), rules)
 
     def take(self, form: "TensorArray") -> list[Value]:
@@ -61,29 +62,29 @@ def _look_up(ctx: Context, handle: Variable) -> TensorArray:
 def _to_read(ctx: Context, handle: Variable, dtype: np.dtype, indices: Sequence[Index]) -> TensorList:
     array = _look_up(ctx, handle)
     access.require_dtype(array.items, dtype)
-    read = set(array.rules.read)
+    read = array.rules.read
     for index in (index for index in indices if type(index) is int):
         require(
             not (array.rules.clears and index in read),
             f"Could not read index {index} twice, because it was cleared; set clear_after_read=False",
         )
-        read.add(index)
+        read = read if index in read else with_entry(read, index, None)
     if len(read) > len(array.rules.read):
-        ctx.write(handle, TensorArray(array.items, dataclasses.replace(array.rules, read=frozenset(read))))
+        ctx.write(handle, TensorArray(array.items, dataclasses.replace(array.rules, read=read)))
     return array.items
 
 
 def _store(ctx: Context, handle: Variable, items: TensorList, indices: Sequence[Index]) -> None:
     rules = _look_up(ctx, handle).rules
-    written = set(rules.written)
+    written = rules.written
     for index in (index for index in indices if type(index) is int):
         refusal = f"Could not write to index {index}, because it has already been"
         require(index not in rules.read, f"{refusal} read")
         require(rules.sums_writes or index not in written, f"{refusal} written to")
-        written.add(index)
+        written = written if index in written else with_entry(written, index, None)
     if rules.has_one_shape and not access.is_defined(items.element_shape):
         items = items.but(element_shape=merge(items.element_shape, *access.element_shapes(items)))
-    ctx.write(handle, TensorArray(items, dataclasses.replace(rules, written=frozenset(written))))
+    ctx.write(handle, TensorArray(items, dataclasses.replace(rules, written=written)))
 
 
 def _check_written(ctx: Context, handle: Variable, indices: Value = None, shape: Shape = None) -> None:
@@ -91,7 +92,8 @@ def _check_written(ctx: Context, handle: Variable, indices: Value = None, shape:
     array = _look_up(ctx, handle)
     if array.items.element_dtype == dtypes.STRING:
         wanted = range(access.known_length(ctx, array.items)) if indices is None else _listed(indices)
-        require(array.rules.written.issuperset(wanted), "an element is unwritten, and strings have no zeros")
+        is_written = all(index in array.rules.written for index in wanted)
+        require(is_written, "an element is unwritten, and strings have no zeros")
     if array.rules.has_one_shape:
         access.check_written(ctx, array.items, shape)
     else:
