@@ -29,17 +29,25 @@ class xla_arithmetic:
     """A scope in which this thread flushes denormals, and NumPy does not warn of overflow or NaN."""
 
     __slots__ = ("_before", "_quiet")
+    _flags = _FLAGS
 
     def __enter__(self) -> None:
         self._quiet, self._before = np.errstate(all="ignore"), _Environment()
         self._quiet.__enter__()
         if _libc:
             _libc.fegetenv(self._before)
-            flushing = _Environment.from_buffer_copy(self._before)
-            flushing[_WORD] |= _FLAGS
-            _libc.fesetenv(flushing)
+            wanted = _Environment.from_buffer_copy(self._before)
+            wanted[_WORD] = wanted[_WORD] & ~_FLAGS | self._flags
+            _libc.fesetenv(wanted)
 
     def __exit__(self, *_: object) -> None:
         if _libc:
             _libc.fesetenv(self._before)
         self._quiet.__exit__(None, None, None)
+
+
+class keeping_denormals(xla_arithmetic):
+    """The same without flushing, for numbers that are read from text or written as text."""
+
+    __slots__ = ()
+    _flags = 0

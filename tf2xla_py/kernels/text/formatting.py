@@ -1,5 +1,6 @@
 """Numbers and whole tensors as text."""
 
+import contextlib
 import functools
 import math
 import re
@@ -11,6 +12,7 @@ import numpy as np
 from tf2xla_py import dtypes
 from tf2xla_py.bounds import limits
 from tf2xla_py.errors import require
+from tf2xla_py.jaxprs.denormals import keeping_denormals
 from tf2xla_py.kernels.text.arrays import as_bytes, map_items
 from tf2xla_py.registry import Static, register_op
 
@@ -25,7 +27,8 @@ def as_string(
 ) -> np.ndarray:
     write = _writer(T, precision, scientific, shortest, width, fill)
     limits.enforce("max_bytes", input.size * max(width, precision), "The size in bytes of padded strings")
-    return map_items(write, input)
+    with keeping_denormals() if input.dtype.kind in "fcV" else contextlib.nullcontext():
+        return map_items(write, input)
 
 
 @functools.lru_cache(256)
@@ -69,7 +72,8 @@ def string_format(inputs: list[Static], *, template: str, placeholder: str, summ
         len(pieces) == len(inputs) + 1,
         f"the template has {len(pieces) - 1} placeholders for {len(inputs)} inputs",
     )
-    shown = [_summary(x, min(summarize, x.size) if summarize >= 0 else x.size) for x in inputs]
+    with keeping_denormals():
+        shown = [_summary(x, min(summarize, x.size) if summarize >= 0 else x.size) for x in inputs]
     return np.array(b"".join(map(bytes.__add__, pieces, [*shown, b""])), object)
 
 

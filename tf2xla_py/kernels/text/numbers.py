@@ -7,6 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from tf2xla_py.jaxprs.denormals import keeping_denormals
 from tf2xla_py.kernels.text.arrays import items_of, map_or_refuse, shaped_like
 from tf2xla_py.registry import Static, register_op
 
@@ -21,12 +22,15 @@ def string_to_number(string_tensor: Static, *, out_type: np.dtype) -> np.ndarray
     if out_type.kind != "f":
         info = np.iinfo(out_type)
         bounds = [[bound] * len(items) for bound in (info.min, info.max)]
-        return shaped_like(string_tensor, map_or_refuse(parse_integer, items, *bounds), out_type)
-    numbers = np.array(map_or_refuse(parse_float, items), np.float64)
-    return (to_float32(numbers, items) if out_type == np.float32 else numbers).reshape(string_tensor.shape)
+        return shaped_like(string_tensor, map_or_refuse(_integer, items, *bounds), out_type)
+    with keeping_denormals():
+        numbers = np.array(map_or_refuse(_float, items), np.float64)
+        return (_to_float32(numbers, items) if out_type == np.float32 else numbers).reshape(
+            string_tensor.shape
+        )
 
 
-def parse_integer(item: bytes, least: int, most: int) -> int:
+def _integer(item: bytes, least: int, most: int) -> int:
     try:
         number = int(item)
     except ValueError:
@@ -36,7 +40,7 @@ def parse_integer(item: bytes, least: int, most: int) -> int:
     return number
 
 
-def parse_float(item: bytes) -> float:
+def _float(item: bytes) -> float:
     try:
         if _UNDERSCORE not in item:
             return float(item)
@@ -56,15 +60,14 @@ def _not_a_number(item: bytes) -> ValueError:
     return ValueError(f"could not correctly convert the string {item[:100]!r}")
 
 
-def to_float32(numbers: np.ndarray, items: list[bytes]) -> np.ndarray:
+def _to_float32(numbers: np.ndarray, items: list[bytes]) -> np.ndarray:
     """Rounds as if straight from the text. A float64 halfway between two float32s hides which is nearer."""
-    with np.errstate(over="ignore"):
-        rounded = numbers.astype(np.float32)
-        may_tie = (numbers.view(np.int64) & (1 << 28) - 1 == 0) & (rounded != numbers) & (numbers == numbers)
-        for index in may_tie.nonzero()[0].tolist():
-            exact, near = _exact(items[index]), numbers.item(index)
-            if exact != near:
-                rounded[index] = math.nextafter(near, math.inf if exact > near else -math.inf)
+    rounded = numbers.astype(np.float32)
+    may_tie = (numbers.view(np.int64) & (1 << 28) - 1 == 0) & (rounded != numbers) & (numbers == numbers)
+    for index in may_tie.nonzero()[0].tolist():
+        exact, near = _exact(items[index]), numbers.item(index)
+        if exact != near:
+            rounded[index] = math.nextafter(near, math.inf if exact > near else -math.inf)
     return rounded
 
 
