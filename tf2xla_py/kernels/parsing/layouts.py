@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tf2xla_py.bounds import limits
+from tf2xla_py.kernels.text.arrays import sparse_layout
 
 
 def splits(counts: Sequence[int], dtype: Any = np.int64) -> np.ndarray:
@@ -15,14 +16,7 @@ def splits(counts: Sequence[int], dtype: Any = np.int64) -> np.ndarray:
 
 def coordinates(counts: Sequence[int]) -> np.ndarray:
     """The row and the column of each value."""
-    found = np.zeros((total := sum(counts), 2), np.int64)
-    if len(counts) == 1:
-        found[:, 1] = np.arange(total)
-    else:
-        found[:, 0] = rows = np.arange(len(counts)).repeat(counts)
-        if max(counts, default=0) > 1:
-            found[:, 1] = np.arange(total) - splits(counts)[rows]
-    return found
+    return sparse_layout(splits(counts))[0]
 
 
 def padded(values: np.ndarray, counts: Sequence[int], width: int, padding: Any) -> np.ndarray:
