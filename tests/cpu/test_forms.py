@@ -106,7 +106,10 @@ NATIVE = "choose.native", "im2col.filter_gradient"
 CHOSEN = {
     "depthwise": DEPTHWISE,
     "depthwise, large": ("reshape.row_by_row depthwise.convolve", "choose.native_filter_gradient"),
-    "depthwise, large image": ("depthwise.convolve depthwise.strided_taps", "depthwise.filter_gradient " * 2),
+    "depthwise, large image": (
+        "depthwise.convolve depthwise.strided_taps",
+        "depthwise.filter_gradient depthwise.strided_taps depthwise.filter_gradient",  # Its type, then a chunk.
+    ),
     "narrow groups": DEPTHWISE,
     "wide groups": ("choose.native choose.native", "im2col.filter_gradient"),
     "many groups": NATIVE,
