@@ -108,7 +108,8 @@ CHOSEN = {
     "depthwise, large": ("reshape.row_by_row depthwise.convolve", "choose.native_filter_gradient"),
     "depthwise, large image": (
         "depthwise.convolve depthwise.strided_taps",
-        "depthwise.filter_gradient depthwise.strided_taps depthwise.filter_gradient",  # Its type, then a chunk.
+        # The whole is traced for its type, and then a chunk.
+        "depthwise.filter_gradient depthwise.strided_taps depthwise.filter_gradient",
     ),
     "narrow groups": DEPTHWISE,
     "wide groups": ("choose.native choose.native", "im2col.filter_gradient"),

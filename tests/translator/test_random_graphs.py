@@ -21,7 +21,7 @@ def wide(x, _):
 
 
 def wide_beside_zeros(x, _):
-    y = wide(tf.pad(x[:, :2, :2], [[0, 0], [1, 0], [3, 0], [0, 0]]), x)
+    y = wide(tf.pad(x[:, :2, :2], [[0, 0], [2, 0], [3, 0], [0, 0]]), x)
     return x + tf.reduce_sum(tf.abs(tf.sign(y[:, :, 1])))
 
 
@@ -36,6 +36,11 @@ def guarded_loop(x, _):
 
     rows = tf.reshape(tf.where(x > 0.25, tf.minimum(x, 1) / 8, 0.0), [-1, 1, channels(x)])
     return tf.reshape(tf.map_fn(normalize, rows), tf.concat([tf.shape(x)[:-1], [2]], 0))
+
+
+def own_maximum(x, _):
+    y = tf.abs(x) + 1
+    return x + tf.floor(tf.reduce_max(y / tf.reduce_max(y, 3, keepdims=True), 3, keepdims=True))
 
 
 def equal(x):
@@ -83,7 +88,7 @@ STEPS = {
     "huge logsumexp": lambda x, _: tf.reduce_logsumexp(x * 1e10, 3, keepdims=True) / 1e10,
     "tiny": lambda x, _: x * 1e-25 * 1e25 + tf.sign(tf.tanh(x) * 1e-25 * 1e-25),
     "equal squares": lambda x, _: x + tf.sqrt(x * x - equal(x) * equal(x)) * 1e4,
-    "own maximum": lambda x, _: x + tf.floor(tf.reduce_max((y := tf.abs(x) + 1) / tf.reduce_max(y))),
+    "own maximum": own_maximum,
 }
 
 
