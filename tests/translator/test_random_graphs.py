@@ -21,7 +21,7 @@ def wide(x, _):
 
 
 def wide_beside_zeros(x, _):
-    y = wide(tf.pad(x[:, :2, :2], [[0, 0], [2, 0], [3, 0], [0, 0]]), x)
+    y = wide(tf.pad(x[:, -2:, -2:], [[0, 0], [2, 0], [3, 0], [0, 0]]), x)
     return x + tf.reduce_sum(tf.abs(tf.sign(y[:, :, 1])))
 
 
