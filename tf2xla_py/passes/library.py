@@ -15,6 +15,7 @@ from tf2xla_py.passes.messages import fix_messages
 from tf2xla_py.passes.order import postorder
 from tf2xla_py.passes.padded import restore_padding
 from tf2xla_py.passes.prune import prune, reachable
+from tf2xla_py.passes.sizes import settle_sizes
 from tf2xla_py.passes.tf1 import enclosed, make_functional
 from tf2xla_py.registry import schema_of
 from tf2xla_py.registry.kernel import Kernels, current_kernels
@@ -82,7 +83,8 @@ class Library:
         return self._tidy(functional)
 
     def _tidy(self, function: Function) -> Function:
-        return fuse_dilations(restore_padding(prune(function, self.has_effect), self.has_effect))
+        function = settle_sizes(prune(function, self.has_effect), self.has_effect)
+        return fuse_dilations(restore_padding(function, self.has_effect))
 
     def add(self, function: Function) -> FunctionRef:
         """Adds a function that a pass made from flattened nodes, under a name that is free."""
