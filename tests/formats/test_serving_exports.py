@@ -410,3 +410,30 @@ def test_a_graph_that_ends_only_in_strings_gives_these():
         v1.placeholder(tf.float32, name="unread")
     model = tx.translate(graph.as_graph_def())
     assert model(Placeholder=[36, 1], unread=0)["label"].tolist() == [b"cat", b"?"]
+
+
+def test_the_init_op_draws_other_numbers_than_the_first_call(tmp_path):
+    def build(_):
+        local = v1.Variable(tf.random.uniform([4]), collections=["local_variables"])
+        return tf.stack([local, tf.random.uniform([4])])
+
+    save_tf1(tmp_path / "m", build)
+    first, again = (tx.load(tmp_path / "m", seed=1)()["y"].tolist() for _ in range(2))
+    assert first == again and first[0] != first[1]
+
+
+def test_a_string_variable_is_state_like_any_other(tmp_path):
+    def build(x):
+        parts = v1.fixed_size_partitioner(2)
+        names = v1.get_variable(
+            "names", [4], tf.string, lambda shape, **_: tf.fill(shape, "n\0"), partitioner=parts
+        )
+        last = v1.Variable([b"\xff"], use_resource=False, name="last")
+        return tf.strings.join([v1.assign(last, tf.strings.join([last, x[0]]))[0], names])
+
+    save_tf1(tmp_path / "m", build)
+    model = tx.load(tmp_path / "m")
+    assert model(["a"])["y"].tolist() == [b"\xffan\0"] * 4
+    results, variables = pickle.loads(pickle.dumps(model)).apply({}, ["b"])
+    assert results["y"][0] == b"\xffabn\0" and variables["last"] == [b"\xffab"]
+    assert model.variables["last"] == [b"\xffa"]

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
-from oracle import assert_same, compare, floats, graph, ints
 
 import tf2xla_py as tx
+from oracle import assert_same, compare, floats, graph, ints
 
 CASES = [
     *(

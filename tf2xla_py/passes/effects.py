@@ -25,6 +25,7 @@ def changes_state(node: Node) -> bool:
     """Whether the op itself may change what another node sees, whatever its functions do."""
     if (schema := schema_of(node.op)) is None:
         return True
+    # Two ops have no kernel to say that they only read. A model whose `inputs` lie past them waits for them.
     read_only = KERNELS[node.op].read_only if node.op in KERNELS else node.op in ("RandomCrop", "Timestamp")
     return not read_only and (schema.stateful or any(arg.is_ref for arg in schema.inputs))
 

@@ -10,7 +10,7 @@ from tf2xla_py.graph import Function, Node, Tensor
 from tf2xla_py.passes.prune import prune
 
 _SIZE_INPUTS = {"Bincount": 1, "DenseBincount": 1, "RaggedBincount": 2, "SparseBincount": 3}
-_INT32 = np.dtype(np.int32)
+_BOOL, _INT32 = np.dtype(bool), np.dtype(np.int32)
 
 
 def settle_sizes(function: Function, has_effect: Callable[[Node], bool]) -> Function:
@@ -52,7 +52,7 @@ def _with_fixed_bins(node: Node, function: Function) -> dict[str, Node]:
 def _without_where(size: Node, function: Function) -> dict[str, Node]:
     """The size of `tf.where(x)` is the rank of x times the count of its true elements."""
     where, conditions = size.inputs[0].node, _inputs_of("Where", size.inputs[0], function)
-    if len(conditions) != 1 or function.nodes[where].attrs.get("T", np.dtype(bool)) != bool:
+    if len(conditions) != 1 or function.nodes[where].attrs.get("T", _BOOL) != _BOOL:
         return {}
     readers = (node for node in function.nodes.values() if size.inputs[0] in node.inputs)
     if size.inputs[0] in function.results or any(node.op != "Size" for node in readers):

@@ -18,7 +18,10 @@ from tf2xla_py.translator.state import RNG, Kind, State, opened_by
 
 
 def initial_state(main: Function, source: Source, key: Any) -> State:
-    """The variables and tables that `main` uses, in its order. `key` seeds the init op's random ops."""
+    """The variables and tables that `main` uses, in its order.
+
+    The init op draws from the complement of the model's random `key`, so that no call repeats its numbers.
+    """
     used = opened_by(source.library.closure(main))
     library = Library(source.library.graph)  # Its own, so that the model keeps none of these functions.
     init = needed_initializers(main, source.library, library)
@@ -46,5 +49,5 @@ def _run(init: Function, library: Library, model: Source, state: State, key: Any
         custom_calls=model.custom_calls,
         counters=counters,
     )
-    state = {x: on_device(value) for x, value in state.items()} | {RNG: first_state(key, counters)}
+    state = {x: on_device(value) for x, value in state.items()} | {RNG: first_state(~key, counters)}
     return Runner(source, init, [], [])([], state, Options(tune=False), pure=False)[1]

@@ -91,6 +91,10 @@ def standalone(visit: Visit, source: Source) -> tuple[Function, dict[str, Tensor
             sources[tensor] = Node(
                 str(tensor), op, attrs={"shared_name": x.name, "dtype": x.dtype, "shape": None}
             )
+        elif isinstance(x, Variable) and (table := getattr(x, "empty", None)):
+            op = "HashTableV2" if x.dtype == dtypes.RESOURCE else "HashTable"
+            attrs = {"shared_name": x.name, "key_dtype": table.key_dtype, "value_dtype": table.value_dtype}
+            sources[tensor] = Node(str(tensor), op, attrs=attrs)
         elif isinstance(x, Opaque):
             raise UnsupportedOpError(f"A region takes {tensor}, which is no array but {describe(x)}")
         elif id(x) in baked:

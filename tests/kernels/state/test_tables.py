@@ -246,3 +246,44 @@ def test_an_update_shares_most_of_a_large_table():
         assert latest.size == len(expected) and latest.find([key], [None]) == [expected.get(key)]
     assert latest.entries == expected and first.entries == {key: key for key in range(10_000)}
     assert len(set(map(id, bases))) < 10
+
+
+def test_a_region_inside_a_host_loop_takes_its_table_along():
+    def scores(words, x):
+        static = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(longs([0, 1]), SCORES[:2]), 0)
+
+        def score(word):
+            square = x @ x * tf.cast(tf.strings.length(word), tf.float32)
+            return square @ (x * static.lookup(tf.argmax(square)))
+
+        return tf.map_fn(score, words, fn_output_signature=tf.float32)
+
+    model, run = translated(scores, (tf.string, [1]), (tf.float32, [300, 300]))
+    feeds = {"x0": WORDS[:1], "x1": np.eye(300, dtype=np.float32)}
+    np.testing.assert_allclose(model(feeds)["y"], run(*feeds.values()), 1e-6)
+    (region,) = [region for region in model.regions(feeds) if region.tables]
+    assert region.tables == model.tables and "dot" in region.hlo()
+
+
+def test_a_gradient_reaches_the_embeddings_behind_a_table():
+    def embed(words, rows):
+        static = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(WORDS[:2], [1, 2]), 0)
+        return tf.gather(rows, static.lookup(words))
+
+    model, _ = translated(embed, (tf.string, [None]), (tf.float32, [3]))
+
+    def loss(rows):
+        return model.apply({}, {"x0": WORDS[[0, 3, 0]], "x1": rows})[0]["y"].sum()
+
+    for gradient in jax.grad(loss), jax.jit(jax.grad(loss)):
+        assert gradient(floats(3)).tolist() == [1, 2, 0]
+
+
+def test_a_mutable_table_of_numbers_is_read_under_jit():
+    dense = tf.lookup.experimental.DenseHashTable(tf.int64, tf.float32, [0, 0], *MARKS.values())
+    dense.insert(IDS, floats(4, 2))
+    function = tf.function(dense.lookup, autograph=False).get_concrete_function(tf.TensorSpec([2], tf.int64))
+    model, x = tx.translate(function), longs([3, 4])
+    with jax.enable_x64(True):
+        (result,) = jax.jit(lambda x: model.apply({}, x)[0])(x).values()
+    np.testing.assert_array_equal(result, function(tf.constant(x)))

@@ -27,7 +27,11 @@ def find(ctx: Context, table_handle: Variable, keys: MaybeStatic, default_value:
             f"got {list(default_value.shape)}"
         )
     # Static and dense tables take a default for each key, but use only the first.
-    if default_value.shape != table.value_shape and (table.is_static or table.reserved) and default_value.size:
+    if (
+        default_value.shape != table.value_shape
+        and (table.is_static or table.reserved)
+        and default_value.size
+    ):
         default_value = default_value.reshape(-1, *table.value_shape)[0, ...]
     if table.is_searchable and (is_traced(keys) or is_symbolic(keys) or is_traced(default_value)):
         return _search(ctx, table, ctx.array(keys), lax.stop_gradient(ctx.array(default_value)))

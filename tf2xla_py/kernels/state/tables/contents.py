@@ -37,7 +37,9 @@ class Table(Opaque):
     @functools.cached_property
     def is_searchable(self) -> bool:
         """Whether XLA can look a key up in `sorted_arrays`."""
-        return dtypes.is_numeric(self.key_dtype) and dtypes.is_numeric(self.value_dtype) and not self.key_shape
+        return (
+            dtypes.is_numeric(self.key_dtype) and dtypes.is_numeric(self.value_dtype) and not self.key_shape
+        )
 
     def keys_in(self, keys: np.ndarray) -> list[Hashable]:
         if self.key_shape:

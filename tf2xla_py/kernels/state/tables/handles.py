@@ -58,9 +58,9 @@ def mutable_table(ctx: Context, *, key_dtype: np.dtype, value_dtype: np.dtype) -
 def table_of_vectors(
     ctx: Context, *, key_dtype: np.dtype, value_dtype: np.dtype, value_shape: Shape
 ) -> Variable:
-    if value_shape is None or len(value_shape) != 1 or None in value_shape:
+    if value_shape is None or len(value_shape) != 1 or value_shape[0] is None:
         raise InvalidArgumentError(f"Default value must be a vector, got shape {value_shape}")
-    return _open(ctx, Table(key_dtype, value_dtype, value_shape=value_shape))
+    return _open(ctx, Table(key_dtype, value_dtype, value_shape=(value_shape[0],)))
 
 
 @_opens("MutableDenseHashTable", "MutableDenseHashTableV2", "AnonymousMutableDenseHashTable", host=True)
