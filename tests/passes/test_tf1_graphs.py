@@ -79,7 +79,7 @@ def test_a_malformed_frame_is_refused(name, op, inputs, message):
 def test_a_loop_that_does_not_translate_can_be_cut_out():
     def parse(x):
         def body(i, c):
-            return i + 1, tf.strings.to_number(tf.strings.as_string(c))
+            return i + 1, tf.ensure_shape(tf.numpy_function(abs, [c], c.dtype, stateful=False), c.shape)
 
         return tf.tanh(tf.while_loop(lambda i, _: i < 3, body, (0, tf.exp(x)), name="loop")[1])
 
