@@ -91,7 +91,7 @@ def _shared(array: np.ndarray) -> jax.Array:
     """The programs for different shapes precompute the same values, and hold one copy of each."""
     array = np.asarray(array, order="C")
     key = array.shape, array.dtype, array.ravel()[:: array.size // 16 + 1].tobytes(), default_device()
-    if (found := _PRECOMPUTED.get(key)) is None or not np.array_equal(*map(_bits, (found, array))):
+    if (found := _PRECOMPUTED.get(key)) is None or not np.array_equal(_bits(found), _bits(array)):
         _PRECOMPUTED[key] = found = device_put(array)
     return found
 

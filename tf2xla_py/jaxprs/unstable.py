@@ -43,4 +43,5 @@ def default_device() -> Any:
 @functools.cache
 def _placement(default: Any) -> tuple[Any, jax.sharding.Sharding]:
     device = default if isinstance(default, jax.Device) else jax.local_devices(backend=default)[0]
-    return device, jax.sharding.SingleDeviceSharding(device)
+    with eval_context():
+        return device, jax.device_put(np.int32(0), device).sharding
