@@ -125,5 +125,5 @@ def test_under_jit_strings_cannot_be_picked_by_traced_data():
     g = tx.Graph()
     labels = g.op("GatherV2", np.array([b"no", b"yes"], object), g.placeholder("i", (40,), "int32"), 0)
     model = tx.translate(g, outputs={"label": labels})
-    with pytest.raises(tx.DynamicShapeError, match="indices, beside strings"):
+    with pytest.raises(tx.DynamicShapeError, match="strings stay on the host"):
         jax.jit(lambda i: model.apply({}, i) and 0)(np.zeros(40, np.int32))
