@@ -144,7 +144,10 @@ def published(folder: pathlib.Path) -> Iterator[tuple[str, Callable[[], Work]]]:
         work = functools.partial(Work, file.parent / case["path"], case.get("signature"), [*case["fetches"]])
         if "strings" in case["tags"]:
             for batch in (1, 256):
-                yield f"{name}, batch {batch}", functools.partial(work, functools.partial(rows, feeds, batch))
+                yield (
+                    f"{name}, batch {batch}",
+                    functools.partial(work, functools.partial(rows, feeds, batch), 4),
+                )
         elif any(x.ndim > 2 for x in feeds.values()):
             yield (
                 f"{name}, pictures seen before",
@@ -179,7 +182,7 @@ def measure(work: Work, rivals: dict[str, Callable[..., object]], rounds: int) -
         run(mean_seconds, warm_up)
     for ours, theirs in zip(*(rivals[name](answer, first) for name in ("tf2xla_py", "TensorFlow"))):
         assert timing.error(ours, theirs) < 1e-3 if ours.dtype.kind == "f" else np.array_equal(ours, theirs)
-    calls = int(np.clip(0.2 / rivals["TensorFlow"](mean_seconds, warm_up[:2]), 3, 200))
+    calls = int(np.clip(0.2 / rivals["TensorFlow"](mean_seconds, warm_up[:1]), 1, 200))
     turns = [[work.draw() for _ in range(calls)] for _ in range(rounds)]
     times = [{name: run(mean_seconds, batches) for name, run in rivals.items()} for batches in turns]
     return {name: statistics.median(turn[name] for turn in times) for name in rivals}

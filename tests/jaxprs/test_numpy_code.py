@@ -60,6 +60,9 @@ PROGRAMS = {
         x,
     ),
     "more curves": each([lax.expm1, lambda a: lax.log1p(abs(a)), lambda a: lax.sort(a, 1)], x),
+    "matmuls": each(
+        [lambda a: a @ a[0].T, lambda a: jnp.einsum("bij,bkj->bik", a, a), lambda a: jnp.vdot(a, a)], x
+    ),
     "running": each([lax.cumprod, lax.cummax, lambda a: lax.cummin(a, reverse=True)], EDGES[::-1]),
     "top": each([lambda a: lax.top_k(a, 13), lambda a: lax.top_k(jnp.stack([a, -a]), 4)], EDGES),
     "sorts": ((lambda a: [lax.top_k(a % 3, 7), lax.sort([a % 2, a % 3, a], num_keys=2)]), INTS),
@@ -105,6 +108,8 @@ PROGRAMS = {
             jnp.take(a, i, 2, mode="fill", fill_value=4),
             jnp.take(a, i[:0], 0),
             a.at[i[0], :, i[1]].get(mode="clip"),
+            a.at[i[0], i[1]].get(mode="clip"),
+            a.at[i, i, i].get(mode="clip"),
             jax.vmap(lambda row, k: jnp.take(row, k, 1, mode="clip"))(a[:2], i),
         ],
         x,

@@ -46,6 +46,12 @@ def rows(count, total=40):
 
 
 @pytest.fixture
+def compiled_regions(monkeypatch):
+    """These regions are so small that they would run in NumPy."""
+    monkeypatch.setattr("tf2xla_py.runtime.program._WORK_OF_A_DISPATCH", 0)
+
+
+@pytest.fixture
 def traces(monkeypatch):
     ops, trace = [], Context.trace_kernel
     monkeypatch.setattr(Context, "trace_kernel", lambda s, b, *a: ops.append(b.kernel.op) or trace(s, b, *a))
@@ -190,7 +196,7 @@ def test_a_loop_too_long_to_unroll_leaves_a_short_one_static():
     assert_same(jax.jit(lambda: model.apply({}, {"n": 2})[0]["output_0"])(), ints([0, 1]))
 
 
-def test_many_regions_are_all_kept(compiles, monkeypatch):
+def test_many_regions_are_all_kept(compiles, compiled_regions, monkeypatch):
     monkeypatch.setattr("tf2xla_py.runtime.program.CAPACITY", 2)
 
     def layers(x):
@@ -231,6 +237,22 @@ def test_a_gradient_on_new_numbers_of_rows_compiles_nothing(compiles):
     assert not compiles
 
 
+@pytest.mark.parametrize("count, is_compiled", [(9, False), (100_000, True)])
+def test_a_tiny_region_runs_in_numpy(count, is_compiled, compiles):
+    x = rows(count, count)
+    assert_same(translated(two_stages, [None, 4])(x)["output_0"], two_stages(x))
+    assert bool(compiles) == is_compiled
+
+
+def test_a_region_sees_each_value_that_it_is_specialized_to():
+    def function(x):
+        return tf.image.resize(x[None, ..., None], [tf.shape(positive_rows(x))[0], 2])
+
+    model = translated(function, [40, 4])
+    for count in (3, 4, 3, 5, 4, 6, 7, 3):
+        assert_same(model(rows(count))["output_0"], function(rows(count)))
+
+
 def test_regions_are_models_of_fixed_shapes():
     model = translated(two_stages, [None, 4])
     x = floats(9, 4)
@@ -260,7 +282,7 @@ def test_a_static_model_is_its_own_region():
         (two_stages, rows(9)),
     ],
 )
-def test_compile_leaves_nothing_for_the_call(function, feed, compiles):
+def test_compile_leaves_nothing_for_the_call(function, feed, compiles, compiled_regions):
     calls = tf.Variable(0)
     model = translated(lambda x: (function(x), calls.assign_add(1))[0], [None, 4])
     model.compile(feed)

@@ -87,6 +87,13 @@ def gather(
     return np.moveaxis(result, range(len(batch), result.ndim), offset_dims)
 
 
+def gather_slices(x: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """Each row of `indices` picks along the first axes."""
+    depth = indices.shape[-1]
+    places = np.ravel_multi_index([indices[..., axis] for axis in range(depth)], x.shape[:depth], "clip")
+    return x.reshape((math.prod(x.shape[:depth]), *x.shape[depth:])).take(places, 0)
+
+
 def scatter(
     combine: Any, x: np.ndarray, indices: np.ndarray, updates: np.ndarray, numbers: Any, mode: Any
 ) -> np.ndarray:
@@ -125,6 +132,17 @@ def scatter_slices(combine: Any, x: np.ndarray, indices: np.ndarray, updates: np
     else:
         result[places] = updates
     return result.reshape(x.shape)
+
+
+def dot(x: np.ndarray, y: np.ndarray, numbers: Any) -> np.ndarray:
+    (summed_x, summed_y), (batch_x, batch_y) = numbers
+    if numbers == (((x.ndim - 1,), (0,)), ((), ())) and y.ndim == 2:
+        return x @ y
+    left = list(range(x.ndim))
+    shared = dict(zip((*summed_y, *batch_y), (*summed_x, *batch_x)))
+    right = [shared.get(axis, x.ndim + axis) for axis in range(y.ndim)]
+    kept = [axis for axis in left + right if axis not in shared.values()]
+    return np.einsum(x, left, y, right, [*batch_x, *kept])
 
 
 def top_k(x: np.ndarray, k: int, axis: int) -> tuple[np.ndarray, np.ndarray]:
@@ -189,18 +207,28 @@ def _stack(eqn: JaxprEqn) -> str:
 
 
 def _gather(eqn: JaxprEqn) -> str:
-    """Whole slices along one axis are a `take`, which is fifty times as quick."""
+    """Whole slices are a `take`, which is many times as quick."""
     (x, indices), numbers = map(_aval, eqn.invars), eqn.params["dimension_numbers"]
     axis = (*numbers.start_index_map, 0)[0]
     offsets = (*range(axis), *range(axis + indices.ndim - 1, x.ndim + indices.ndim - 2))
-    is_take = (
-        tuple(numbers) == (offsets, (axis,), (axis,), (), ())
-        and eqn.params["mode"] != lax.GatherScatterMode.FILL_OR_DROP
-        and indices.dtype != np.uint64
-        and all(a == axis or size == n for a, (size, n) in enumerate(zip(eqn.params["slice_sizes"], x.shape)))
-    )
-    if is_take:
+    is_clipped = eqn.params["mode"] != lax.GatherScatterMode.FILL_OR_DROP and indices.dtype != np.uint64
+
+    def is_whole(indexed: Sequence[int]) -> bool:
+        return all(
+            a in indexed or size == n for a, (size, n) in enumerate(zip(eqn.params["slice_sizes"], x.shape))
+        )
+
+    if is_clipped and tuple(numbers) == (offsets, (axis,), (axis,), (), ()) and is_whole([axis]):
         return f"{{0}}.take({{1}}[..., 0], {axis}, None, 'clip')"
+    leading = tuple(range(len(numbers.start_index_map)))
+    trailing = tuple(range(indices.ndim - 1, indices.ndim - 1 + x.ndim - len(leading)))
+    if (
+        is_clipped
+        and leading
+        and tuple(numbers) == (trailing, leading, leading, (), ())
+        and is_whole(leading)
+    ):
+        return "gather_slices({0}, {1})"
     return "gather({0}, {1}, {dimension_numbers}, {slice_sizes}, {mode}, {fill_value})"
 
 
@@ -291,6 +319,7 @@ RULES: dict[str, Rule] = {
     "div": lambda eqn: (
         "{0} / {1}" if _aval(eqn.invars[0]).dtype.kind == "f" else "({0} - np.fmod({0}, {1})) // {1}"
     ),
+    "dot_general": "dot(np.asarray({0}, {dtype}), np.asarray({1}, {dtype}), {dimension_numbers})",
     "integer_pow": "{0} ** {y}",
     "iota": lambda eqn: (
         "np.arange({shape}[0], dtype={dtype})"

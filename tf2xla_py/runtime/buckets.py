@@ -31,16 +31,16 @@ class Buckets:
         self._calls: weakref.WeakKeyDictionary[Program, Call | None] = weakref.WeakKeyDictionary()
 
     def run(self, program: Program, leaves: Sequence[Any]) -> Results:
-        traced = list(filter(is_traced, leaves))
-        if any(concrete(x) is None for x in traced) or program.is_spread(leaves):
-            return program(leaves, pure=bool(traced))
+        if self.pads(program, leaves) and (call := self._calls[program]):
+            return program.unpack(call(leaves))
+        return program(leaves, pure=any(map(is_traced, leaves)))
+
+    def pads(self, program: Program, leaves: Sequence[Any]) -> bool:
+        if any(concrete(x) is None for x in filter(is_traced, leaves)) or program.is_spread(leaves):
+            return False
         if program not in self._calls:
             self._calls[program] = self._padded_call(program, [x.shape for x in leaves])
-        call = self._calls[program]
-        return program.unpack(call(leaves)) if call else program(leaves, pure=bool(traced))
-
-    def pads(self, program: Program) -> bool:
-        return self._calls.get(program) is not None
+        return self._calls[program] is not None
 
     def _padded_call(self, program: Program, shapes: list[tuple[int, ...]]) -> Call | None:
         """None, unless the arguments differ from the first ones only in their number of rows."""

@@ -11,17 +11,18 @@ import numpy as np
 from tf2xla_py.errors import DynamicShapeError
 from tf2xla_py.graph import Function, FunctionRef, Node
 from tf2xla_py.jaxprs.unstable import device_put
-from tf2xla_py.registry import Value
-from tf2xla_py.registry.binding import Binding
+from tf2xla_py.registry import Opaque, Value
+from tf2xla_py.registry.binding import Binding, attrs_key
 from tf2xla_py.registry.inputs import Mode
 from tf2xla_py.runtime import derivatives
+from tf2xla_py.runtime.cache import Cache
 from tf2xla_py.runtime.numpy_kernel import NumpyKernel, NumpyKernels, Specialization
 from tf2xla_py.runtime.program import Options
 from tf2xla_py.runtime.region import Region
-from tf2xla_py.translator.context import CURRENT, Context, Source
+from tf2xla_py.translator.context import CURRENT, Context, Source, strong
 from tf2xla_py.translator.control import loops
 from tf2xla_py.translator.gradients import has_gradient
-from tf2xla_py.translator.state import State
+from tf2xla_py.translator.state import State, Variable
 from tf2xla_py.translator.values import concrete, dtype_of, is_traced
 
 
@@ -38,6 +39,8 @@ class HostNode:
     types: tuple[np.dtype, ...] | None = None
     binding: Binding | None = None
     kernel: NumpyKernel | None = None
+    as_given: list[Any] | None = None
+    """The classes and types of inputs that the kernel takes as they are."""
 
     def learn(self, code: Specialization) -> None:
         """Sizes of 0 and 1 often have code of their own, so a node keeps a few."""
@@ -54,6 +57,7 @@ class HostCaches:
 
     def __init__(self, source: Source) -> None:
         self.nodes: dict[Node, HostNode] = {}
+        self.made_up: Cache[Node] = Cache(1 << 12)
         self.kernels = NumpyKernels(source)
 
 
@@ -80,7 +84,9 @@ class HostContext(Context):
             CURRENT.reset(token)
 
     def run_region(self, region: Region, args: list[Value]) -> list[Value]:
-        results, updates = region.run_part(list(map(self._fork, args)), self.state, self.options)
+        results, updates = region.run_part(
+            [x if type(x) is np.ndarray else self._fork(x) for x in args], self.state, self.options
+        )
         self.state.update(updates)
         return results
 
@@ -101,11 +107,30 @@ class HostContext(Context):
         found = concrete(ok) if self.checks and isinstance(ok, jax.Array) else None
         super().check(ok if found is None else found, message)
 
+    def read(self, variable: Variable) -> Value:
+        return to_host(super().read(variable))
+
+    def op(self, op: str, *inputs: Value, **attrs: Any) -> Value:
+        key = op, attrs_key(attrs), len(inputs)
+        if not (node := self._caches.made_up.get(key)):
+            node = self._caches.made_up.put(key, Node(op, op, attrs=attrs))
+        bound = self._caches.nodes.get(node) or self._caches.nodes.setdefault(
+            node, HostNode([False] * len(inputs))
+        )
+        return (bound.code(*inputs) or self._run(node, inputs))[0]
+
     def _run(self, node: Node, inputs: Sequence[Value]) -> list[Value]:
-        bound = self._caches.nodes.get(node) or HostNode([False] * len(inputs))  # A kernel may make nodes up.
+        bound = self._caches.nodes.get(node) or HostNode([False] * len(inputs))  # As `tx.ops` makes nodes up.
+        if bound.binding and bound.as_given == [(type(x), x.dtype) for x in inputs]:
+            return _call(bound.binding, self, inputs)
         types = tuple(map(dtype_of, inputs))
         if bound.binding is None or types != bound.types:
-            bound.binding, bound.types, bound.kernel = self.bind(node, types), types, None
+            bound.binding, bound.types, bound.kernel, bound.as_given = (
+                self.bind(node, types),
+                types,
+                None,
+                None,
+            )
         outputs = self._run_bound(bound, bound.binding, inputs)
         if bound.is_constant and not any(map(is_traced, outputs)):
             bound.code = lambda *_: outputs
@@ -118,6 +143,8 @@ class HostContext(Context):
         is_python = (kernel.dynamic or kernel.host) and not kernel.takes_values
         reads_sizes = kernel.shape_only and all(type(x) is np.ndarray for x in inputs)
         if not (kernel.is_foldable or is_python or reads_sizes):
+            if _takes_as_given(binding, inputs):
+                bound.as_given = [(type(x), x.dtype) for x in inputs]
             return self.invoke(binding, self.read_references(binding, inputs))
         inputs = [x if type(x) is np.ndarray else to_host(self.dereference(x)) for x in inputs]
         if any(map(is_traced, inputs)) and not kernel.host:
@@ -132,7 +159,7 @@ class HostContext(Context):
             return self.invoke(binding, inputs)
         if is_python:
             outputs = self.invoke(binding, inputs)
-            if not bound.served and self._caches.nodes.get(self.node) is bound:
+            if not bound.served and _takes_as_given(binding, inputs):
                 bound.learn(_direct_call(binding, inputs))
         elif not (outputs := bound.code(*inputs) or []):
             bound.kernel = bound.kernel or self._caches.kernels.find(binding, inputs, bound.constants)
@@ -150,17 +177,27 @@ class HostContext(Context):
         return mine
 
 
+def _takes_as_given(binding: Binding, inputs: Sequence[Value]) -> bool:
+    """Whether `Context.invoke` would convert no input and no output, so that later calls may skip it."""
+    return not binding.kernel.is_custom and all(
+        p.mode is Mode.VALUE or (p.mode in (Mode.STATIC, Mode.MAYBE_STATIC) and type(x) is np.ndarray)
+        for x, p in zip(inputs, binding.parameters)
+    )
+
+
+def _call(binding: Binding, ctx: Context, inputs: Sequence[Value]) -> list[Value]:
+    return list(map(strong, binding(ctx, inputs)))
+
+
 def _direct_call(binding: Binding, inputs: Sequence[np.ndarray]) -> Specialization:
     """For a pure kernel in Python. After an error it runs again through the context, which names the node."""
     types = [x.dtype for x in inputs]
-    if any(p.mode not in (Mode.STATIC, Mode.MAYBE_STATIC) for p in binding.parameters):
-        return lambda *_: None
 
     def call(*inputs: Any) -> list[np.ndarray] | None:
         if [x.dtype for x in inputs if type(x) is np.ndarray] != types:
             return None
         try:
-            return [np.asarray(x) if isinstance(x, np.generic) else x for x in binding(CURRENT.get(), inputs)]
+            return _call(binding, CURRENT.get(), inputs)
         except Exception:
             return None
 
@@ -169,4 +206,5 @@ def _direct_call(binding: Binding, inputs: Sequence[np.ndarray]) -> Specializati
 
 def to_host(value: Value) -> Value:
     """An array in NumPy, unless JAX is tracing it."""
-    return np.asarray(value) if isinstance(value, jax.Array | np.ndarray) and not is_traced(value) else value
+    is_ready = type(value) is np.ndarray or isinstance(value, Opaque) or is_traced(value) or value is None
+    return value if is_ready else np.asarray(value)

@@ -171,6 +171,8 @@ class _Writer:
                 self._constants.update(results)
             bound = self._caches.nodes.setdefault(node, HostNode(constants, is_constant))
             args = ", ".join(map(self._fetch, inputs))
+            if reads_state and getattr(self._library.kernels.get(node.op), "is_foldable", False):
+                args = f"*map(ctx.dereference, [{args}])"
             run = code.spell(functools.partial(_run, node, 1 + max(ports, default=-1)))
             code.lines.append(f"r = {code.spell(bound)}.code({args}) or {run}(ctx, [{args}])")
             code.lines += [f"{name} = r[{port}]" for name, port in zip(results, ports)]

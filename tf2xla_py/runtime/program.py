@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -10,9 +11,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from tf2xla_py import collector
+from tf2xla_py import collector, jaxprs
 from tf2xla_py.errors import UnsupportedOpError
 from tf2xla_py.graph import Function, Node
+from tf2xla_py.jaxprs import numpy_code
 from tf2xla_py.jaxprs.settings import tracing
 from tf2xla_py.registry import Opaque, Value
 from tf2xla_py.runtime import mesh as meshes
@@ -26,6 +28,8 @@ from tf2xla_py.translator.values import HostOnly, concrete, describe, is_static
 
 CAPACITY = 256
 """How many programs a region keeps."""
+_WORK_OF_A_CALL, _WORK_OF_A_DISPATCH = 5_000, 200_000
+"""In elements that NumPy could have worked on meanwhile."""
 
 Results = tuple[list[Value], State]
 """A function's results, and the state that it changed."""
@@ -62,8 +66,9 @@ class Program:
         options: Options,
         whole: bool,
     ) -> None:
-        self.options, self._mesh = options, source.mesh
+        self.options, self._mesh, self._is_whole = options, source.mesh, whole
         leaves, self.in_tree = jax.tree.flatten((list(args), state))
+        self._count_of_args = len(jax.tree.leaves(args))
         self.failures: list[Any] = []
         self.needed: set[int] = set()
         """The leaves whose values are baked in."""
@@ -97,12 +102,12 @@ class Program:
 
     @functools.cached_property
     def fixed(self) -> list[bool]:
-        """Which leaves are state that the program only reads."""
+        """Which leaves are state that outlasts the call, and that the program only reads."""
         args, state = jax.tree.unflatten(self.in_tree, [False] * len(self.jaxpr.in_avals))
-        fixed = {
-            name: jax.tree.map(lambda _, name=name: name not in self.updates, x) for name, x in state.items()
+        weights = {
+            key: x for key, x in state.items() if key not in self.updates and key.kind is not Kind.TEMPORARY
         }
-        return jax.tree.leaves((args, fixed))
+        return jax.tree.leaves((args, state | jax.tree.map(lambda _: True, weights)))
 
     def _is_batch(self, result: Any) -> bool:
         return bool(result.shape) and result.shape[0] in self._batch_sizes
@@ -138,11 +143,28 @@ class Program:
     def is_spread(self, leaves: Sequence[Any]) -> bool:
         return bool(self._mesh) or meshes.is_in_use(leaves)
 
+    @functools.cached_property
+    def is_tiny(self) -> bool:
+        """Whether NumPy would be done with this part of a plan before XLA had started it."""
+        if self._is_whole or not self.options.tune or not numpy_code.can_evaluate(self.jaxpr):
+            return False
+        eqns = jaxprs.inline_calls(self.jaxpr).jaxpr.eqns
+        return sum(_WORK_OF_A_CALL + _work(eqn) for eqn in eqns) < _WORK_OF_A_DISPATCH
+
+    def _in_numpy(self, leaves: Sequence[Any]) -> Callable[[Sequence[Any]], list[Any]]:
+        function, count = numpy_code.as_numpy(self.jaxpr), self._count_of_args
+        state = list(map(np.asarray, leaves[count:]))
+        return lambda args: function(*args, *state)
+
     def for_any_args(self, leaves: Sequence[Any]) -> Callable[[Sequence[Any]], Results] | None:
-        """A quick call on other arrays of these types with this same state, if the program allows one."""
-        if self.needed or self.updates.keys() - {STATUS} or self.is_spread(leaves):
+        """A quick call with this same state, on other arrays of these types and these `needed` values."""
+        if (
+            self.updates.keys() - {STATUS}
+            or not all(self.fixed[self._count_of_args :])
+            or self.is_spread(leaves)
+        ):
             return None
-        run = self.executable.with_fixed(leaves)
+        run = self._in_numpy(leaves) if self.is_tiny else self.executable.with_fixed(leaves)
         # A handle or an unread string is no leaf.
         is_leaf = [x is True for x in jax.tree.unflatten(self.in_tree, [True] * len(leaves))[0]]
         if all(is_leaf):
@@ -192,6 +214,15 @@ def finish(context: Context, function: Function, results: Sequence[Value], updat
         if isinstance(value, Opaque) and not isinstance(value, HostOnly):
             raise UnsupportedOpError(f"A model's results are arrays, but {name!r} is {describe(value)}")
     return list(map(context.array, results)), {name: context.array(x) for name, x in lasting.items()}
+
+
+def _work(eqn: Any) -> int:
+    """A matmul does some thirty multiplications in the time of one elementwise step."""
+    size = sum(var.aval.size for var in eqn.outvars)
+    if eqn.primitive.name != "dot_general":
+        return size
+    depth = math.prod(eqn.invars[0].aval.shape[axis] for axis in eqn.params["dimension_numbers"][0][0])
+    return size * depth // 30 + sum(x.aval.size for x in eqn.invars) // 2
 
 
 def spec_of(leaf: Any) -> jax.ShapeDtypeStruct:

@@ -42,6 +42,8 @@ class Region:
         if not all(source.library.is_repeatable(node) or node.functions() for node in nodes):
             self._keys.append(RNG)
         self._buckets = Buckets()
+        self._baked: tuple[int, ...] = ()
+        """The positions of the arguments that some program is specialized to."""
         self._ready: Cache[tuple[Any, Callable[[Sequence[Any]], Results]]] = Cache(CAPACITY)
         """By the arguments' types, a call that looks at nothing else, and the state that it was made for."""
 
@@ -55,23 +57,30 @@ class Region:
         if ready and ready[0] is state and not mesh.is_in_use(args):
             return ready[1](args)
         program, leaves = self.find(args, state, options)
-        if not (call := program.for_any_args(leaves)):
+        if program.needed or not (call := program.for_any_args(leaves)):
             return program(leaves, pure)
         self._remember(types, state, call, is_stale=bool(ready))
         return call(args)
 
     def run_part(self, args: list[Value], state: State, options: Options) -> Results:
         state = self.state_for(args, state)
-        types = options, *map(_type_of, args)
-        ready, values = self._ready.get(types), list(state.values())
+        types, values = (options, *map(_type_of, args)), list(state.values())
+        ready = None not in types and self._ready.get(self._key(types, args))
         if ready and len(values) == len(ready[0]) and all(map(operator.is_, values, ready[0])):
             return ready[1](args)
         program, leaves = self.find(args, state, options)
-        results = self._buckets.run(program, leaves)
-        is_plain = None not in types and not any(map(is_traced, leaves)) and not self._buckets.pads(program)
-        if is_plain and (call := program.for_any_args(leaves)):
-            self._remember(types, values, call, is_stale=bool(ready))
-        return results
+        is_plain = None not in types and not any(map(is_traced, leaves))
+        is_padded = not program.is_tiny and self._buckets.pads(program, leaves)
+        if is_plain and not is_padded and (call := program.for_any_args(leaves)):
+            baked = {id(leaves[index]) for index in program.needed}
+            self._baked = tuple(sorted({*self._baked, *(i for i, x in enumerate(args) if id(x) in baked)}))
+            self._remember(self._key(types, args), values, call, is_stale=bool(ready))
+            return call(args)
+        return self._buckets.run(program, leaves)
+
+    def _key(self, types: Hashable, args: Sequence[Value]) -> Hashable:
+        baked = self._baked
+        return types, baked, *[np.asarray(args[position]).tobytes() for position in baked]
 
     def state_for(self, args: Sequence[Value], state: State) -> State:
         """What the region can reach. Other temporaries keep their names, so that a new one gets another."""

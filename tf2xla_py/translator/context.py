@@ -180,7 +180,7 @@ class Context:
         """Calls the kernel with each input in the form that it asks for."""
         from_feeds = not (binding.kernel.dynamic or binding.kernel.host)
         outputs = binding(self, [self._convert(x, p, from_feeds) for x, p in zip(inputs, binding.parameters)])
-        outputs = list(map(_strong, outputs))
+        outputs = list(map(strong, outputs))
         if binding.kernel.is_custom:
             return [dtypes.convert(x, dtypes.STRING, "a result") if _is_text(x) else x for x in outputs]
         _check_outputs(outputs, binding)
@@ -405,9 +405,9 @@ def _cached_trace(kernels: Kernels, binding: Binding, *operands: fold.Operand) -
     return _Alone(kernels).trace(binding, [operand.value for operand in operands])
 
 
-def _strong(value: Value) -> Value:
-    if isinstance(value, np.generic):
-        return np.asarray(value)
+def strong(value: Value) -> Value:
+    if isinstance(value, np.ndarray | np.generic):
+        return np.asanyarray(value)
     return lax.convert_element_type(value, value.dtype) if getattr(value, "weak_type", False) else value
 
 

@@ -41,7 +41,7 @@ def is_symbolic(value: object) -> bool:
 
 
 def is_traced(value: object) -> bool:
-    return isinstance(value, Tracer)
+    return type(value) is not np.ndarray and isinstance(value, Tracer)
 
 
 def concrete(value: Any) -> np.ndarray | None:
@@ -64,6 +64,8 @@ def traced_type(value: np.ndarray) -> np.dtype:
 
 def static_ints(items: Any, dtype: np.dtype) -> np.ndarray:
     """A static array of integers, some of which may be symbolic dimensions."""
+    if type(items) is int and abs(items) < 1 << 31 and dtype == np.int32:
+        return np.array(items, dtype)
     array = np.array(items, object)
     if not any(map(is_symbolic_size, array.flat)):
         return array.astype(np.int64).astype(dtype)

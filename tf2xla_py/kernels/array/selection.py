@@ -12,6 +12,9 @@ from tf2xla_py.registry import MaybeStatic, Static, register_op
 from tf2xla_py.translator import Context
 from tf2xla_py.translator.values import is_traced
 
+_FEW = 512
+"""Up to here a dict is quicker than NumPy's sort."""
+
 
 @register_op("Where", dynamic=True)
 def where(input: Static) -> np.ndarray:
@@ -50,6 +53,10 @@ def _first_appearances(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def unique(
     ctx: Context, x: MaybeStatic, axis: Static | None = None, *, out_idx: np.dtype
 ) -> tuple[MaybeStatic, np.ndarray]:
+    if axis is None and type(x) is np.ndarray and x.ndim == 1 and x.dtype.kind in "iuO" and x.size <= _FEW:
+        places: dict[object, int] = {}
+        inverse = [places.setdefault(item, len(places)) for item in x.tolist()]
+        return np.array(list(places), x.dtype), np.array(inverse, out_idx)
     return unique_with_counts(ctx, x, axis, out_idx=out_idx)[:2]
 
 

@@ -102,6 +102,9 @@ def as_indices(indices: MaybeStatic) -> Array:
 
 def check_indices(indices: MaybeStatic, bounds: Any, name: str = "indices") -> None:
     """Fails unless 0 <= indices < bounds: one size, or a tuple with one for each entry of the last axis."""
+    is_plain = type(bounds) is int and type(indices) is np.ndarray and indices.dtype.kind == "i"
+    if is_plain and not np.count_nonzero(indices.astype(np.uint64) >= bounds):  # A negative one is huge then.
+        return
     allowed = f"within the shape {bounds}" if isinstance(bounds, tuple) else f"in [0, {bounds})"
     limits = np.array(bounds, None if bounds != () else int)
     if is_static(indices) and not (indices.dtype.hasobject or limits.dtype.hasobject):

@@ -187,7 +187,8 @@ def _rule(scores: Any, iou_threshold: Any, score_threshold: Any, soft_nms_sigma:
         "soft_nms_sigma": soft_nms_sigma,
     }
     for name, value in given.items():
-        require_shape(name, getattr(value, "shape", ()), [])
+        if shape := getattr(value, "shape", ()):
+            require_shape(name, shape, [])
     rule = Rule(
         *(x.astype(scores.dtype) if is_traced(x) else np.asarray(x, scores.dtype)[()] for x in given.values())
     )

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tf2xla_py.errors import require
+from tf2xla_py.errors import InvalidArgumentError, require
 from tf2xla_py.kernels.helpers.arguments import check_indices, require_rank
 from tf2xla_py.kernels.helpers.calculus import widen
 from tf2xla_py.kernels.math.segments.sorted import per_row, reduce_sorted
@@ -24,7 +24,10 @@ def _register(name: str, power: float) -> None:
     def sized_by_ids(data: MaybeStatic, indices: MaybeStatic, segment_ids: Static) -> MaybeStatic:
         _require_pairs(data, indices, segment_ids)
         check_indices(indices, data.shape[0])
-        total = reduce_sorted(np.add, widen(_pick(data, indices)), segment_ids)
+        rows = _pick(data, indices)
+        if segment_ids.tobytes() == np.arange(len(segment_ids), dtype=segment_ids.dtype).tobytes():
+            return rows  # As for a feature with one value in each example.
+        total = reduce_sorted(np.add, widen(rows), segment_ids)
         return _scale(total, np.bincount(segment_ids), power).astype(data.dtype)
 
     @register_op(f"{name}WithNumSegments", ignores=["sparse_gradient"])
@@ -68,10 +71,9 @@ _register("SparseSegmentSqrtN", 0.5)
 def _require_pairs(data: MaybeStatic, indices: MaybeStatic, segment_ids: MaybeStatic) -> None:
     require(data.ndim >= 1, "the data must have rank 1 or more, got a scalar")
     require_rank(1, indices=indices, segment_ids=segment_ids)
-    require(
-        indices.shape == segment_ids.shape,
-        f"indices and segment_ids must have one length, got {indices.size} and {segment_ids.size}",
-    )
+    if indices.shape != segment_ids.shape:
+        sizes = f"{indices.size} and {segment_ids.size}"
+        raise InvalidArgumentError(f"indices and segment_ids must have one length, got {sizes}")
 
 
 def _pick(data: MaybeStatic, indices: MaybeStatic) -> MaybeStatic:
