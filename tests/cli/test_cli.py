@@ -272,7 +272,7 @@ def test_hlo_and_export_go_region_by_region(tf2xla):
 
 def test_a_region_that_fills_or_reads_a_list_keeps_its_work(tf2xla):
     def count(rows):
-        return tf.size(tf.where(rows @ floats(5, 40) > 0))
+        return tf.cast(tf.reduce_sum(tf.where(rows @ floats(5, 40) > 0)), tf.int32)
 
     def build():
         x = v1.placeholder("float32", [4, 2, 3], "x") @ floats(3, 5)

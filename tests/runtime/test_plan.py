@@ -136,7 +136,7 @@ def nested_gradient(x):
         array = v1.while_loop(lambda i, _: i < 3, write, [0, tf.TensorArray(tf.float32, 3)])[1]
         return [y - 1 + 0.01 * tf.gradients(tf.sin(array.stack()), y)[0]]
 
-    return v1.while_loop(lambda y: tf.size(tf.where(y > 0)) > 0, body, [x], back_prop=False)
+    return v1.while_loop(lambda y: tf.reduce_sum(tf.where(y > 0)) > 0, body, [x], back_prop=False)
 
 
 def after_a_mask(x):

@@ -22,6 +22,7 @@ from tf2xla_py.runtime.cache import Cache
 from tf2xla_py.runtime.executable import Executable
 from tf2xla_py.runtime.status import raise_on_failure
 from tf2xla_py.translator.context import Context, Source
+from tf2xla_py.translator.control.forms import Unused
 from tf2xla_py.translator.origins import Argument
 from tf2xla_py.translator.state import STATUS, Kind, State
 from tf2xla_py.translator.values import HostOnly, concrete, describe, is_static
@@ -211,6 +212,10 @@ def finish(context: Context, function: Function, results: Sequence[Value], updat
         *((k.name, x) for k, x in lasting.items() if k.kind is not Kind.TABLE),
     ]
     for name, value in named:
+        if isinstance(value, Unused) and value.dtype == object:
+            raise UnsupportedOpError(
+                f"{name!r} is a summary's string, but none is made. Leave it out of `outputs`"
+            )
         if isinstance(value, Opaque) and not isinstance(value, HostOnly):
             raise UnsupportedOpError(f"A model's results are arrays, but {name!r} is {describe(value)}")
     return list(map(context.array, results)), {name: context.array(x) for name, x in lasting.items()}

@@ -7,13 +7,15 @@ import numpy as np
 
 from tf2xla_py.registry import Value, register_op
 from tf2xla_py.translator import Context, Variable
+from tf2xla_py.translator.control.forms import Unused
+from tf2xla_py.translator.state import Kind
 
 _summary_op = functools.partial(register_op, read_only=True, limit="No summary is made, checked or written.")
 
 
 @_summary_op("SummaryWriter")
 def summary_writer(ctx: Context, **_: Any) -> Variable:
-    return Variable(f":{ctx.node.name}/")
+    return Variable(f"{ctx.node.name}#writer/", kind=Kind.TEMPORARY)
 
 
 @_summary_op("CreateSummaryFileWriter", "CreateSummaryDbWriter", "FlushSummaryWriter", "CloseSummaryWriter")
@@ -28,8 +30,8 @@ def write(
 @_summary_op("ScalarSummary", "HistogramSummary", "ImageSummary", "AudioSummary", "AudioSummaryV2")
 @_summary_op("TensorSummary", "TensorSummaryV2")
 def summarize(a: Value, b: Value = None, c: Value = None, **_: Any) -> np.ndarray:
-    """A serialized `Summary` with no values, which loops and branches can pass along."""
-    return np.array(b"", object)
+    """A stand-in, which loops and branches can pass along, but which is refused as a result."""
+    return np.array(b"", object).view(Unused)
 
 
 @_summary_op("MergeSummary")
