@@ -4,7 +4,7 @@ Each rival has a process of its own, since oneDNN is chosen when TensorFlow is i
 """
 
 import argparse
-import concurrent.futures
+import contextlib
 import functools
 import json
 import multiprocessing
@@ -174,12 +174,32 @@ def shifted(feeds: Feeds) -> Feeds:
     return {key: np.roll(x, (3 * n, -5 * n), (-3, -2)) if x.ndim > 2 else x for key, x in feeds.items()}
 
 
-def measure(work: Work, rivals: dict[str, Callable[..., object]], rounds: int) -> dict[str, float]:
+class Process:
+    """Runs functions of this module, in a process of its own."""
+
+    def __init__(self) -> None:
+        self._pool = multiprocessing.get_context("spawn").Pool(1)
+
+    def __call__(
+        self, function: Callable[..., object], *args: object, patience: float | None = None
+    ) -> object:
+        try:
+            return self._pool.apply_async(function, args).get(patience)
+        except multiprocessing.TimeoutError:
+            self._pool.terminate()
+            self.__init__()
+            raise
+
+
+def measure(work: Work, processes: dict[str, Process], rounds: int) -> dict[str, float]:
     ends = work.path, work.signature, list(first := work.draw()), work.outputs
-    warm_up = [work.draw() for _ in range(work.warm_up)]
-    for name, run in rivals.items():
+    warm_up, rivals = [work.draw() for _ in range(work.warm_up)], {}
+    for name, run in processes.items():
         run(load_theirs, RIVALS[name], *ends) if RIVALS[name] else run(load_ours, *ends)
-        run(mean_seconds, warm_up)
+        with contextlib.suppress(multiprocessing.TimeoutError):  # With oneDNN, some models take minutes.
+            run(answer, first, patience=15 if RIVALS[name] == "1" else None)
+            run(mean_seconds, warm_up)
+            rivals[name] = run
     for ours, theirs in zip(*(rivals[name](answer, first) for name in ("tf2xla_py", "TensorFlow"))):
         assert timing.error(ours, theirs) < 1e-3 if ours.dtype.kind == "f" else np.array_equal(ours, theirs)
     calls = int(np.clip(0.2 / rivals["TensorFlow"](mean_seconds, warm_up[:1]), 1, 200))
@@ -197,13 +217,11 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9)
     args = parser.parse_args()
 
-    spawn = multiprocessing.get_context("spawn")
-    pools = {name: concurrent.futures.ProcessPoolExecutor(1, spawn) for name in [*RIVALS, "builder"]}
-    rivals = {name: lambda *call, pool=pool: pool.submit(*call).result() for name, pool in pools.items()}
+    rivals = {name: Process() for name in RIVALS}
     print("| Work | Ours, ms | TensorFlow, ms | Ratio |\n| --- | --- | --- | --- |")
     with tempfile.TemporaryDirectory() as folder:
         works = [
-            *built(pathlib.Path(folder), rivals.pop("builder")),
+            *built(pathlib.Path(folder), Process()),
             *(published(args.models) if args.models else ()),
         ]
         for name, make in (work for work in works if args.k in work[0]):
