@@ -196,6 +196,21 @@ def test_a_loop_too_long_to_unroll_leaves_a_short_one_static():
     assert_same(jax.jit(lambda: model.apply({}, {"n": 2})[0]["output_0"])(), ints([0, 1]))
 
 
+def test_the_control_flow_inside_a_loop_that_follows_feeds_follows_them_too():
+    def double(x):
+        return tf.while_loop(lambda y: y < 10.0, lambda y: [y * 2.0], [x])[0]
+
+    def slope(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tf.while_loop(lambda y: y < 40.0, lambda y: [double(y) * 1.5], [x])[0]
+        return tape.gradient(y, x)
+
+    model = translated(slope, tf.TensorSpec((), tf.float32))
+    feeds = {"x": np.float32(3)}
+    assert_same(jax.jit(lambda: model.apply({}, feeds)[0]["output_0"])(), np.float32(13.5))
+
+
 def test_many_regions_are_all_kept(compiles, compiled_regions, monkeypatch):
     monkeypatch.setattr("tf2xla_py.runtime.program.CAPACITY", 2)
 

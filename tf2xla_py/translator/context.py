@@ -97,6 +97,8 @@ class Context:
         """What passes between the steps of each loop that has been traced."""
         self.unrolled = 0
         """How many nodes have been translated by unrolling loops."""
+        self.follows_feeds = False
+        """Set while a loop is unrolled whose end depends on feeds, and so on the control flow inside it."""
         self.node = Node("", "NoOp")
         self.inputs: Sequence[Value] = ()
         self.outermost: Node | None = None

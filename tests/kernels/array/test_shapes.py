@@ -148,7 +148,7 @@ LENIENT = [
     op("Concat", ints([0]), [floats(2), floats(3)]),
     op("SplitV", floats(3), [1, 2], ints([[0]]), num_split=2),
     op("ExpandDims", floats(3), ints([[1]])),
-    op("Sum", floats(2, 3, 2), ints([[0, 2]])),
+    op("Sum", floats(2, 3, 2), ints([[2]])),
     op("MatrixDiagPartV3", floats(3, 3), [0, 1], floats(1, 1)),
 ]
 CASES += [case.unshaped() for case in LENIENT]

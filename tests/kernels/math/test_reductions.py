@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 
 import tf2xla_py as tx
@@ -84,3 +85,8 @@ def test_top_k_with_k_as_an_attribute():
     # Today's TensorFlow cannot run this version, even in an old graph.
     for actual, expected in zip(tx.ops.TopK(ties, k=2), tf.math.top_k(ties, 2)):
         assert_same(actual, expected, exact=True)
+
+
+def test_a_matrix_of_axes_is_refused():
+    with pytest.raises(tx.InvalidArgumentError, match="must be a vector"):
+        tx.ops.Sum(input=x, reduction_indices=ints([[0], [1]]))

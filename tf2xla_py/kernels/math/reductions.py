@@ -23,7 +23,8 @@ def reduction_op(name: str) -> Callable[[Reduction], Reduction]:
     def decorate(reduce: Reduction) -> Reduction:
         @register_op(name)
         def kernel(input: Array, reduction_indices: Static, *, keep_dims: bool) -> Array:
-            given = reduction_indices.ravel().tolist()
+            given, shape = reduction_indices.ravel().tolist(), reduction_indices.shape
+            require(len(shape) <= 1 or len(given) == 1, f"the axes must be a vector, got shape {shape}")
             axes = tuple(sorted(valid_axis(axis, input.ndim) for axis in given))
             require(len(set(axes)) == len(axes), f"the axes {given} hold a duplicate")
             result = lax.convert_element_type(reduce(input, axes), input.dtype)

@@ -16,6 +16,7 @@ from tf2xla_py.registry import Opaque, Value, register_op
 from tf2xla_py.registry.schema import Shape
 from tf2xla_py.translator import Context, dtype_of, is_static
 from tf2xla_py.translator.control import frames
+from tf2xla_py.translator.control.counting import if_known
 from tf2xla_py.translator.control.forms import Unused, hole, zeros
 from tf2xla_py.translator.control.frames import Frame
 from tf2xla_py.translator.values import is_symbolic, is_traced
@@ -70,7 +71,8 @@ def _choose(ctx: Context, choice: Value, branches: Sequence[FunctionRef], args: 
     def in_python(ctx: Context, inputs: Sequence[Value]) -> list[Value]:
         return frames.call(ctx, branches[pick(ctx, inputs[0])], inputs[1:])
 
-    if is_static(choice := ctx.peek(choice)):
+    choice = if_known(ctx, choice, from_feeds=True) if ctx.follows_feeds else ctx.peek(choice)
+    if is_static(choice):
         return in_python(ctx, [choice, *args])
     traces = [_Trace(ctx, branch, frames.enter(ctx, args)) for branch in branches]
     try:

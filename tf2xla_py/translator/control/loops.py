@@ -51,13 +51,15 @@ _MAX_UNROLLED = 5000
 )
 def while_(ctx: Context, input: list[Value], *, cond: FunctionRef, body: FunctionRef) -> list[Value]:
     loop = Loop.of(ctx, input, cond, body)
+    # Shapes that change from step to step may yet be known at each one, if the loop is unrolled.
+    first, second = (loop.unrolled, loop.in_xla) if ctx.follows_feeds else (loop.in_xla, loop.unrolled)
     state = dict(ctx.state)
     try:
-        outputs = loop.in_xla(ctx, input)
+        outputs = first(ctx, input)
     except DynamicShapeError as error:
         ctx.state = state
-        try:  # Shapes that change from step to step may yet be known at each one.
-            outputs = loop.unrolled(ctx, input)
+        try:
+            outputs = second(ctx, input)
         except DynamicShapeError:
             raise error from None
     frames.allow_folding(ctx, input, outputs, loop.in_python)
@@ -93,22 +95,27 @@ class Loop:
         return self.read_references(ctx, ctx.call(self.body, values))
 
     def in_python(
-        self, ctx: Context, values: Sequence[Value], before_step: Callable[[], None] = lambda: None
+        self, ctx: Context, values: Sequence[Value], before_step: Callable[[Value], None] = lambda _: None
     ) -> list[Value]:
         values, before = self.read_references(ctx, values), dict(ctx.state)
-        while ctx.known(self.goes_on(ctx, values), "the loop's condition"):
-            before_step()
+        while ctx.known(goes_on := self.goes_on(ctx, values), "the loop's condition"):
+            before_step(goes_on)
             values = self.step(ctx, values)
             frames.drop_temporaries(ctx, before, values)
         return list(values)
 
     def unrolled(self, ctx: Context, values: Sequence[Value]) -> list[Value]:
-        def before_step() -> None:
+        def before_step(goes_on: Value) -> None:
+            ctx.follows_feeds |= not is_static(goes_on)
             ctx.unrolled += 1 + len(self.body.nodes)
             if ctx.unrolled > _MAX_UNROLLED:
                 raise DynamicShapeError("the loop is too long to unroll")
 
-        return self.in_python(ctx, values, before_step)
+        outer = ctx.follows_feeds
+        try:
+            return self.in_python(ctx, values, before_step)
+        finally:
+            ctx.follows_feeds = outer
 
     def in_xla(self, ctx: Context, values: Sequence[Value]) -> list[Value]:
         values = self.read_references(ctx, values)
