@@ -197,18 +197,18 @@ def test_a_loop_too_long_to_unroll_leaves_a_short_one_static():
 
 
 def test_the_control_flow_inside_a_loop_that_follows_feeds_follows_them_too():
-    def double(x):
-        return tf.while_loop(lambda y: y < 10.0, lambda y: [y * 2.0], [x])[0]
-
-    def slope(x):
+    def slope(n, x):
         with tf.GradientTape() as tape:
             tape.watch(x)
-            y = tf.while_loop(lambda y: y < 40.0, lambda y: [double(y) * 1.5], [x])[0]
+            y = tf.while_loop(lambda y: y < 10.0, lambda y: [y + y * x], [n])[0]
         return tape.gradient(y, x)
 
-    model = translated(slope, tf.TensorSpec((), tf.float32))
-    feeds = {"x": np.float32(3)}
-    assert_same(jax.jit(lambda: model.apply({}, feeds)[0]["output_0"])(), np.float32(13.5))
+    def outer(x):
+        return tf.while_loop(lambda n: n < 6.0, lambda n: [slope(n, x)], [x])[0]
+
+    model, feeds = translated(outer, tf.TensorSpec((), tf.float32)), {"x": np.float32(1)}
+    assert "ENTRY" in model.hlo(feeds)
+    assert_same(model(feeds)["output_0"], np.float32(32))
 
 
 def test_many_regions_are_all_kept(compiles, compiled_regions, monkeypatch):
