@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from tf2xla_py.jaxprs.polynomials import Polynomial
 from tf2xla_py.jaxprs.unstable import Primitive, ShapedArray
 
 Guards = dict[str, None]
@@ -26,18 +27,17 @@ def is_symbolic_size(size: Any) -> bool:
     return type(size) is Size or jax.export.is_symbolic_dim(size)
 
 
-def _arithmetic(form: str, function: Callable[[int, int], int], unit: int | None = None) -> Any:
+def _arithmetic(function: Callable[[Any, Any], Any]) -> Any:
     def method(self: "Size", other: Any) -> Any:
         if not isinstance(other, Size | int | np.integer):
             return NotImplemented
-        if not isinstance(other, Size) and other == unit:
-            return self
-        return Size(form.format(self, other), function(self.example, _example(other)), self.scope)
+        example, form = function(self.example, _example(other)), function(self.form, _form(other))
+        return Size(form, example, self.scope) if form.constant is None else example
 
     return method
 
 
-def _comparison(form: str, function: Callable[[int, int], bool]) -> Any:
+def _comparison(sign: str, function: Callable[[int, int], bool]) -> Any:
     def method(self: "Size", other: Any) -> Any:
         if (
             not isinstance(other, Size | int | np.integer)
@@ -45,8 +45,8 @@ def _comparison(form: str, function: Callable[[int, int], bool]) -> Any:
         ):
             return NotImplemented
         holds = function(self.example, _example(other))
-        if str(self) != str(other):
-            self.scope[("" if holds else "not ") + form.format(self, other)] = None
+        if not isinstance(other, Size) or (self.form - other.form).constant is None:
+            self.scope[f"{'' if holds else 'not '}{self} {sign} {other}"] = None
         return holds
 
     return method
@@ -56,13 +56,23 @@ def _example(size: Any) -> int:
     return size.example if isinstance(size, Size) else int(size)
 
 
+def _form(size: Any) -> Polynomial:
+    return size.form if isinstance(size, Size) else Polynomial.of(int(size))
+
+
 class Size:
-    """`source` is a Python expression, and `example` its value now."""
+    """`form` is a symbol's name or a polynomial in such, and `example` its value now."""
 
-    __slots__ = ("example", "scope", "source")
+    __slots__ = ("example", "form", "scope")
 
-    def __init__(self, source: str, example: int, scope: Guards) -> None:
-        self.source, self.example, self.scope = source, example, scope
+    def __init__(self, form: str | Polynomial, example: int, scope: Guards) -> None:
+        self.form = Polynomial.of(form) if isinstance(form, str) else form
+        self.example, self.scope = example, scope
+
+    @property
+    def source(self) -> str:
+        """A Python expression."""
+        return self.form.source
 
     def __repr__(self) -> str:
         return self.source
@@ -106,12 +116,10 @@ class Size:
         return size_p.bind(size=self)
 
     __jax_array__, rmax, rmin = dimension_as_value, max, min
-    __add__ = __radd__ = _arithmetic("({} + {})", operator.add, 0)
-    __mul__ = __rmul__ = _arithmetic("({} * {})", operator.mul, 1)
-    __sub__ = _arithmetic("({} - {})", operator.sub, 0)
-    __rsub__ = _arithmetic("({1} - {0})", lambda a, b: b - a)
-    _quotient = _arithmetic("({} // {})", operator.floordiv, 1)
-    _reverse_quotient = _arithmetic("({1} // {0})", lambda a, b: b // a)
-    __eq__, __ne__ = _comparison("{} == {}", operator.eq), _comparison("{} != {}", operator.ne)
-    __lt__, __le__ = _comparison("{} < {}", operator.lt), _comparison("{} <= {}", operator.le)
-    __gt__, __ge__ = _comparison("{} > {}", operator.gt), _comparison("{} >= {}", operator.ge)
+    __add__ = __radd__ = _arithmetic(operator.add)
+    __mul__ = __rmul__ = _arithmetic(operator.mul)
+    __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(lambda a, b: b - a)
+    _quotient, _reverse_quotient = _arithmetic(operator.floordiv), _arithmetic(lambda a, b: b // a)
+    __eq__, __ne__ = _comparison("==", operator.eq), _comparison("!=", operator.ne)
+    __lt__, __le__ = _comparison("<", operator.lt), _comparison("<=", operator.le)
+    __gt__, __ge__ = _comparison(">", operator.gt), _comparison(">=", operator.ge)
