@@ -18,6 +18,7 @@ _NAMES = """unknown float32 float64 int32 uint8 int16 int8 string complex64 int6
     bfloat16 int16 uint16 uint16 complex128 float16 resource variant uint32 uint64 float8_e5m2 float8_e4m3fn
     float8_e4m3fnuz float8_e4m3b11fnuz float8_e5m2fnuz int4 uint4 int2 uint2 float4_e2m1fn"""
 _REF_OFFSET = 100
+_QUANTIZED = {"qint8": 11, "quint8": 12, "qint32": 13, "qint16": 15, "quint16": 16}
 _OPAQUE = {"string": STRING, "resource": RESOURCE, "variant": VARIANT, "unknown": UNKNOWN}
 
 
@@ -31,7 +32,9 @@ def as_dtype(value: Any) -> np.dtype:
         dtype = np.dtype(getattr(ml_dtypes, value, value) if isinstance(value, str) else value)
     except TypeError:
         raise InvalidArgumentError(f"{value!r} is not a dtype") from None
-    return STRING if dtype.kind in "OSTU" else dtype.newbyteorder("=") if not dtype.isnative else dtype
+    if dtype.kind in "OSTU":
+        return STRING
+    return dtype if dtype.isnative and not dtype.metadata else np.dtype(dtype.name)
 
 
 _BY_ENUM = dict(enumerate(map(as_dtype, _NAMES.split())))
@@ -42,8 +45,14 @@ def from_enum(number: int) -> np.dtype:
     return _BY_ENUM.get(number % _REF_OFFSET, UNKNOWN)
 
 
+def declared(number: int) -> np.dtype:
+    """As `from_enum`, but a quantized type remembers that it is one, for `to_enum`. `as_dtype` forgets."""
+    dtype, number = from_enum(number), number % _REF_OFFSET
+    return np.dtype(dtype, metadata={"enum": number}) if number in _QUANTIZED.values() else dtype
+
+
 def to_enum(dtype: np.dtype) -> int:
-    return list(_BY_ENUM.values()).index(dtype)
+    return dtype.metadata["enum"] if dtype.metadata else list(_BY_ENUM.values()).index(dtype)
 
 
 def is_numeric(dtype: np.dtype) -> bool:

@@ -89,12 +89,13 @@ def keywords(op):
 
 
 def describe(op):
+    optional = {"keywords": keywords(op), "removed_in": op.deprecation.version}
     return {
         "inputs": [describe_arg(arg) for arg in op.input_arg],
         "outputs": [describe_arg(arg) for arg in op.output_arg],
         "attrs": [describe_attr(attr) for attr in op.attr],
         "stateful": op.is_stateful,
-    } | ({"keywords": renamed} if (renamed := keywords(op)) else {})
+    } | {key: value for key, value in optional.items() if value}
 
 
 def main():

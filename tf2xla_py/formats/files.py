@@ -1,12 +1,14 @@
 """Opening a model's files, and saying what is wrong with one."""
 
 import contextlib
+import os
 import re
+import secrets
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from tf2xla_py.errors import Error, ModelFileError
+from tf2xla_py.errors import Error, InvalidArgumentError, ModelFileError
 
 COPY_AGAIN = "Copy or download it again"
 USE_KERAS = (
@@ -65,6 +67,23 @@ def opened(path: Path) -> Iterator[BinaryIO]:
             raise ModelFileError("the file is missing. Copy or download the whole model again")
         with path.open("rb") as file:
             yield file
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Writes the file whole or not at all. One that is there stays until then."""
+    target = Path(os.path.realpath(path))
+    draft = target.parent / f".{secrets.token_hex(8)}.tmp"
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise InvalidArgumentError(f"{path} cannot be written ({error.strerror})") from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
 
 
 def require_whole(count: int, expected: int) -> None:

@@ -99,7 +99,7 @@ class _Decoder:
     def _item(self, kind: str, item: Any) -> Any:
         match kind:
             case "type":
-                return dtypes.from_enum(item)
+                return dtypes.declared(item)
             case "s":
                 return item.decode("utf-8", "surrogateescape")
             case "tensor":
@@ -164,7 +164,7 @@ class _Library(Lazy[Function]):
 
         return Function(
             signature.name,
-            {params[arg.name]: dtypes.from_enum(arg.type) for arg in signature.input_arg},
+            {params[arg.name]: dtypes.declared(arg.type) for arg in signature.input_arg},
             self._decoder.nodes(function.node_def, tensor, params.keys() - node_defs.keys()),
             tuple(tensor(function.ret[arg.name]) for arg in signature.output_arg),
             tuple(sorted(function.control_ret.values())),

@@ -11,13 +11,12 @@ from tf2xla_py.formats import protos
 from tf2xla_py.formats.files import COPY_AGAIN, refuse_foreign, require_whole
 from tf2xla_py.formats.protos import Message
 
-_MAX_SIZE = 1 << 31  # Of any protobuf message.
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _WRAPPER_FIELD = re.compile(rb"(?m)^[^#\"'\n]*?\b(meta_graphs|graph_def)\s*[:{<]")
 
 
 def contents(file: BinaryIO) -> bytes:
-    if (size := os.fstat(file.fileno()).st_size) >= _MAX_SIZE:
+    if (size := os.fstat(file.fileno()).st_size) >= protos.MAX_SIZE:
         refuse_foreign(file.read(512))
         raise ModelFileError("it is over 2 GB, which no graph can be. Pass the graph, not its weights")
     data = file.read(size)

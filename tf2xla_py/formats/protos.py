@@ -6,10 +6,13 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory, text_format
 
-from tf2xla_py.errors import ModelFileError
+from tf2xla_py.errors import LimitError, ModelFileError
 
 Message = Any
 """The classes are made at import, so a type checker cannot see their fields."""
+
+MAX_SIZE = 1 << 31
+"""Of any protobuf message."""
 
 _POOL = descriptor_pool.DescriptorPool()
 _COMPILED = resources.files(__package__).joinpath("tensorflow.binpb").read_bytes()
@@ -43,6 +46,17 @@ def parse_text(target: str | Message, data: bytes) -> Message:
             f"it is not a {target.DESCRIPTOR.name} in protobuf's text format ({str(error)[:300]}). "
             "Correct it, or copy it again if it is cut short"
         ) from None
+
+
+def serialized(source: Message, as_text: bool = False) -> bytes:
+    """The same bytes for the same message."""
+    try:
+        data = source.SerializeToString(deterministic=True)
+    except message.EncodeError:
+        data = None
+    if data is None or len(data) >= MAX_SIZE:
+        raise LimitError(f"The {source.DESCRIPTOR.name} would be over 2 GB, which no protobuf message can be")
+    return text_format.MessageToBytes(source) if as_text else data
 
 
 def detached(part: Message) -> Message:

@@ -116,8 +116,26 @@ def from_array(array: np.ndarray) -> Message:
         dtype, content = dtypes.STRING, b"".join([*map(_as_varint, map(len, array.flat)), *array.flat])
     else:
         dtype, content = array.dtype, array.tobytes()
-    shape = {"dim": [{"size": size} for size in array.shape]}
+    shape = from_shape(array.shape)
     return new("TensorProto", dtype=dtypes.to_enum(dtype), tensor_shape=shape, tensor_content=content)
+
+
+def to_constant(array: np.ndarray) -> Message:
+    """A TensorProto as in a graph: strings are listed, and a value that only repeats is stored once."""
+    if array.dtype.hasobject:
+        listed = {"string_val": array.flat}
+    elif array.size > 1 and not any(array.strides) and array.dtype in _FIELDS:
+        field, bits = _FIELDS[array.dtype]
+        listed = {field: array.flat[:1].view(bits).tolist()}
+    else:
+        return from_array(array)
+    dtype = dtypes.to_enum(dtypes.as_dtype(array.dtype))
+    return new("TensorProto", dtype=dtype, tensor_shape=from_shape(array.shape), **listed)
+
+
+def from_shape(shape: Shape) -> Message:
+    sizes = [{"size": -1 if size is None else size} for size in shape or ()]
+    return new("TensorShapeProto", dim=sizes, unknown_rank=shape is None)
 
 
 def _as_varint(number: int) -> bytes:

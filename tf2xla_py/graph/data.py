@@ -144,6 +144,10 @@ TABLE_OPS = STATIC_TABLE_OPS | {
 """Those that open a table by name. An anonymous table ends with the call."""
 COMPILED = "_compiled"
 """The attribute that marks a node of a `jit_compile=True` function, where random ops give other numbers."""
+OVERRIDE = "_gradient_op_type"
+"""The attribute with which a node asks for a gradient other than its op's."""
+SAVED_GRADIENT = "_gradient_function"
+"""The attribute that takes its place once that gradient's function is found."""
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # TensorFlow's shared_name for "not shared".
 
 

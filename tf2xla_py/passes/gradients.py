@@ -3,17 +3,24 @@
 import dataclasses
 import re
 
-from tf2xla_py.graph import VARIABLE_OPS, Function, GraphData, Node, Tensor, variable_name
+from tf2xla_py.graph import (
+    OVERRIDE,
+    SAVED_GRADIENT,
+    VARIABLE_OPS,
+    Function,
+    GraphData,
+    Node,
+    Tensor,
+    variable_name,
+)
 from tf2xla_py.passes.order import postorder
-
-SAVED_GRADIENT = "_gradient_function"
 
 
 def connect_gradients(function: Function, graph: GraphData) -> Function:
     """They become further inputs of its IdentityN. One that cannot be connected is left to be refused."""
     nodes = dict(function.nodes)
     for node in function.nodes.values() if graph.gradients else ():
-        name = graph.gradients.get(node.attrs.get("_gradient_op_type", ""), "")
+        name = graph.gradients.get(node.attrs.get(OVERRIDE, ""), "")
         if (
             node.op != "IdentityN"
             or name not in graph.functions

@@ -11,7 +11,7 @@ from tf2xla_py import dtypes
 from tf2xla_py.errors import UnsupportedOpError, require
 from tf2xla_py.registry.inputs import Parameter
 from tf2xla_py.registry.kernel import Kernel
-from tf2xla_py.registry.schema import group
+from tf2xla_py.registry.schema import Schema, group
 
 # Attributes about scheduling and devices, which change no result in any op.
 HINTS = frozenset(
@@ -61,7 +61,7 @@ def attrs_key(attrs: Mapping[str, Any]) -> AttrsKey:
 def _bind(kernel: Kernel, key: AttrsKey, input_types: tuple[np.dtype, ...]) -> Binding:
     schema = kernel.schema
     given = {name: value for name, value, _ in key}
-    _infer_types(kernel, given, input_types)
+    infer_types(schema, given, input_types)
     attrs = schema.complete(given)
     parameters = []
     for index, (arg, actual) in enumerate(zip(schema.inputs, group(schema.inputs, attrs, input_types))):
@@ -74,16 +74,16 @@ def _bind(kernel: Kernel, key: AttrsKey, input_types: tuple[np.dtype, ...]) -> B
     return Binding(kernel, attrs, _keywords(kernel, given | attrs), parameters, output_types)
 
 
-def _infer_types(kernel: Kernel, attrs: dict[str, Any], input_types: Sequence[np.dtype]) -> None:
+def infer_types(schema: Schema, attrs: dict[str, Any], input_types: Sequence[np.dtype]) -> None:
     """Fills in the lengths and types that were not known when the node was made."""
-    args = kernel.schema.inputs
+    args = schema.inputs
     for arg in args:
-        if arg.count_attr and arg.count_attr not in kernel.schema.defaults:
+        if arg.count_attr and arg.count_attr not in schema.defaults:
             attrs.setdefault(arg.count_attr, len(input_types) - len(args) + 1)
     position = 0
     for arg in args:
         is_type_list = arg.is_list and not arg.count_attr
-        declared = attrs.get(arg.type_attr or "", kernel.schema.defaults.get(arg.type_attr or ""))
+        declared = attrs.get(arg.type_attr or "", schema.defaults.get(arg.type_attr or ""))
         if is_type_list:
             count = len(input_types) - len(args) + 1 if declared is None else len(declared)
         else:

@@ -91,6 +91,8 @@ class Schema:
     """The inputs and attributes that `tf.raw_ops` has renamed, by their new names."""
     is_open: bool = False
     """Whether it takes attributes that it does not name, as a custom kernel with `**attrs` does."""
+    removed_in: int | None = None
+    """TensorFlow refuses the op in a GraphDef of this version or later."""
 
     @functools.cached_property
     def defaults(self) -> dict[str, Any]:
@@ -172,4 +174,5 @@ def tensorflow_schema(op: str) -> Schema | None:
         {attr["name"]: Attr(**attr) for attr in entry["attrs"]},
         entry["stateful"],
         entry.get("keywords", {}),
+        removed_in=entry.get("removed_in"),
     )

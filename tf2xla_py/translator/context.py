@@ -21,7 +21,7 @@ from tf2xla_py.errors import (
     UnsupportedOpError,
     require,
 )
-from tf2xla_py.graph import Function, FunctionRef, GraphData, Node, Tensor
+from tf2xla_py.graph import OVERRIDE, Function, FunctionRef, GraphData, Node, Tensor
 from tf2xla_py.jaxprs.numpy_code import BYTES
 from tf2xla_py.jaxprs.unstable import eval_context
 from tf2xla_py.jaxprs.x64 import replaced
@@ -31,7 +31,7 @@ from tf2xla_py.registry.binding import Binding, bind
 from tf2xla_py.registry.inputs import Mode, Parameter
 from tf2xla_py.registry.kernel import VARIANT_KERNELS, Kernels
 from tf2xla_py.translator import draws, fold
-from tf2xla_py.translator.gradients import OVERRIDE, refuse_override
+from tf2xla_py.translator.gradients import refuse_override
 from tf2xla_py.translator.origins import Origins, Step
 from tf2xla_py.translator.state import OK, RNG, STATUS, State, Variable
 from tf2xla_py.translator.values import (

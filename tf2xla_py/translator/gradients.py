@@ -8,11 +8,9 @@ import jax
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import UnsupportedOpError
-from tf2xla_py.graph import Node
+from tf2xla_py.graph import OVERRIDE, Node
 from tf2xla_py.jaxprs.unstable import Primitive, ad, batching, mlir
 from tf2xla_py.translator.values import is_traced
-
-OVERRIDE = "_gradient_op_type"
 
 
 def has_gradient(value: Any) -> bool:

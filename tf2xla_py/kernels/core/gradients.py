@@ -11,9 +11,8 @@ from jax import Array, lax
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import UnsupportedOpError, require
-from tf2xla_py.graph import FunctionRef, Node
+from tf2xla_py.graph import SAVED_GRADIENT, FunctionRef, Node
 from tf2xla_py.jaxprs.settings import tracing
-from tf2xla_py.passes.gradients import SAVED_GRADIENT
 from tf2xla_py.registry import Value, register_op
 from tf2xla_py.translator import Context, Variable, dtype_of
 from tf2xla_py.translator.control import forms
