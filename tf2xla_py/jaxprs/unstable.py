@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.core import ShapedArray, Tracer, eval_context, eval_jaxpr, max_dim, min_dim
+from jax.extend import source_info_util
 from jax.extend.core import (
     ClosedJaxpr,
     DebugInfo,
@@ -45,3 +46,11 @@ def _placement(default: Any) -> tuple[Any, jax.sharding.Sharding]:
     device = default if isinstance(default, jax.Device) else jax.local_devices(backend=default)[0]
     with eval_context():
         return device, jax.device_put(np.int32(0), device).sharding
+
+
+def scan_arity(scan: JaxprEqn) -> tuple[int, int]:
+    """How many of its operands are constants, and how many are carried."""
+    if "num_carry" in scan.params:
+        return scan.params["num_consts"], scan.params["num_carry"]
+    constants, carry, _ = scan.params["ft_in"].unpack()
+    return len(constants), len(carry)
