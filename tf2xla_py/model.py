@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import os
 import types
+import zlib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -12,21 +13,23 @@ import jax
 import numpy as np
 
 from tf2xla_py import collector, dtypes, formats
-from tf2xla_py.errors import UnsupportedOpError, require
-from tf2xla_py.graph import GraphData, TensorSpec
+from tf2xla_py.errors import Error, InvalidArgumentError, UnsupportedOpError, require
+from tf2xla_py.formats.files import about
+from tf2xla_py.graph import GraphData, Signature, TensorSpec
 from tf2xla_py.inspection import export, hlo
 from tf2xla_py.inspection.lowering import symbolic_sizes
 from tf2xla_py.inspection.translation import Translation
 from tf2xla_py.jaxprs.unstable import eval_context, find_top_trace
 from tf2xla_py.kernels.state.tables.contents import Entries
 from tf2xla_py.passes.draws import assign_counters
-from tf2xla_py.passes.ends import Cut, Ends, cut
+from tf2xla_py.passes.ends import Cut, Ends, by_name, cut
 from tf2xla_py.passes.generators import generator_states
 from tf2xla_py.passes.library import Library
 from tf2xla_py.passes.statistics import batch_norm_statistics
 from tf2xla_py.passes.support import check_support, unsupported
-from tf2xla_py.passes.thaw import Thaw, thaw_constants
+from tf2xla_py.passes.thaw import Thaw
 from tf2xla_py.runtime import feeds as feeding
+from tf2xla_py.runtime.family import Family, Selection
 from tf2xla_py.runtime.host import HostContext
 from tf2xla_py.runtime.init import initial_state
 from tf2xla_py.runtime.mesh import automatic
@@ -57,7 +60,7 @@ class Model:
 
     def __init__(
         self,
-        graph: GraphData,
+        graph: GraphData | Selection,
         *,
         signature: str | None = None,
         inputs: Ends = None,
@@ -69,8 +72,18 @@ class Model:
         thaw: Thaw = False,
         custom_calls: Collection[str] = (),
     ) -> None:
-        graph, thawed = thaw_constants(graph, thaw)
-        library = Library(graph)
+        selection = graph if isinstance(graph, Selection) else Selection(Family(graph, thaw))
+        self._family = family = selection.family
+        self._choice = {"signature": signature}
+        self._settings: dict[str, Any] = {
+            "checks": checks,
+            "tune": tune,
+            "seed": seed,
+            "mesh": mesh,
+            "custom_calls": custom_calls,
+        }
+        graph, thawed = selection.graph(signature, outputs is not None), family.thawed
+        library = Library(graph, family.kernels)
         ends = cut(library, signature, inputs, outputs)
         check_support(ends.main, library)
         main, counters = assign_counters(ends.main, library)
@@ -80,11 +93,12 @@ class Model:
         self._assemble(source, dataclasses.replace(ends, main=main), Options(checks, tune))
 
         key = key_from_seed(seed, mesh)
-        state = initial_state(main, source, key)
-        values = variables_in(state)
+        shared, keys = family.shared, self._keys()
+        shared.load(keys, initial_state(main, source, key, shared.loaded))
+        values = variables_in({x: shared.state[x] for x in keys if x in shared.state})
         specs = {name: TensorSpec.of(value) for name, value in values.items()}
         specs |= {x: TensorSpec(None, dtypes.UNKNOWN) for x in self._names(Kind.VARIABLE) if x not in specs}
-        self._store = Store(state | {RNG: first_state(key, counters)}, specs)
+        self._store = Store(shared, keys, specs, first_state(key, counters), self)
         trainable = graph.trainable - (thawed and thawed & batch_norm_statistics(ends.main, library))
         self.trainable = [name for name in values if name in trainable]
         generators = generator_states(main, library, [k for k, x in values.items() if x.dtype.kind in "iu"])
@@ -96,27 +110,79 @@ class Model:
         self.runner = Runner(source, ends.main, [*ends.inputs.values()], [*ends.outputs])
         self._ends, self.options = ends, options
         self.inputs, self.defaults, self.unread = dict(ends.inputs), dict(ends.defaults), ends.unread
+        self._unfed: dict[frozenset[str], Model] = {}
+
+    def _keys(self) -> list[Key]:
+        return opened_by(self.runner.source.library.closure(self.runner.main))
 
     def _names(self, kind: Kind) -> list[str]:
-        functions = self.runner.source.library.closure(self.runner.main)
-        return [key.name for key in opened_by(functions) if key.kind is kind]
+        return [key.name for key in self._keys() if key.kind is kind]
 
-    def _derived(self, ends: Cut) -> "Model":
-        """A model of the same functions and kernels, with a copy of the state that it needs."""
+    def _derived(self, ends: Cut, family: Family | None = None) -> "Model":
+        """A model of the same functions and kernels, with a copy of the state."""
         model = object.__new__(Model)
+        model._family, model._choice, model._settings = (
+            family or self._family.copy(),
+            self._choice,
+            self._settings,
+        )
         model._assemble(self.runner.source, ends, self.options)
         specs = {name: self._store.specs[name] for name in model._names(Kind.VARIABLE)}
-        state = self._store.current().items()
-        model._store = Store(
-            {k: x for k, x in state if k.kind is not Kind.VARIABLE or k.name in specs}, specs
-        )
+        model._store = Store(model._family.shared, model._keys(), specs, self._store.current()[RNG], model)
         model.trainable = [name for name in self.trainable if name in specs]
         model._generators = self._generators
         return model
 
     def __deepcopy__(self, memo: object) -> "Model":
         """Graphs and arrays never change, so the copy shares them."""
-        return self._derived(self._ends)
+        model = self._derived(self._ends)
+        model._unfed = {names: x._derived(x._ends, model._family) for names, x in self._unfed.items()}
+        return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle has no graph to cut again, so it takes along the cut that needs the fewest feeds."""
+        with contextlib.suppress(Error):
+            self._without(self._ends.optional)
+        return vars(self)
+
+    @collector.paused()
+    def select(
+        self, *, signature: str | None = None, inputs: Ends = None, outputs: Ends = None, **options: Any
+    ) -> "Model":
+        """Another signature or cut of the same graph, which shares this model's variables and tables.
+
+        With no `signature`, it keeps the ends that you leave out. The `options` default to this model's.
+        """
+        require("thaw" not in options, "Selected models share their variables, so `thaw` goes to load")
+        choice, kept = {"signature": signature}, None
+        if signature is None:
+            choice, kept = self._choice, self._cut_at()
+            if outputs is not None:
+                outputs = {name: kept.outputs.get(str(x), x) for name, x in by_name(outputs).items()}
+        options = self._settings | options | choice
+        return Model(Selection(self._family, kept), inputs=inputs, outputs=outputs, **options)
+
+    def _cut_at(self) -> Signature:
+        if self._ends.signature is None:
+            raise InvalidArgumentError("A region is no cut of the graph. Use the model that it came from")
+        return self._ends.signature
+
+    def _without(self, names: frozenset[str]) -> "Model":
+        """The model in which these inputs are not fed, and so get the defaults that the graph computes."""
+        if names and names not in self._unfed:
+            inputs = {name: x for name, x in self._cut_at().inputs.items() if name not in names}
+            if (seed := self._settings["seed"]) is not None:  # Or it would repeat this model's draws.
+                seed += zlib.crc32(repr(sorted(names)).encode())
+            with about(f"With {min(names)!r} left out"), eval_context():
+                self._unfed.setdefault(names, self.select(inputs=inputs, seed=seed))
+        return self._unfed[names] if names else self
+
+    def for_feeds(self, feeds: Any) -> tuple["Model", Any]:
+        """The model that runs on these feeds, which is another if they leave a default to the graph."""
+        if feeds is None or not self._ends.optional:
+            return self, feeds
+        feeds = feeding.named(self._ends, [feeds], {})
+        return self._without(self._ends.optional.difference(feeds)), feeds
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{name}: {spec}" for name, spec in self.inputs.items())
@@ -167,9 +233,13 @@ class Model:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Arrays:
         """Runs the model. As in TensorFlow, variable updates persist and random ops advance."""
+        if self._ends.optional:
+            model, given = self.for_feeds(feeding.named(self._ends, args, kwargs))
+            if model is not self:
+                return model(given)
         feeds, store = feeding.gather(self._ends, args, kwargs), self._store
         traced = any(map(is_traced, feeds))
-        with store.lock if store.has_changed else _NO_LOCK:
+        with store.shared.lock if store.takes_turns else _NO_LOCK:
             results, updates = self.runner(feeds, state := store.current(), self.options, traced)
             if updates:
                 require(
@@ -187,6 +257,9 @@ class Model:
 
         A variable that `variables` leaves out has its value in `self.variables`.
         """
+        model, feeds = self.for_feeds({} if feeds is None else feeds)
+        if model is not self:
+            return model.apply(variables, feeds, rng=rng, checks=checks)
         arrays = feeding.gather(self._ends, [] if feeds is None else [feeds], {})
         state = self._store.with_variables(variables, self._store.current())
         options = self.options if checks is None else self.options._replace(checks=checks)
@@ -218,15 +291,25 @@ class Model:
 
     def compile(self, feeds: Any = None) -> None:
         """Compiles now what a call on these arrays or shapes would, and changes no state."""
-        for visit in self._visits(feeds):
+        model, feeds = self.for_feeds(feeds)
+        for visit in model._visits(feeds):
             visit.program.compile(visit.leaves)
 
     def regions(self, feeds: Any = None) -> list["Model"]:
         """The compiled parts of a call on these arrays or shapes, as models with fixed input shapes."""
+        model, feeds = self.for_feeds(feeds)
+        if model is not self:
+            return model.regions(feeds)
         found = self._visits(feeds)
         if [visit.region for visit in found] == [self.runner.whole]:
             specs = map(TensorSpec.of, found[0].args)
-            return [self._derived(dataclasses.replace(self._ends, inputs=dict(zip(self.inputs, specs))))]
+            return [
+                self._derived(
+                    dataclasses.replace(
+                        self._ends, inputs=dict(zip(self.inputs, specs)), optional=frozenset()
+                    )
+                )
+            ]
         source = self.runner.source
         return [self._derived(Cut(*standalone(visit, source), True, {}, frozenset())) for visit in found]
 
@@ -249,6 +332,9 @@ class Model:
         return export.export(self._translation(feeds), platforms)
 
     def _translation(self, feeds: Any) -> Translation:
+        model, feeds = self.for_feeds(feeds)
+        if model is not self:
+            return model._translation(feeds)
         with symbolic_sizes():
             program, leaves = self.program(feeds)
         _refuse_table_updates(program.updates, "a compiled program")

@@ -1,7 +1,9 @@
 """What a signature says about a call: the order of its feeds, and their defaults."""
 
 import collections
+import pickle
 
+import jax
 import keras
 import numpy as np
 import pytest
@@ -122,9 +124,25 @@ def test_a_default_that_is_computed(tmp_path):
         mean = v1.placeholder_with_default(tf.reduce_mean(x), [])
         return {"x": x, "mean": mean}, x - mean
 
-    with pytest.raises(tx.InvalidArgumentError, match=r"'mean' is missing.* inputs=\['x'\]"):
-        tx.load(save_tf1(tmp_path, build))(x=[1, 3])
-    np.testing.assert_array_equal(only(tx.load(tmp_path, inputs=["x"])([1, 3])), [-1, 1])
+    model = tx.load(save_tf1(tmp_path, build))
+    x = np.float32([1, 3])
+    pure = jax.jit(lambda x: tx.load(tmp_path).apply({}, {"x": x})[0])
+    for results in model(x=x), model(x), pure(x), pickle.loads(pickle.dumps(tx.load(tmp_path)))(x):
+        np.testing.assert_array_equal(only(results), [-1, 1])
+    np.testing.assert_array_equal(only(model(x=x, mean=1)), [0, 2])
+    assert "reduce" in model.hlo({"x": x}) and "reduce" not in model.hlo({"x": x, "mean": 1})
+    with pytest.raises(tx.InvalidArgumentError, match=r"'x'.* is missing"):
+        model(mean=3)
+
+
+def test_a_default_that_is_computed_from_a_variable(tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        total = v1.Variable(1.0, name="total")
+        step = v1.placeholder_with_default(total * v1.Variable(2.0, name="rate"), [])
+        session.run(v1.global_variables_initializer())
+        v1.saved_model.simple_save(session, str(tmp_path), {"step": step}, {"y": total.assign_add(step) + 0})
+    model = tx.load(tmp_path)
+    assert [model(step=1)["y"], model()["y"], model(step=1)["y"]] == [2, 6, 7]
 
 
 @pytest.mark.parametrize("where", ["branch", "loop"])

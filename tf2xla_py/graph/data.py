@@ -130,6 +130,11 @@ class GraphData:
     read_asset: Callable[[str], bytes] | None = None
     """Reads a file that the graph names, if the model's folder has it."""
 
+    def snapshot(self) -> "GraphData":
+        """As plain data, which later edits leave alone."""
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(GraphData)}
+        return dataclasses.replace(GraphData(**fields), nodes=dict(self.nodes))
+
 
 CALL_OPS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 IDENTITY_OPS = frozenset({"Identity", "IdentityN", "RefIdentity", "LoopCond"})

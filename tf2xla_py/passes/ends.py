@@ -54,14 +54,16 @@ class Cut:
     defaults: Mapping[str, np.ndarray]
     """The values of the inputs that a call may leave out."""
     optional: frozenset[str]
-    """The inputs that TensorFlow can do without, and that `inputs` may therefore leave out."""
+    """The other inputs that a call may leave out, which takes another cut."""
     unread: frozenset[str] = frozenset()
     """The inputs that the outputs do not read, which may be fed or not. Not all are among `inputs`."""
+    signature: Signature | None = None
+    """The tensors of the graph at which it was cut."""
 
 
 def cut(library: Library, signature: str | None, inputs: Ends, outputs: Ends) -> Cut:
     graph = library.graph
-    declared = _choose_signature(graph, signature, needed=outputs is None)
+    declared = choose_signature(graph, signature, needed=outputs is None)
     fetches = _named(outputs, declared.outputs) if outputs is not None else _usual_outputs(graph, declared)
     fetches, effects = _split_effects(fetches, graph)
     if not fetches or set(fetches.values()) & set(declared.outputs.values()):
@@ -112,14 +114,16 @@ def cut(library: Library, signature: str | None, inputs: Ends, outputs: Ends) ->
         is_ordered = graph.kind == "Graph" or (declared.is_ordered and not unfed)
     defaults = {k: declared.defaults.get(t, _constant_default(t, nodes)) for k, t in feeds.items()}
     optional = [k for k, t in feeds.items() if t.node in guarded or nodes[t.node].op == _WITH_DEFAULT]
+    values = {k: value for k, value in defaults.items() if value is not None}
     return Cut(
         main,
         {k: specs[t] for k, t in feeds.items()},
         {k: specs[t] for k, t in fetches.items()},
         is_ordered,
-        {k: value for k, value in defaults.items() if value is not None},
-        frozenset(optional if inputs is None else ()) - unread,
+        values,
+        frozenset(optional).difference(unread, values),
         unread,
+        Signature(feeds, fetches, specs, effects, {feeds[k]: x for k, x in values.items()}, is_ordered),
     )
 
 
@@ -172,7 +176,7 @@ def _without_orphaned_checks(main: Function, library: Library) -> Function:
     return prune(main, matters) if orphans else main
 
 
-def _choose_signature(graph: GraphData, key: str | None, needed: bool) -> Signature:
+def choose_signature(graph: GraphData, key: str | None, needed: bool) -> Signature:
     keys = list(graph.signatures)
     if key is not None:
         require(key in keys, f"There is no signature {key!r}{suggestion(key, keys)}; the model has {keys}")
@@ -184,13 +188,17 @@ def _choose_signature(graph: GraphData, key: str | None, needed: bool) -> Signat
     return Signature({}, {})
 
 
-def _named(ends: Ends, keys: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """A signature's keys may stand for their tensors."""
+def by_name(ends: Ends) -> Mapping[str, str | Tensor]:
     if isinstance(ends, str | Tensor):
         ends = [ends]
     if not isinstance(ends, Mapping):
         ends = {end if isinstance(end, str) else _short_name(end): end for end in ends or ()}
-    return {name: keys.get(str(end)) or Tensor.parse(end) for name, end in ends.items()}
+    return ends
+
+
+def _named(ends: Ends, keys: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """A signature's keys may stand for their tensors."""
+    return {name: keys.get(str(end)) or Tensor.parse(end) for name, end in by_name(ends).items()}
 
 
 def _split_effects(
@@ -217,7 +225,7 @@ def _short_name(tensor: Tensor) -> str:
 
 
 def _usual_outputs(graph: GraphData, declared: Signature) -> Mapping[str, Tensor]:
-    if graph.kind == "SavedModel" and not declared.outputs:
+    if graph.kind == "SavedModel" and not (declared.outputs or declared.effects):
         raise UnsupportedOpError(
             "The SavedModel has no signature to say what it computes. "
             "Save it again with `signatures`, or name tensors of its graph with `outputs`"

@@ -26,14 +26,16 @@ Resources = set[tuple[str, str]]
 """Variables and tables, by kind and name."""
 
 
-def needed_initializers(main: Function, main_library: Library, library: Library) -> Function:
-    """The updates of what `main` uses, and of what these use in turn, as a function in `library`.
+def needed_initializers(
+    main: Function, main_library: Library, library: Library, known: Iterable[tuple[str, str]] = ()
+) -> Function:
+    """The updates of what `main` uses but for the `known`, and of what these use in turn.
 
-    One that needs a placeholder is for the model's author to run. So is one that `main` runs itself,
-    in a bare GraphDef, where no init op is declared.
+    They are a function in `library`. One that needs a placeholder is for the model's author to run. So is
+    one that `main` runs itself, in a bare GraphDef, where no init op is declared.
     """
     graph = library.graph
-    needed = _opened(main_library.closure(main))
+    needed = _opened(main_library.closure(main)).difference(known)
     roots = graph.initializers if needed else ()
     in_order = {name: graph.nodes[name] for name in roots} | graph.nodes
     whole = library.finish(library.flatten(Function(INIT_OP, {}, in_order, (), roots)))

@@ -59,7 +59,7 @@ def thaw_constants(graph: GraphData, which: Thaw) -> tuple[GraphData, frozenset[
     floats = {name for name, value in values.items() if dtypes.is_inexact(value.dtype)}
     functions = {key: dataclasses.replace(graph.functions[key], nodes=bodies[key]) for key in bodies if key}
     thawed = dataclasses.replace(
-        GraphData(**{field.name: getattr(graph, field.name) for field in dataclasses.fields(GraphData)}),
+        graph.snapshot(),
         nodes=bodies[""],
         functions=collections.ChainMap(functions, graph.functions),  # type: ignore[arg-type]
         variables=collections.ChainMap(values, graph.variables),  # type: ignore[arg-type]

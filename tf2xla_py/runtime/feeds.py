@@ -18,7 +18,18 @@ from tf2xla_py.translator.values import is_traced
 
 
 def gather(ends: Cut, args: Sequence[Any], kwargs: Mapping[str, Any], abstract: bool = False) -> list[Any]:
-    """Reads `model({"x": array})`, `model(array)` and `model(x=array)` alike, and checks the arrays."""
+    """One checked array for each input, be it fed or a default."""
+    feeds = named(ends, args, kwargs)
+    if feeds.keys() != ends.inputs.keys():
+        feeds = {**ends.defaults, **feeds}
+        feeds |= {
+            name: _stand_in(ends.inputs[name]) for name in ends.unread & ends.inputs.keys() - feeds.keys()
+        }
+    return in_order(ends.inputs, feeds, abstract)
+
+
+def named(ends: Cut, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Reads `model({"x": array})`, `model(array)` and `model(x=array)` alike."""
     feeds = kwargs
     if args:
         feeds = (
@@ -27,17 +38,7 @@ def gather(ends: Cut, args: Sequence[Any], kwargs: Mapping[str, Any], abstract: 
         if twice := kwargs and feeds.keys() & kwargs.keys():
             raise InvalidArgumentError(f"Input {min(twice)!r} is given twice")
         feeds = {**feeds, **kwargs} if kwargs else feeds
-    if feeds.keys() != ends.inputs.keys():
-        feeds = {**ends.defaults, **respell(ends.inputs, feeds, ends.unread)}
-        feeds |= {
-            name: _stand_in(ends.inputs[name]) for name in ends.unread & ends.inputs.keys() - feeds.keys()
-        }
-        if not abstract and (missing := ends.optional - feeds.keys()):
-            rest = [name for name in ends.inputs if name not in missing]
-            raise InvalidArgumentError(
-                f"Input {min(missing)!r} is missing. To leave it unfed, load with inputs={rest}"
-            )
-    return in_order(ends.inputs, feeds, abstract)
+    return feeds if feeds.keys() == ends.inputs.keys() else respell(ends.inputs, feeds, ends.unread)
 
 
 def _stand_in(spec: TensorSpec) -> np.ndarray:
@@ -54,8 +55,8 @@ def _by_position(ends: Cut, args: Sequence[Any], kwargs: Mapping[str, Any]) -> d
         raise InvalidArgumentError(f"The model takes the inputs {names}, but got {len(args)} arrays")
     if ends.is_ordered or len(names) == 1:
         return dict(zip(names, args))
-    named = respell(ends.inputs, kwargs, ends.unread)
-    left = [name for name in names if name not in named and name not in ends.defaults]
+    settled = {*respell(ends.inputs, kwargs, ends.unread), *ends.defaults, *ends.optional}
+    left = [name for name in names if name not in settled]
     left = [name for name in left if name not in ends.unread] or left
     if len(args) == len(left) == 1:
         return {left[0]: args[0]}

@@ -1,6 +1,7 @@
 """A model's first state: what the checkpoint holds, and what the init op makes of that."""
 
 import functools
+from collections.abc import Collection
 from typing import Any
 
 from tf2xla_py.errors import Error
@@ -14,17 +15,18 @@ from tf2xla_py.runtime.runner import Runner
 from tf2xla_py.runtime.store import on_device
 from tf2xla_py.translator.context import Source
 from tf2xla_py.translator.draws import first_state
-from tf2xla_py.translator.state import RNG, Kind, State, opened_by
+from tf2xla_py.translator.state import RNG, Key, Kind, State, opened_by
 
 
-def initial_state(main: Function, source: Source, key: Any) -> State:
-    """The variables and tables that `main` uses, in its order.
+def initial_state(main: Function, source: Source, key: Any, known: Collection[Key] = ()) -> State:
+    """The variables and tables that `main` uses, but for those that are `known`.
 
     The init op draws from the complement of the model's random `key`, so that no call repeats its numbers.
     """
-    used = opened_by(source.library.closure(main))
-    library = Library(source.library.graph)  # Its own, so that the model keeps none of these functions.
-    init = needed_initializers(main, source.library, library)
+    used = [x for x in opened_by(source.library.closure(main)) if x not in known]
+    # A library of its own, so that the model keeps none of these functions.
+    library = Library(source.library.graph, source.library.kernels)
+    init = needed_initializers(main, source.library, library, [(x.kind.name.lower(), x.name) for x in known])
     stored = library.graph.variables
     state = {
         x: stored[x.name]
