@@ -1,5 +1,6 @@
 """TensorFlow's element types as NumPy dtypes."""
 
+import functools
 from typing import Any
 
 import ml_dtypes
@@ -59,11 +60,14 @@ def is_numeric(dtype: np.dtype) -> bool:
     return dtype.names is None
 
 
+@functools.cache
 def is_inexact(dtype: np.dtype) -> bool:
     return dtype.kind in "fc" or "float" in dtype.name
 
 
+@functools.cache
 def name(dtype: np.dtype) -> str:
+    """Cached, as NumPy takes microseconds to spell one."""
     return dtype.names[0] if dtype.names else dtype.name
 
 

@@ -1,5 +1,6 @@
 """The messages of tensorflow.proto, in a pool of their own so that they coexist with TensorFlow's."""
 
+import functools
 import re
 from importlib import resources
 from typing import Any
@@ -20,8 +21,13 @@ _POOL.Add(descriptor_pb2.FileDescriptorSet.FromString(_COMPILED).file[0])
 _TYPE_URL = re.compile(r"(?m)^([ \t]*)\[type\.googleapis\.com/(?:\w+\.)*(\w+)\]")
 
 
+@functools.cache
+def class_of(kind: str) -> type[Message]:
+    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"tf2xla_py.{kind}"))
+
+
 def new(kind: str, **fields: Any) -> Message:
-    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"tf2xla_py.{kind}"))(**fields)
+    return class_of(kind)(**fields)
 
 
 def parse(target: str | Message, data: bytes) -> Message:

@@ -77,6 +77,9 @@ class Code:
             return str(value) if isinstance(value, Size) else str(int(value))
         if isinstance(value, tuple | list):
             return f"({''.join(f'{self.spell(item)}, ' for item in value)})"
+        return self.define(value)
+
+    def define(self, value: Any) -> str:
         self._globals[name := f"c{len(self._globals)}"] = value
         return name
 
@@ -124,7 +127,7 @@ class Code:
 
     def _unstretched(self, name: str) -> str:
         eqn, source = self._broadcasts.get(name, (None, name))
-        return with_new_axes(eqn).format(source) if eqn else name
+        return with_new_axes(eqn, leading=False).format(source) if eqn else name
 
     def _whole(self, name: str) -> str:
         """A broadcast is made only for a reader that NumPy does not broadcast for."""

@@ -172,17 +172,18 @@ def _aval(atom: Any) -> Any:
     return atom.aval
 
 
-def with_new_axes(eqn: JaxprEqn) -> str:
+def with_new_axes(eqn: JaxprEqn, leading: bool = True) -> str:
     """The operand of a `broadcast_in_dim`, in a shape that NumPy broadcasts alike."""
     kept, rank = eqn.params["broadcast_dimensions"], len(eqn.params["shape"])
-    index = "".join(":, " if axis in kept else "None, " for axis in range(rank))
-    return f"{{0}}[{index}...]" if kept else "{0}"
+    axes = range(0 if leading else min(kept, default=0), rank)
+    index = "".join(":, " if axis in kept else "None, " for axis in axes)
+    return f"{{0}}[{index}...]" if 0 < len(kept) < len(axes) else "{0}"
 
 
 def _broadcast(eqn: JaxprEqn) -> str:
     sizes = dict(zip(eqn.params["broadcast_dimensions"], _aval(eqn.invars[0]).shape))
     if any(str(sizes.get(axis, 1)) != str(n) for axis, n in enumerate(eqn.params["shape"])):
-        return f"broadcast({with_new_axes(eqn)}, {{out}})"
+        return f"broadcast({with_new_axes(eqn, leading=False)}, {{out}})"
     return with_new_axes(eqn) if sizes else "{0}.reshape({out})"
 
 

@@ -37,10 +37,14 @@ class Binding:
         """Runs the kernel on a node's flat inputs, and flattens what it returns."""
         if self.kernel.takes_lists:
             inputs = group(self.kernel.schema.inputs, self.attrs, inputs)
-        result = self.kernel.function(*[context] * self.kernel.takes_context, *inputs, **self.keywords)
-        if not isinstance(result, tuple | list):
-            return [] if result is None else [result]
-        return [x for output in result for x in (output if isinstance(output, tuple | list) else [output])]
+        return flatten(self.kernel.function(*[context] * self.kernel.takes_context, *inputs, **self.keywords))
+
+
+def flatten(result: Any) -> list[Any]:
+    """What a kernel returns, as one output for each port."""
+    if not isinstance(result, (tuple, list)):
+        return [] if result is None else [result]
+    return [x for output in result for x in (output if isinstance(output, (tuple, list)) else [output])]
 
 
 def bind(kernel: Kernel, attrs: Mapping[str, Any], input_types: tuple[np.dtype, ...]) -> Binding:

@@ -13,13 +13,14 @@ from tf2xla_py.graph import Function, FunctionRef, Node
 from tf2xla_py.jaxprs.unstable import device_put
 from tf2xla_py.registry import Opaque, Value
 from tf2xla_py.registry.binding import Binding, attrs_key
-from tf2xla_py.registry.inputs import Mode
+from tf2xla_py.registry.kernel import Kernel
 from tf2xla_py.runtime import derivatives
 from tf2xla_py.runtime.cache import Cache
 from tf2xla_py.runtime.numpy_kernel import NumpyKernel, NumpyKernels, Specialization
 from tf2xla_py.runtime.program import Options
+from tf2xla_py.runtime.python_kernel import direct_call
 from tf2xla_py.runtime.region import Region
-from tf2xla_py.translator.context import CURRENT, Context, Source, strong
+from tf2xla_py.translator.context import Context, Source
 from tf2xla_py.translator.control import loops
 from tf2xla_py.translator.gradients import has_gradient
 from tf2xla_py.translator.state import State, Variable
@@ -33,14 +34,16 @@ class HostNode:
     constants: Sequence[bool]
     """Which inputs never change."""
     is_constant: bool = False
+    may_skip_context: bool = False
+    """Whether `code` may call a kernel in Python itself."""
     code: Specialization = lambda *_: None
     """What the step tries first. If that gives None, it asks the context."""
+    outputs: list[Value] | None = None
+    """Those of a constant."""
     served: tuple[Specialization, ...] = ()
     types: tuple[np.dtype, ...] | None = None
     binding: Binding | None = None
     kernel: NumpyKernel | None = None
-    as_given: list[Any] | None = None
-    """The classes and types of inputs that the kernel takes as they are."""
 
     def learn(self, code: Specialization) -> None:
         """Sizes of 0 and 1 often have code of their own, so a node keeps a few."""
@@ -77,11 +80,7 @@ class HostContext(Context):
         self.options, self._caches, self._plan_of = options, caches, plan_of
 
     def call(self, function: Function | FunctionRef, args: Sequence[Value]) -> list[Value]:
-        token = CURRENT.set(self)
-        try:
-            return self._plan_of(self.resolve(function, args))(self, *args)
-        finally:
-            CURRENT.reset(token)
+        return self._plan_of(self.resolve(function, args))(self, *args)
 
     def run_region(self, region: Region, args: list[Value]) -> list[Value]:
         results, updates = region.run_part(
@@ -121,30 +120,22 @@ class HostContext(Context):
 
     def _run(self, node: Node, inputs: Sequence[Value]) -> list[Value]:
         bound = self._caches.nodes.get(node) or HostNode([False] * len(inputs))  # As `tx.ops` makes nodes up.
-        if bound.binding and bound.as_given == [(type(x), x.dtype) for x in inputs]:
-            return _call(bound.binding, self, inputs)
         types = tuple(map(dtype_of, inputs))
         if bound.binding is None or types != bound.types:
-            bound.binding, bound.types, bound.kernel, bound.as_given = (
-                self.bind(node, types),
-                types,
-                None,
-                None,
-            )
+            bound.binding, bound.types, bound.kernel = self.bind(node, types), types, None
+        elif bound.may_skip_context and _is_python(bound.binding.kernel, inputs):
+            bound.may_skip_context = False
+            bound.learn(direct_call(node, bound.binding, inputs, bound.constants))
         outputs = self._run_bound(bound, bound.binding, inputs)
         if bound.is_constant and not any(map(is_traced, outputs)):
-            bound.code = lambda *_: outputs
+            bound.outputs = outputs
         return outputs
 
     def _run_bound(self, bound: HostNode, binding: Binding, inputs: Sequence[Value]) -> list[Value]:
         kernel = binding.kernel
         if kernel.function is loops.while_:
             return loops.Loop.of(self, inputs, **binding.keywords).in_python(self, inputs)
-        is_python = (kernel.dynamic or kernel.host) and not kernel.takes_values
-        reads_sizes = kernel.shape_only and all(type(x) is np.ndarray for x in inputs)
-        if not (kernel.is_foldable or is_python or reads_sizes):
-            if _takes_as_given(binding, inputs):
-                bound.as_given = [(type(x), x.dtype) for x in inputs]
+        if not (kernel.is_foldable or _is_host_function(kernel) or _reads_sizes(kernel, inputs)):
             return self.invoke(binding, self.read_references(binding, inputs))
         inputs = [x if type(x) is np.ndarray else to_host(self.dereference(x)) for x in inputs]
         if any(map(is_traced, inputs)) and not kernel.host:
@@ -155,13 +146,9 @@ class HostContext(Context):
             return derivatives.differentiable(
                 self._caches.kernels, binding, [*map(self._fork, inputs)], outputs
             )
-        if not all(type(x) is np.ndarray for x in inputs):
+        if _is_host_function(kernel) or not all(type(x) is np.ndarray for x in inputs):
             return self.invoke(binding, inputs)
-        if is_python:
-            outputs = self.invoke(binding, inputs)
-            if not bound.served and _takes_as_given(binding, inputs):
-                bound.learn(_direct_call(binding, inputs))
-        elif not (outputs := bound.code(*inputs) or []):
+        if not (outputs := bound.code(*inputs) or []):
             bound.kernel = bound.kernel or self._caches.kernels.find(binding, inputs, bound.constants)
             outputs, code = bound.kernel(self, inputs)
             bound.learn(code)
@@ -177,31 +164,18 @@ class HostContext(Context):
         return mine
 
 
-def _takes_as_given(binding: Binding, inputs: Sequence[Value]) -> bool:
-    """Whether `Context.invoke` would convert no input and no output, so that later calls may skip it."""
-    return not binding.kernel.is_custom and all(
-        p.mode is Mode.VALUE or (p.mode in (Mode.STATIC, Mode.MAYBE_STATIC) and type(x) is np.ndarray)
-        for x, p in zip(inputs, binding.parameters)
-    )
+def _is_host_function(kernel: Kernel) -> bool:
+    return (kernel.dynamic or kernel.host) and not kernel.takes_values
 
 
-def _call(binding: Binding, ctx: Context, inputs: Sequence[Value]) -> list[Value]:
-    return list(map(strong, binding(ctx, inputs)))
+def _reads_sizes(kernel: Kernel, inputs: Sequence[Value]) -> bool:
+    return kernel.shape_only and all(type(x) is np.ndarray for x in inputs)
 
 
-def _direct_call(binding: Binding, inputs: Sequence[np.ndarray]) -> Specialization:
-    """For a pure kernel in Python. After an error it runs again through the context, which names the node."""
-    types = [x.dtype for x in inputs]
-
-    def call(*inputs: Any) -> list[np.ndarray] | None:
-        if [x.dtype for x in inputs if type(x) is np.ndarray] != types:
-            return None
-        try:
-            return _call(binding, CURRENT.get(), inputs)
-        except Exception:
-            return None
-
-    return call
+def _is_python(kernel: Kernel, inputs: Sequence[Value]) -> bool:
+    """Whether the kernel itself runs on each call, and gives outputs that need no conversion."""
+    is_traced_once = kernel.is_foldable or _reads_sizes(kernel, inputs)
+    return not (is_traced_once or kernel.is_custom or kernel.function is loops.while_)
 
 
 def to_host(value: Value) -> Value:

@@ -26,6 +26,8 @@ Specialization = Callable[..., list[np.ndarray] | None]
 """Gives the kernel's outputs, or None if a guard or one of the kernel's checks fails."""
 
 _MAX_SPECIALIZATIONS = 64
+_MAX_MEMOIZED = 256
+_FEW = 8
 
 
 class NumpyKernels:
@@ -117,20 +119,36 @@ class _Specializer:
         rest = iter(results)
         outputs = [next(rest) if x is None else self._spell_static(x) for x in trace.outputs]
         code.lines += [f"if 0 in {ok}.tobytes(): return None" for ok in rest]
-        code.lines.append(f"return [{', '.join(outputs)}]")
-        code.lines.insert(guards_at, f"if not ({' and '.join(self._guards) or True}): return None")
+        code.lines.append(f"outputs = [{', '.join(outputs)}]")
+        if self._is_shape_arithmetic():
+            self._memoize(guards_at)
+        code.lines.append("return outputs")
+        if self._guards:
+            code.lines.insert(guards_at, f"if not ({' and '.join(self._guards)}): return None")
         return code.function([f"x{position}" for position in range(len(self._inputs))])
+
+    def _is_shape_arithmetic(self) -> bool:
+        """Whether a few integers give a few integers. Such inputs recur, and a lookup beats a NumPy call."""
+        jaxpr = self.trace.jaxpr
+        if not jaxpr.jaxpr.eqns or (self._symbols and self.changed) or not self.trace.fits(_FEW):
+            return False
+        return all(x.dtype.kind in "ib" and x.size <= _FEW for x in jaxpr.in_avals)
+
+    def _memoize(self, start: int) -> None:
+        code, memo = self._code, self._code.define({})
+        key = ", ".join(f"x{position}.tobytes()" for position in self._arrays)
+        code.lines.insert(start, f"if outputs := {memo}.get(key := ({key})): return outputs")
+        code.lines.append(f"if len({memo}) < {_MAX_MEMOIZED}: {memo}[key] = [x.copy() for x in outputs]")
 
     def _operand(self, position: int) -> Any:
         x, code = self._inputs[position], self._code
         if self._kernel.constants[position]:
             return x
         name, kind, dtype = f"x{position}", code.spell(np.ndarray), code.spell(x.dtype)
-        misfit = f"type({name}) is not {kind} or {name}.dtype != {dtype} or {name}.ndim != {x.ndim}"
-        code.lines.append(f"if {misfit}: return None")
+        code.lines.append(f"if type({name}) is not {kind} or {name}.dtype != {dtype}: return None")
         if self._kernel.binding.parameters[position].mode in STATIC_MODES:
             return self._static(position)
-        sizes = self._unpack("size", position, f"x{position}.shape", x.shape)
+        sizes = self._unpack("size", position, f"{name}.shape", x.shape)
         return jax.ShapeDtypeStruct(sizes, traced_type(x))
 
     def _static(self, position: int) -> np.ndarray:
@@ -142,22 +160,28 @@ class _Specializer:
                 f"if x{position}.{contents}() != {code.spell(getattr(x, contents))}(): return None"
             )
             return x
-        entries = self._unpack("entry", position, f"x{position}.ravel().tolist()", x.ravel().tolist())
+        source = f"x{position}{'.ravel()' * (x.ndim != 1)}.tolist()"
+        entries = self._unpack("entry", position, source, x.ravel().tolist())
         return static_ints(entries, x.dtype).reshape(x.shape)
 
     def _unpack(self, kind: str, position: int, source: str, numbers: Sequence[int]) -> list[Any]:
-        """Gives each number a name. Kernels take a symbol for a size, so a negative number gets none."""
-        names = [f"{kind}{position}_{index}" for index in range(len(numbers))]
-        self._code.lines += [f"[{', '.join(names)}] = {source}"] if names else []
+        """The numbers, with a symbol for each that has changed. A symbol is a size, so never negative."""
         parameter = self._kernel.binding.parameters[position].name  # The items of a list change together.
-        found: list[Any] = []
+        names, found = [f"{kind}{position}_{index}" for index in range(len(numbers))], list[Any](numbers)
         for index, (name, number) in enumerate(zip(names, numbers)):
-            if has_changed := self._kernel.has_changed((kind, parameter, len(numbers), index), number):
+            if self._kernel.has_changed((kind, parameter, len(numbers), index), number):
                 self.changed.add(kind)
-            is_symbol = has_changed and kind in self._symbols and number >= 0
-            if not is_symbol or kind == "entry":
-                self._guards[f"{name} >= 0" if is_symbol else f"{name} == {number}"] = None
-            found.append(Size(name, number, self._guards) if is_symbol else number)
+                if kind in self._symbols and number >= 0:
+                    found[index] = Size(name, number, self._guards)
+        if not any(isinstance(x, Size) for x in found):
+            self._code.lines.append(f"if {source} != {self._code.define(numbers)}: return None")
+            return found
+        if kind == "size":
+            self._code.lines.append(f"if x{position}.ndim != {len(numbers)}: return None")
+        self._code.lines.append(f"[{', '.join(names)}] = {source}")
+        for name, x in zip(names, found):
+            if not isinstance(x, Size) or kind == "entry":
+                self._guards[f"{name} >= 0" if isinstance(x, Size) else f"{name} == {x}"] = None
         return found
 
     def _spell_static(self, x: np.ndarray) -> str:

@@ -169,12 +169,15 @@ class _Writer:
             constants = [name in self._constants for name in inputs]
             if is_constant := is_pure and all(constants):
                 self._constants.update(results)
-            bound = self._caches.nodes.setdefault(node, HostNode(constants, is_constant))
+            bound = self._caches.nodes.setdefault(node, HostNode(constants, is_constant, not has_gradient))
             args = ", ".join(map(self._fetch, inputs))
             if reads_state and getattr(self._library.kernels.get(node.op), "is_foldable", False):
                 args = f"*map(ctx.dereference, [{args}])"
             run = code.spell(functools.partial(_run, node, 1 + max(ports, default=-1)))
-            code.lines.append(f"r = {code.spell(bound)}.code({args}) or {run}(ctx, [{args}])")
+            call = f"{code.spell(bound)}.code({args})"
+            if is_constant:
+                call = f"{code.spell(bound)}.outputs"
+            code.lines.append(f"r = {call} or {run}(ctx, [{args}])")
             code.lines += [f"{name} = r[{port}]" for name, port in zip(results, ports)]
         self._names |= {Tensor(node.name, port): name for port, name in zip(ports, self._results[key])}
 

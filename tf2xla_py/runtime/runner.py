@@ -21,7 +21,7 @@ from tf2xla_py.runtime.plan import Plan, Planner
 from tf2xla_py.runtime.program import Options, Program, Results, finish
 from tf2xla_py.runtime.region import Region, SizedByData
 from tf2xla_py.runtime.status import raise_on_failure
-from tf2xla_py.translator.context import Source
+from tf2xla_py.translator.context import CURRENT, Source
 from tf2xla_py.translator.state import STATUS, State
 from tf2xla_py.translator.values import concrete, is_traced
 
@@ -101,8 +101,12 @@ class Runner:
     ) -> Results:
         with tracing(), contextlib.nullcontext() if pure else eval_context():
             ctx = context(self.source, state, options, planner.caches, planner.code_of)
-            with xla_arithmetic():
-                results = ctx.call(self.main, args)
+            token = CURRENT.set(ctx)
+            try:
+                with xla_arithmetic():
+                    results = ctx.call(self.main, args)
+            finally:
+                CURRENT.reset(token)
             updates = ctx.updates()
             if STATUS in updates:
                 raise_on_failure(updates.pop(STATUS), ctx.failures)

@@ -120,8 +120,8 @@ class Context:
 
     def resolve(self, function: Function | FunctionRef, args: Sequence[Value]) -> Function:
         found = self.library[function.name] if isinstance(function, FunctionRef) else function
-        count = len(found.params)
-        require(count == len(args), f"function {found.name!r} takes {count} inputs, got {len(args)}")
+        if (count := len(found.params)) != len(args):
+            raise InvalidArgumentError(f"function {found.name!r} takes {count} inputs, got {len(args)}")
         return found
 
     def step(self, node: Node, env: dict[Tensor, Value]) -> None:
@@ -135,17 +135,20 @@ class Context:
         try:
             outputs = self._run(node, inputs)
             return refuse_override(node, inputs, outputs) if OVERRIDE in node.attrs else outputs
-        except Error as error:
-            error.outermost = self.outermost
-            if error.node is None:
-                error.node, error.args = node.name, (f"{self._location()}: {error}",)
-            raise
         except Exception as error:
-            error.add_note(f"Raised while translating: {self._location()}")
+            self.locate(error)
             raise
         finally:
             self.node, self.inputs, self.outermost, token = outer
             CURRENT.reset(token)
+
+    def locate(self, error: Exception) -> None:
+        """Makes the error name the current node, unless it names one inside that."""
+        if not isinstance(error, Error):
+            return error.add_note(f"Raised while translating: {self._location()}")
+        error.outermost = self.outermost or self.node
+        if error.node is None:
+            error.node, error.args = self.node.name, (f"{self._location()}: {error}",)
 
     def _run(self, node: Node, inputs: Sequence[Value]) -> list[Value]:
         binding = self.bind(node, tuple(map(dtype_of, inputs)))
@@ -181,14 +184,14 @@ class Context:
     def invoke(self, binding: Binding, inputs: Sequence[Value]) -> list[Value]:
         """Calls the kernel with each input in the form that it asks for."""
         from_feeds = not (binding.kernel.dynamic or binding.kernel.host)
-        outputs = binding(self, [self._convert(x, p, from_feeds) for x, p in zip(inputs, binding.parameters)])
+        outputs = binding(self, [self.convert(x, p, from_feeds) for x, p in zip(inputs, binding.parameters)])
         outputs = list(map(strong, outputs))
         if binding.kernel.is_custom:
             return [dtypes.convert(x, dtypes.STRING, "a result") if _is_text(x) else x for x in outputs]
         _check_outputs(outputs, binding)
         return outputs
 
-    def _convert(self, value: Value, parameter: Parameter, from_feeds: bool) -> Any:
+    def convert(self, value: Value, parameter: Parameter, from_feeds: bool) -> Any:
         mode, name = parameter.mode, parameter.name
         if mode is Mode.ARRAY and is_traced(value):
             return value

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -51,7 +52,7 @@ class Variable(Opaque):
     dtype: np.dtype = dtypes.RESOURCE
     kind: Kind = Kind.VARIABLE
 
-    @property
+    @functools.cached_property
     def key(self) -> Key:
         return Key(self.kind, self.name)
 

@@ -20,7 +20,7 @@ _FEW = 512
 def where(input: Static) -> np.ndarray:
     require(input.ndim, "input must not be a scalar")
     places = (input if input.dtype == bool else input != 0).nonzero()
-    return np.array(places, np.int64).T
+    return places[0][:, None] if input.ndim == 1 else np.array(places, np.int64).T
 
 
 @register_op("UniqueWithCounts", "UniqueWithCountsV2", dynamic=True, sized_by=lambda _: {"x": -1})

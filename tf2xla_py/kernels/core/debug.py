@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from tf2xla_py import dtypes
-from tf2xla_py.errors import require
+from tf2xla_py.errors import InvalidArgumentError
 from tf2xla_py.registry import Value, register_op
 from tf2xla_py.translator import Context, check, dtype_of, is_static
 from tf2xla_py.translator.values import describe
@@ -15,8 +15,8 @@ from tf2xla_py.translator.values import describe
 
 @register_op("Assert", limit="The message shows only the data that is known at compile time.")
 def assert_(ctx: Context, condition: Value, data: list[Value], *, summarize: int) -> None:
-    condition = ctx.dereference(condition)
-    require(condition.ndim == 0, f"condition must be a scalar, got shape {condition.shape}")
+    if (condition := ctx.dereference(condition)).ndim:
+        raise InvalidArgumentError(f"condition must be a scalar, got shape {condition.shape}")
     if not (is_static(condition) and condition):
         shown = " ".join(f"[{_show(x, summarize)}]" for x in data)
         ctx.check(condition, f"assertion failed: {shown}")

@@ -42,7 +42,8 @@ def require_sizes(name: str, sizes: Sequence[int], rank: int) -> None:
 
 
 def scalar(x: np.ndarray, name: str) -> Any:
-    require_rank(0, **{name: x})
+    if x.ndim:
+        require_rank(0, **{name: x})
     return x.item()
 
 
@@ -94,6 +95,11 @@ def with_size(shape: Sequence[Any], axis: int, *sizes: Any) -> tuple[Any, ...]:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
+def counts_up(indices: np.ndarray) -> bool:
+    """Whether the vector is 0, 1, 2 and so on."""
+    return indices.tobytes() == np.arange(len(indices), dtype=indices.dtype).tobytes()
+
+
 def as_indices(indices: MaybeStatic) -> Array:
     """Indices in a type that can hold any size."""
     indices = as_array(indices)
@@ -101,9 +107,12 @@ def as_indices(indices: MaybeStatic) -> Array:
 
 
 def check_indices(indices: MaybeStatic, bounds: Any, name: str = "indices") -> None:
-    """Fails unless 0 <= indices < bounds: one size, or a tuple with one for each entry of the last axis."""
+    """Fails unless 0 <= indices < bounds: one size, or a tuple with one for each entry of the last axis.
+
+    One comparison does for both ends, since a negative index is huge once it is unsigned.
+    """
     is_plain = type(bounds) is int and type(indices) is np.ndarray and indices.dtype.kind == "i"
-    if is_plain and not np.count_nonzero(indices.astype(np.uint64) >= bounds):  # A negative one is huge then.
+    if is_plain and not np.count_nonzero(indices.astype(np.uint64) >= bounds):
         return
     allowed = f"within the shape {bounds}" if isinstance(bounds, tuple) else f"in [0, {bounds})"
     limits = np.array(bounds, None if bounds != () else int)
@@ -114,4 +123,5 @@ def check_indices(indices: MaybeStatic, bounds: Any, name: str = "indices") -> N
             raise InvalidArgumentError(f"{name} must be {allowed}, got {culprits[:4].tolist()}")
     else:
         indices = as_indices(indices)
-        check((indices >= 0) & (indices < jnp.array(bounds, indices.dtype)), f"{name} must be {allowed}")
+        unsigned = np.dtype(f"u{indices.dtype.itemsize}")
+        check(indices.astype(unsigned) < jnp.array(bounds, unsigned), f"{name} must be {allowed}")

@@ -18,7 +18,8 @@ from tf2xla_py.kernels.helpers.arguments import (
 )
 from tf2xla_py.kernels.helpers.calculus import derivatives, keep
 from tf2xla_py.registry import MaybeStatic, Static, register_op
-from tf2xla_py.translator import as_array
+from tf2xla_py.translator import as_array, is_static
+from tf2xla_py.translator.values import SMALL
 
 _ORDER = "The result is always sorted. NaN ranks lowest, where TensorFlow's order for it is undefined."
 
@@ -97,12 +98,12 @@ def in_top_k_v2(predictions: Array, targets: Array, k: Array) -> Array:
 
 
 @register_op("LowerBound")
-def lower_bound(sorted_inputs: Array, values: Array, *, out_type: np.dtype) -> Array:
+def lower_bound(sorted_inputs: MaybeStatic, values: Array, *, out_type: np.dtype) -> Array:
     return _bisect(sorted_inputs, values, lambda entry, value: entry < value).astype(out_type)
 
 
 @register_op("UpperBound")
-def upper_bound(sorted_inputs: Array, values: Array, *, out_type: np.dtype) -> Array:
+def upper_bound(sorted_inputs: MaybeStatic, values: Array, *, out_type: np.dtype) -> Array:
     return _bisect(sorted_inputs, values, lambda entry, value: ~(value < entry)).astype(out_type)
 
 
@@ -110,16 +111,20 @@ def upper_bound(sorted_inputs: Array, values: Array, *, out_type: np.dtype) -> A
 def bucketize(input: Array, *, boundaries: tuple[float, ...]) -> Array:
     require(list(boundaries) == sorted(boundaries), f"boundaries must be sorted, got {list(boundaries)}")
     dtype = np.float64 if input.dtype == np.float64 else np.float32
-    edges, values = jnp.array([boundaries], dtype), input.astype(dtype).reshape(1, input.size)
+    edges, values = np.array([boundaries], dtype), input.astype(dtype).reshape(1, input.size)
     return upper_bound(edges, values, out_type=np.dtype(np.int32)).reshape(input.shape)
 
 
-def _bisect(rows: Array, values: Array, comes_before: Callable[[Array, Array], Array]) -> Array:
+def _bisect(rows: MaybeStatic, values: Array, comes_before: Callable[[Array, Array], Array]) -> Array:
     """How many entries of its row come before each value. `jnp.searchsorted` has other rules for NaN."""
     require_rank(2, sorted_inputs=rows, values=values)
     require(rows.shape[0] == values.shape[0], "sorted_inputs and values must have the same number of rows")
     require(rows.dtype.kind != "c", f"{rows.dtype} values have no order")
     size = rows.shape[1]
+    is_short = is_static(rows) and rows.dtype.kind in "iuf" and size <= SMALL
+    is_short_and_sorted, rows = is_short and (rows[:, :-1] <= rows[:, 1:]).all(), as_array(rows)
+    if is_short_and_sorted:
+        return comes_before(rows[:, :, None], values[:, None, :]).sum(1, np.int32)
 
     def halve(_: int, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = bounds

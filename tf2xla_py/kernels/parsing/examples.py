@@ -1,8 +1,10 @@
 """ParseExample in all its versions, and Examples from JSON."""
 
+import functools
+import itertools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +18,11 @@ from tf2xla_py.registry import Static, register_op
 from tf2xla_py.registry.schema import Shape
 
 Arrays = list[np.ndarray]
-Types = Sequence[np.dtype]
+Types = tuple[np.dtype, ...]
+Shapes = tuple[Shape, ...]
 Keys = np.ndarray | Iterable[np.ndarray | str]
+Group = tuple[tuple[Any, ...], ...]
+"""Keys and their types, then the shapes of dense features or the split types of ragged ones."""
 _JSON_LIMIT = "The JSON must be strict. The Example is TensorFlow's, but its bytes may be in another order."
 
 
@@ -29,7 +34,7 @@ class Batch:
         self.names = names if names is not None and names.size else None
         require(self.names is None or self.names.shape == serialized.shape, "each Example must have one name")
         self.items: list[bytes] = serialized.ravel().tolist()
-        self.shape, self.is_single = serialized.shape, not serialized.ndim
+        self.shape = serialized.shape
 
     def refusal(self, key: bytes, index: int, problem: str) -> InvalidArgumentError:
         name = "" if self.names is None else f"Name: {_show(self.names.flat[index])}, "
@@ -40,35 +45,31 @@ def _show(text: bytes) -> str:
     return repr(text)[2:-1]
 
 
-class Group:
-    """Features of one layout. `forms` has the shapes of dense ones, or the types of ragged ones' splits."""
+class Wanted:
+    """The features that an op asks for: the sparse ones, then the dense ones, then the ragged ones."""
 
-    def __init__(self, keys: Keys = (), types: Types = (), forms: Sequence[Any] | None = None) -> None:
-        self.keys, self.types = keys_of(keys), types
-        self.forms: Sequence[Any] = types if forms is None else forms
-        require(len(self.keys) == len(types) == len(self.forms), "each key must have one type and one shape")
-
-
-class Wanted(NamedTuple):
-    """The features that an op asks for."""
-
-    sparse: Group
-    dense: Group
-    ragged: Group
-
-    def columns(self) -> tuple[list[bytes], list[np.dtype]]:
-        """All keys, and their types."""
-        keys = [key for group in self for key in group.keys]
-        require(len(set(keys)) == len(keys), "a key may be asked for only once")
-        return keys, [dtype for group in self for dtype in group.types]
+    def __init__(self, sparse: Group, dense: Group, ragged: Group = ((), (), ())) -> None:
+        is_whole = all(len(set(map(len, group))) == 1 for group in (sparse, dense, ragged))
+        require(is_whole, "each key must have one type and one shape")
+        self.keys, self.shapes, self.split_types = sparse[0] + dense[0] + ragged[0], dense[2], ragged[2]
+        require(len(set(self.keys)) == len(self.keys), "a key may be asked for only once")
+        ends = itertools.accumulate((len(group[0]) for group in (sparse, dense, ragged)), initial=0)
+        self.sparse, self.dense, self.ragged = itertools.starmap(range, itertools.pairwise(ends))
+        self.dense_keys = dense[0]
+        self.by_type: dict[np.dtype, list[int]] = {}
+        for position, dtype in enumerate(sparse[1] + dense[1] + ragged[1]):
+            self.by_type.setdefault(dtype, []).append(position)
 
 
-def keys_of(keys: Keys) -> list[bytes]:
+wanted_features = functools.lru_cache(256)(Wanted)
+
+
+def keys_of(keys: Keys) -> tuple[bytes, ...]:
     """The ops take their keys as a vector, as a list of scalars or as an attribute."""
     if isinstance(keys, np.ndarray):
-        return keys.ravel().tolist()
+        return tuple(keys.ravel().tolist())
     try:
-        return [as_bytes(x) if isinstance(x, str) else x.item() for x in keys]
+        return tuple([as_bytes(x) if isinstance(x, str) else x.item() for x in keys])
     except ValueError:
         raise InvalidArgumentError("each key must be a scalar") from None
 
@@ -77,29 +78,27 @@ def parse_features(
     batch: Batch, wanted: Wanted, defaults: Arrays, is_context: bool = False
 ) -> tuple[Arrays, Arrays, Arrays, Arrays, Arrays, Arrays]:
     """The results of ParseExampleV2. A Feature with no list counts as missing, except in a context."""
-    keys, types = wanted.columns()
-    prefer_filled = () if is_context else keys if batch.is_single else wanted.dense.keys
+    keys = wanted.keys
+    prefer_filled = () if is_context else wanted.dense_keys if batch.shape else keys
     cells = read_cells("MergedExamples", batch.items, keys, prefer_filled)
     try:
-        columns = read_columns(cells, types)
+        columns = read_columns(cells, wanted.by_type)
     except CellError as error:
         position, row, problem = error.args
         raise batch.refusal(keys[position], row, problem) from None
-
-    first_dense, first_ragged = len(wanted.sparse.keys), len(keys) - len(wanted.ragged.keys)
-    sparse, ragged, axes = columns[:first_dense], columns[first_ragged:], slice(batch.is_single, None)
+    sparse = [layouts.sparse(batch.shape, columns[i][1]) for i in wanted.sparse]
     return (
-        [layouts.coordinates(x.counts)[:, axes] for x in sparse],
-        [x.values for x in sparse],
-        [np.array((len(x.counts), max(x.counts, default=0))[axes], np.int64) for x in sparse],
+        [indices for indices, _ in sparse],
+        [columns[i][0] for i in wanted.sparse],
+        [shape for _, shape in sparse],
         [
             _dense(batch, keys[i], cells[i], columns[i], shape, default, is_context)
-            for i, (shape, default) in enumerate(zip(wanted.dense.forms, defaults), first_dense)
+            for i, shape, default in zip(wanted.dense, wanted.shapes, defaults)
         ],
-        [x.values for x in ragged],
+        [columns[i][0] for i in wanted.ragged],
         [
-            np.zeros(() if is_context else 0, dtype) if batch.is_single else layouts.splits(x.counts, dtype)
-            for x, dtype in zip(ragged, wanted.ragged.forms)
+            layouts.splits(columns[i][1], dtype) if batch.shape else np.zeros(() if is_context else 0, dtype)
+            for i, dtype in zip(wanted.ragged, wanted.split_types)
         ],
     )
 
@@ -134,12 +133,14 @@ def _variable_length(
     batch: Batch, key: bytes, column: Column, inner: tuple[int, ...], padding: np.ndarray
 ) -> np.ndarray:
     require(padding.size == 1, "the default of a variable-length feature must be a single padding element")
-    stride = math.prod(inner)
-    for row, count in enumerate(column.counts if stride > 1 else ()):
+    (values, counts), stride = column, math.prod(inner)
+    for row, count in enumerate(counts if stride > 1 else ()):
         if count % stride:
             raise batch.refusal(key, row, f"Number of values ({count}) is not a multiple of {stride}.")
-    width = max(column.counts, default=0)
-    return layouts.padded(*column, width, padding.ravel()).reshape(*batch.shape, width // stride, *inner)
+    width = max(counts, default=0)
+    return layouts.padded(values, counts, width, padding.ravel()).reshape(
+        *batch.shape, width // stride, *inner
+    )
 
 
 def known_shape(shape: Shape) -> tuple[int, ...]:
@@ -165,10 +166,13 @@ def parse_example_v2(
     sparse_types: Types,
     ragged_value_types: Types,
     ragged_split_types: Types,
-    dense_shapes: Sequence[Shape],
+    dense_shapes: Shapes,
 ) -> tuple[Arrays, ...]:
-    ragged = Group(ragged_keys, ragged_value_types, ragged_split_types)
-    wanted = Wanted(Group(sparse_keys, sparse_types), Group(dense_keys, Tdense, dense_shapes), ragged)
+    wanted = wanted_features(
+        (keys_of(sparse_keys), sparse_types),
+        (keys_of(dense_keys), Tdense, dense_shapes),
+        (keys_of(ragged_keys), ragged_value_types, ragged_split_types),
+    )
     return parse_features(Batch(serialized, names), wanted, dense_defaults)
 
 
@@ -182,10 +186,12 @@ def parse_example(
     *,
     Tdense: Types,
     sparse_types: Types,
-    dense_shapes: Sequence[Shape],
+    dense_shapes: Shapes,
 ) -> tuple[Arrays, ...]:
     require_rank(1, serialized=serialized)
-    wanted = Wanted(Group(sparse_keys, sparse_types), Group(dense_keys, Tdense, dense_shapes), Group())
+    wanted = wanted_features(
+        (keys_of(sparse_keys), sparse_types), (keys_of(dense_keys), Tdense, dense_shapes)
+    )
     return parse_features(Batch(serialized, names), wanted, dense_defaults)[:4]
 
 
@@ -198,10 +204,12 @@ def parse_single_example(
     dense_keys: Sequence[str],
     Tdense: Types,
     sparse_types: Types,
-    dense_shapes: Sequence[Shape],
+    dense_shapes: Shapes,
 ) -> tuple[Arrays, ...]:
     require_rank(0, serialized=serialized)
-    wanted = Wanted(Group(sparse_keys, sparse_types), Group(dense_keys, Tdense, dense_shapes), Group())
+    wanted = wanted_features(
+        (keys_of(sparse_keys), sparse_types), (keys_of(dense_keys), Tdense, dense_shapes)
+    )
     return parse_features(Batch(serialized), wanted, dense_defaults)[:4]
 
 

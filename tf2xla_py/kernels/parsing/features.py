@@ -2,8 +2,8 @@
 
 import itertools
 import os
-from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -18,12 +18,10 @@ Cells = Sequence[bytes | bytearray]
 """One key's serialized Features, or FeatureLists, down a batch."""
 MISSING = bytearray()
 """The cell of an Example that lacks the key. Only `is` tells it from an empty cell."""
+_WORTH_JOINING = 64
 
-
-class Column(NamedTuple):
-    values: np.ndarray
-    counts: list[int]
-    """How many of the values each cell holds."""
+Column = tuple[np.ndarray, list[int]]
+"""The values of some cells, and how many each holds."""
 
 
 class CellError(Exception):
@@ -43,7 +41,7 @@ def read_cells(
         ) from None
     width = ends[1] if serialized else 0
     places = dict(zip(names[:width], range(width)))
-    if width and len(places) == width and _repeats_first_row(names, ends):
+    if width and len(places) == width and (len(serialized) == 1 or _repeats_first_row(names, ends)):
         return [cells[places[key] :: width] if key in places else [MISSING] * len(serialized) for key in keys]
 
     places = dict(zip(keys, range(len(keys))))
@@ -66,7 +64,7 @@ def _repeats_first_row(names: list[bytes], ends: list[int]) -> bool:
 
 def _entries(kind: str, serialized: list[bytes]) -> tuple[list[bytes], list[bytes], list[int]]:
     """The keys and the values of all the Examples, and where each Example's end."""
-    batch, ends = protos.new(kind), [0]
+    batch, ends = protos.class_of(kind)(), [0]
     entries = batch.features.entries
     names, cells, merge = entries.key, entries.value, batch.MergeFromString
     for item in serialized:
@@ -87,33 +85,40 @@ def _is_example(kind: str, item: bytes) -> bool:
 
 def _require_known(*messages: Message) -> None:
     """TensorFlow skips unknown fields only at the top of an Example."""
-    if any(map(len, map(UnknownFieldSet, messages))):
-        raise DecodeError
+    for message in messages:
+        if UnknownFieldSet(message):
+            raise DecodeError
 
 
-def read_steps(feature_lists: Cells) -> tuple[Cells, list[int]]:
-    """The Features in all these FeatureLists, and how many each has."""
-    steps, ends = protos.new("BytesList"), [0]
-    for row, cell in enumerate(feature_lists):
-        try:
-            steps.MergeFromString(cell)
-            _require_known(steps)
-        except DecodeError:
-            raise CellError(0, row, "Can't parse serialized FeatureList.") from None
-        ends.append(len(steps.value))
-    return steps.value[:], [end - start for start, end in itertools.pairwise(ends)]
+def read_steps(columns: Sequence[Cells]) -> tuple[list[Cells], list[list[int]]]:
+    """For each column of FeatureLists, all their Features, and how many each has."""
+    merged, steps, lengths = protos.class_of("BytesList")(), list[Cells](), list[list[int]]()
+    features, end = merged.value, 0
+    for position, cells in enumerate(columns):
+        lengths.append(counts := list[int]())
+        start = end
+        for cell in cells:
+            try:
+                merged.MergeFromString(cell)
+                _require_known(merged)
+            except DecodeError:
+                raise CellError(position, len(counts), "Can't parse serialized FeatureList.") from None
+            counts.append(-end + (end := len(features)))
+        steps.append(features[start:])
+    return steps, lengths
 
 
 class _Kind:
     """One of a Feature's three lists.
 
-    Joined Features parse as one long list. To find where each ends, they are joined by a Feature that holds
-    a random mark. If the data holds the mark too, or a damaged Feature swallows a separator, the counts
+    Features that are merged make one long list. Many are merged at once, joined by a Feature that holds a
+    random mark. If the data holds the mark too, or a damaged Feature swallows a separator, the counts
     disagree and the Features are read one by one.
     """
 
     def __init__(self, field: str, dtype: type, stored: type) -> None:
         self.field, self.dtype, self.stored = field, dtype, stored
+        self.others = sorted({"bytes_list", "float_list", "int64_list"} - {field})
         noise = os.urandom(4)
         mark = noise if dtype is object else int.from_bytes(noise) | 1 << 31
         self.mark: np.ndarray = np.array(mark, stored)
@@ -122,38 +127,47 @@ class _Kind:
 
     def read(self, cells: Cells) -> Column:
         try:
-            values = self._parse(self.separator.join([*cells, b""]), len(cells))
-            is_mark = values == self.mark
-            counts = is_mark.nonzero()[0]
-            if len(counts) == len(cells):
-                counts[1:] -= counts[:-1] + 1
-                return Column(values[~is_mark].view(self.dtype), counts.tolist())
+            return self._read_in_turn(cells) if len(cells) < _WORTH_JOINING else self._read_joined(cells)
         except (DecodeError, TypeError):
-            pass
-        parts = [self._read_one(cell, row) for row, cell in enumerate(cells)]
-        return Column(np.concatenate(parts).view(self.dtype), list(map(len, parts)))
+            parts = [self._read_one(cell, row) for row, cell in enumerate(cells)]
+            return np.concatenate(parts), list(map(len, parts))
+
+    def _read_in_turn(self, cells: Cells) -> Column:
+        features, counts, end = protos.class_of("MergedFeatures")(), [], 0
+        values = getattr(features, self.field).value
+        for cell in cells:
+            features.MergeFromString(cell)
+            counts.append(-end + (end := len(values)))
+        return self._values(features, 0).view(self.dtype), counts
+
+    def _read_joined(self, cells: Cells) -> Column:
+        features = protos.class_of("MergedFeatures").FromString(self.separator.join([*cells, b""]))
+        values = self._values(features, len(cells))
+        is_mark = values == self.mark
+        if len(counts := is_mark.nonzero()[0]) != len(cells):
+            raise DecodeError
+        counts[1:] -= counts[:-1] + 1
+        return values[~is_mark].view(self.dtype), counts.tolist()
 
     def _read_one(self, cell: bytes | bytearray, row: int) -> np.ndarray:
         try:
-            return self._parse(bytes(cell), 0)
+            return self._read_in_turn([cell])[0]
         except DecodeError:
             raise CellError(0, row, "Can't parse serialized Example.") from None
         except TypeError as error:
             raise CellError(0, row, str(error)) from None
 
-    def _parse(self, data: bytes, separators: int) -> np.ndarray:
-        features = protos.new("MergedFeatures")
-        features.MergeFromString(data)
+    def _values(self, features: Message, separators: int) -> np.ndarray:
         items = getattr(features, self.field)
         _require_known(features, items)
         if len(features.separator) != separators:
             raise DecodeError
-        for other in _KINDS.values():
-            if other is not self and features.HasField(other.field):
-                raise TypeError(f"Data types don't match. Expected {self.field}, got {other.field}.")
-        if self.dtype is object:
-            return np.fromiter(items.value[:], object, len(items.value))
-        return np.array(items.value, self.stored)
+        for field in self.others:
+            if features.HasField(field):
+                raise TypeError(f"Data types don't match. Expected {self.field}, got {field}.")
+        if len(values := items.value) < _WORTH_JOINING or self.dtype is object:
+            return np.fromiter(values[:], self.stored, len(values))
+        return np.array(values, self.stored)
 
 
 _KINDS = {
@@ -163,23 +177,20 @@ _KINDS = {
 }
 
 
-def read_columns(columns: Sequence[Cells], types: Iterable[np.dtype]) -> list[Column]:
-    """The values in columns of equal length. All columns of a type take one parse."""
-    groups: dict[np.dtype, list[int]] = {}
-    for position, dtype in enumerate(types):
-        groups.setdefault(dtype, []).append(position)
-    found = {}
-    for dtype, positions in groups.items():
-        height, start = len(columns[0]), 0
+def read_columns(columns: Sequence[Cells], by_type: Mapping[np.dtype, list[int]]) -> list[Column]:
+    """The values in the columns. `by_type` has the positions of each type's, which take one parse."""
+    found: list[Any] = [None] * len(columns)
+    for dtype, positions in by_type.items():
+        cells: list[bytes | bytearray] = []
+        for position in positions:
+            cells += columns[position]
         try:
-            cells: list[bytes | bytearray] = []
-            for position in positions:
-                cells += columns[position]
             values, counts = _KINDS[dtype].read(cells)
         except CellError as error:
-            _, index, problem = error.args
-            raise CellError(positions[index // height], index % height, problem) from None
-        for index, position in enumerate(positions):
-            own = counts[index * height : (index + 1) * height]
-            found[position] = Column(values[start : (start := start + sum(own))], own)
-    return [found[position] for position in range(len(columns))]
+            places = [(position, row) for position in positions for row in range(len(columns[position]))]
+            raise CellError(*places[error.args[1]], error.args[2]) from None
+        row = start = 0
+        for position in positions:
+            own = counts[row : (row := row + len(columns[position]))]
+            found[position] = values[start : (start := start + sum(own))], own
+    return found

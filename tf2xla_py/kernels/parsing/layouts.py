@@ -1,6 +1,8 @@
 """Lays out rows of unequal length, given as flat values and counts, as sparse, ragged or padded tensors."""
 
+import functools
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,14 +11,32 @@ import numpy as np
 from tf2xla_py.bounds import limits
 from tf2xla_py.kernels.text.arrays import sparse_layout
 
+_WORTH_KEEPING = 4096
+
 
 def splits(counts: Sequence[int], dtype: Any = np.int64) -> np.ndarray:
     return np.fromiter(itertools.accumulate(counts, initial=0), dtype, len(counts) + 1)
 
 
-def coordinates(counts: Sequence[int]) -> np.ndarray:
-    """The row and the column of each value."""
-    return sparse_layout(splits(counts))[0]
+def sparse(batch: tuple[int, ...], *levels: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """The indices and the dense shape. A level has a count for each entry of the level before it."""
+    shape, is_full = batch, True
+    for counts in levels:
+        width = max(counts) if counts else 0
+        shape, is_full = (*shape, width), is_full and counts.count(width) == len(counts)
+    if is_full and math.prod(shape) <= _WORTH_KEEPING:
+        return _full(shape)
+    indices = sparse_layout(splits(levels[0]))[0][:, 1 - len(batch) :]
+    for counts in levels[1:]:
+        rows, places = sparse_layout(splits(counts))[0].T
+        indices = np.column_stack([indices[rows], places])
+    return indices, np.array(shape, np.int64)
+
+
+@functools.lru_cache(128)
+def _full(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Most features have as many values in each Example."""
+    return np.indices(shape, np.int64).reshape(len(shape), -1).T.copy(), np.array(shape, np.int64)
 
 
 def padded(values: np.ndarray, counts: Sequence[int], width: int, padding: Any) -> np.ndarray:

@@ -6,7 +6,7 @@ from jax import Array, lax
 from tf2xla_py.errors import InvalidArgumentError
 from tf2xla_py.kernels.array.gather import take
 from tf2xla_py.kernels.array.scatter import overwrite
-from tf2xla_py.kernels.helpers.arguments import check_indices, require_rank
+from tf2xla_py.kernels.helpers.arguments import check_indices, counts_up, require_rank
 from tf2xla_py.kernels.sparse.coordinates import require_inside, require_room, shape_of, spread
 from tf2xla_py.registry import MaybeStatic, Static, register_op
 
@@ -20,6 +20,8 @@ def sparse_fill_empty_rows(
     row_count, rows = shape_of(indices, values, dense_shape)[0], indices[:, 0]
     if default_value.ndim:
         raise InvalidArgumentError(f"default_value must be a scalar, got shape {default_value.shape}")
+    if len(rows) == row_count and counts_up(rows):  # As for a feature with one value in each example.
+        return indices, values, np.zeros(row_count, bool), np.arange(row_count)
     require_room(row_count, "the rows to fill")
     require_inside(rows, row_count, "the rows in indices")
     is_empty = np.bincount(rows, minlength=row_count) == 0

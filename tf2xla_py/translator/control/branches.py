@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -20,6 +20,9 @@ from tf2xla_py.translator.control.counting import if_known
 from tf2xla_py.translator.control.forms import Unused, hole, zeros
 from tf2xla_py.translator.control.frames import Frame
 from tf2xla_py.translator.values import is_symbolic, is_traced
+
+T = TypeVar("T")
+_CHOICE = "the choice of a branch"
 
 
 @register_op("If", "StatelessIf", "XlaIf", ignores=["output_shapes"])
@@ -41,8 +44,8 @@ def case(
 @register_op("ToBool")
 def to_bool(ctx: Context, input: Value) -> Value:
     """A scalar is true unless it is zero or "", and anything else unless it is empty."""
-    input = ctx.dereference(input)
-    require(not isinstance(input, Opaque), f"a {dtypes.name(input.dtype)} is neither true nor false")
+    if isinstance(input := ctx.dereference(input), Opaque):
+        raise InvalidArgumentError(f"a {dtypes.name(input.dtype)} is neither true nor false")
     if input.ndim:
         return np.array(input.size > 0)
     if input.dtype == bool:
@@ -64,22 +67,20 @@ def fake_param(*, dtype: np.dtype, shape: Shape) -> np.ndarray:
 
 
 def _choose(ctx: Context, choice: Value, branches: Sequence[FunctionRef], args: list[Value]) -> list[Value]:
-    def pick(ctx: Context, index: Value) -> int:
-        position = int(ctx.known(index, "the choice of a branch"))
-        return position if 0 <= position < len(branches) else len(branches) - 1
+    if not is_static(choice):
+        choice = if_known(ctx, choice, from_feeds=True) if ctx.follows_feeds else ctx.peek(choice)
+    if is_static(choice):
+        return frames.call(ctx, _pick(choice, branches), args)
 
     def in_python(ctx: Context, inputs: Sequence[Value]) -> list[Value]:
-        return frames.call(ctx, branches[pick(ctx, inputs[0])], inputs[1:])
+        return frames.call(ctx, _pick(ctx.known(inputs[0], _CHOICE), branches), inputs[1:])
 
-    choice = if_known(ctx, choice, from_feeds=True) if ctx.follows_feeds else ctx.peek(choice)
-    if is_static(choice):
-        return in_python(ctx, [choice, *args])
     traces = [_Trace(ctx, branch, frames.enter(ctx, args)) for branch in branches]
     try:
         forms = _join(traces)
     except UnsupportedOpError as error:
         try:
-            trace = traces[pick(ctx, choice)]
+            trace = _pick(ctx.known(choice, _CHOICE), traces)
         except DynamicShapeError:
             raise _needs_host(error) from None
         if trace.error:
@@ -95,6 +96,10 @@ def _choose(ctx: Context, choice: Value, branches: Sequence[FunctionRef], args: 
             frames.fail_if(ctx, lax.min(index, last) == position, trace.error)
     frames.allow_folding(ctx, [choice, *args], outputs, in_python)
     return outputs
+
+
+def _pick(choice: np.ndarray, options: Sequence[T]) -> T:
+    return options[position if 0 <= (position := int(choice)) < len(options) else -1]
 
 
 class _Trace:

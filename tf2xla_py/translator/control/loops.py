@@ -13,7 +13,7 @@ from tf2xla_py.errors import DynamicShapeError, InvalidArgumentError, require
 from tf2xla_py.graph import Function, FunctionRef, Tensor
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr
 from tf2xla_py.registry import Value, register_op
-from tf2xla_py.translator import Context, is_static
+from tf2xla_py.translator import Context, Variable, is_static
 from tf2xla_py.translator.context import read
 from tf2xla_py.translator.control import counting, frames
 from tf2xla_py.translator.control.branches import to_bool
@@ -86,7 +86,10 @@ class Loop:
         return counting.invariants(self.body)
 
     def read_references(self, ctx: Context, values: Sequence[Value]) -> list[Value]:
-        return [x if i in self.invariants else frames.read_reference(ctx, x) for i, x in enumerate(values)]
+        return [
+            frames.read_reference(ctx, x) if isinstance(x, Variable) and i not in self.invariants else x
+            for i, x in enumerate(values)
+        ]
 
     def goes_on(self, ctx: Context, values: Sequence[Value]) -> Value:
         return to_bool(ctx, ctx.call(self.cond, values)[0])
@@ -101,7 +104,8 @@ class Loop:
         while ctx.known(goes_on := self.goes_on(ctx, values), "the loop's condition"):
             before_step(goes_on)
             values = self.step(ctx, values)
-            frames.drop_temporaries(ctx, before, values)
+            if len(ctx.state) > len(before):
+                frames.drop_temporaries(ctx, before, values)
         return list(values)
 
     def unrolled(self, ctx: Context, values: Sequence[Value]) -> list[Value]:

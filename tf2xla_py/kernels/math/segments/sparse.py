@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from tf2xla_py.errors import InvalidArgumentError, require
-from tf2xla_py.kernels.helpers.arguments import check_indices, require_rank
+from tf2xla_py.kernels.helpers.arguments import check_indices, counts_up, require_rank
 from tf2xla_py.kernels.helpers.calculus import widen
 from tf2xla_py.kernels.math.segments.sorted import per_row, reduce_sorted
 from tf2xla_py.kernels.math.segments.unsorted import segment_sum, spread, valid_count
@@ -25,7 +25,7 @@ def _register(name: str, power: float) -> None:
         _require_pairs(data, indices, segment_ids)
         check_indices(indices, data.shape[0])
         rows = _pick(data, indices)
-        if segment_ids.tobytes() == np.arange(len(segment_ids), dtype=segment_ids.dtype).tobytes():
+        if counts_up(segment_ids):
             return rows  # As for a feature with one value in each example.
         total = reduce_sorted(np.add, widen(rows), segment_ids)
         return _scale(total, np.bincount(segment_ids), power).astype(data.dtype)

@@ -1,6 +1,5 @@
 """Checked reads and writes, which tensor lists, tensor arrays and stacks share."""
 
-import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, cast
@@ -15,6 +14,7 @@ from tf2xla_py.bounds import limits
 from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError, require
 from tf2xla_py.jaxprs.unstable import max_dim
 from tf2xla_py.kernels.core import variants
+from tf2xla_py.kernels.helpers.arguments import counts_up
 from tf2xla_py.kernels.state.lists.store import (
     INT32,
     Index,
@@ -48,15 +48,17 @@ def read_shape(value: np.ndarray) -> Shape:
 
 def merge(*shapes: Shape) -> Shape:
     """The one shape that all of these describe."""
-
-    def both(a: Shape, b: Shape) -> Shape:
-        if a is None or b is None:
-            return b if a is None else a
-        if len(a) != len(b) or not all(x is None or y is None or x == y for x, y in zip(a, b)):
-            raise InvalidArgumentError(f"the element shapes {show(a)} and {show(b)} are incompatible")
-        return tuple(y if x is None else x for x, y in zip(a, b))
-
-    return functools.reduce(both, shapes, None)
+    merged = None
+    for shape in shapes:
+        if merged is None:
+            merged = shape
+        elif shape is not None and shape != merged:
+            if len(merged) != len(shape) or not all(None in (x, y) or x == y for x, y in zip(merged, shape)):
+                raise InvalidArgumentError(
+                    f"the element shapes {show(merged)} and {show(shape)} are incompatible"
+                )
+            merged = tuple([y if x is None else x for x, y in zip(merged, shape)])
+    return merged
 
 
 def show(shape: Shape) -> str:
@@ -64,7 +66,7 @@ def show(shape: Shape) -> str:
 
 
 def is_defined(shape: Shape) -> bool:
-    return shape is not None and all(size is not None for size in shape)
+    return shape is not None and None not in shape
 
 
 def shape_of(element: Value) -> Shape:
@@ -139,8 +141,8 @@ def _require_arrays(items: TensorList) -> None:
 
 
 def read_index(ctx: Context, index: Value) -> Index:
-    index = ctx.dereference(index)
-    require(index.ndim == 0, f"index must be a scalar, got shape {index.shape}")
+    if (index := ctx.dereference(index)).ndim:
+        raise InvalidArgumentError(f"index must be a scalar, got shape {index.shape}")
     return as_index(index)
 
 
@@ -222,6 +224,10 @@ def gather(ctx: Context, items: TensorList, indices: Value, shape: Shape) -> Val
     if items.element_dtype == dtypes.VARIANT:
         return _gather_variants(ctx, items, ctx.known(indices, "indices"), shape)
     _require_arrays(items)
+    elements: list[Any] = list(map(items.loose.get, indices.tolist())) if is_plain(indices) else []
+    if set(map(type, elements)) == {np.ndarray} and not any(map(is_symbolic, elements)):
+        merge(shape, *dict.fromkeys(x.shape for x in elements))
+        return np.stack(elements)
     if indices.shape == (0,):
         return forms.zeros(
             (0, *unwritten(items, shape, *element_shapes(items)[:1]).shape), items.element_dtype
@@ -238,8 +244,8 @@ def gather(ctx: Context, items: TensorList, indices: Value, shape: Shape) -> Val
     is_sparse = len(wanted) > len(loose) + SMALL
     if (items.capacity or is_sparse) and any(map(is_traced, jax.tree.leaves(items))):
         column = as_array(_column(items, shape))
-        return first_rows(column, len(wanted)) if _counts_up(indices) else column[indices]
-    if not loose and _counts_up(indices) and len(wanted) <= items.capacity and items.columns:
+        return first_rows(column, len(wanted)) if counts_up(indices) else column[indices]
+    if not loose and counts_up(indices) and len(wanted) <= items.capacity and items.columns:
         return first_rows(items.columns[0], len(wanted))
     blank = unwritten(items, shape)
     if not loose and not items.capacity:
@@ -270,7 +276,7 @@ def scatter(ctx: Context, items: TensorList, indices: Value, tensor: Value) -> T
     check_scatter(ctx, items, indices, tensor)
     if indices.shape == (0,):
         return items
-    if is_plain(indices) and is_size(items.length) and len(indices) == items.length and _counts_up(indices):
+    if is_plain(indices) and is_size(items.length) and len(indices) == items.length and counts_up(indices):
         return items.of_rows(tensor)
     if is_plain(indices) and (len(indices) <= SMALL or not is_traced(tensor)):
         rows = {index: row(tensor, position) for position, index in enumerate(indices.tolist())}
@@ -352,7 +358,3 @@ def _check_indices(ctx: Context, items: TensorList, indices: Value) -> None:
 
 def is_plain(indices: Value) -> bool:
     return is_static(indices) and not is_symbolic(indices)
-
-
-def _counts_up(indices: np.ndarray) -> bool:
-    return np.array_equal(indices, np.arange(len(indices)))

@@ -41,6 +41,8 @@ def is_size(index: Index) -> bool:
 
 def as_index(value: Value) -> Index:
     """A scalar as a `Size` if it is known."""
+    if type(value) is int:
+        return value
     is_known = is_static(value) or (isinstance(value, jax.Array) and not is_traced(value))
     return value.item() if is_known else value
 
@@ -109,7 +111,10 @@ class TensorList(Growable):
         )
 
     def but(self, **changes: Any) -> "TensorList":
-        return TensorList(**vars(self) | changes)
+        changed = object.__new__(TensorList)  # A third of the time that `dataclasses.replace` takes.
+        changed.__dict__ = vars(self) | changes
+        changed.__post_init__()
+        return changed
 
     def of_rows(self, tensor: Value) -> "TensorList":
         """A list like this one, of the tensor's rows."""
