@@ -3,7 +3,6 @@
 import functools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -32,6 +31,12 @@ EXACT = {
     "through data movement": lambda a, b, c: tf.transpose(-(a * b))[::-1] + tf.transpose(c * b)[::-1],
     "through a select": lambda a, b, c: tf.where(b > 0, a * b, 0.0) - tf.abs(c * b),
     "into a reduction": lambda a, b, c: tf.reduce_sum(tf.stack([a, -c], 2) * b[..., None], 2),
+    "two sums that cancel": lambda a, b, c: (
+        tf.reduce_sum(tf.square(a[:, :8]), 1) - tf.reduce_sum(a[:, :8] * c[:, :8], 1)
+    ),
+    "a long sum": lambda a, b, c: tf.reduce_sum(
+        tf.pad(tf.stack([a[:, 0], -c[:, 0]], 1), [[0, 0], [0, 1100]]) * b[:, :1], 1
+    ),
     "an outer product": lambda a, b, c: a[:, :1] @ b[:1] - c[:, :1] * b[:1],
     "a convolution of one term": lambda a, b, c: (
         tf.nn.depthwise_conv2d(a[None, None], B[:1, None, :, None], [1] * 4, "SAME") - c * B[0]
@@ -139,7 +144,7 @@ def test_barriers_go_only_where_xla_would_merge_two_equations():
         return names.count("select_n"), names.count("reduce_precision")
 
     assert added(lambda a, w: (a * a[0]) @ w + a @ w) == (0, 0)
-    assert added(lambda a, w: (jax.nn.softmax(a @ w * 0.125) @ w, jnp.square(a).sum())) == (0, 0)
+    assert added(lambda a, w: jax.nn.softmax(a @ w * 0.125) @ w) == (0, 0)
     assert added(lambda a, w: (a * a[0] * a[1]) @ w) == (0, 1)
     # XLA would copy a `reduce_precision` into both readers, and so compute its operand twice.
     assert added(lambda a, w: ((y := (a * a[0])[::-1]) * a[1]) @ w + y @ w) == (1, 0)

@@ -36,8 +36,6 @@ _REWRITTEN = {
 """For each kind of equation, the readers that the simplifier merges with it: (a / b) / c, log(exp(x))."""
 _NO_ADDITION = primitives.COMPARISONS | _REWRITTEN["mul"] | {"conv_general_dilated", "dot_general"}
 """The readers that make no fused multiply-add."""
-_LONG_SUM = 1024
-"""With this many terms it counts as a matmul: their order decides more than the rounding of each."""
 
 
 def settled(x: Array) -> Array:
@@ -83,8 +81,7 @@ def _with_barriers(jaxpr: Jaxpr) -> Iterator[JaxprEqn | jaxprs.Inline]:
 
 
 def _barrier(kind: str, readers: Counter[str], is_half: bool) -> Callable[[Array], Array] | None:
-    harmless = _NO_ADDITION | {"reduce_sum"} if kind == "square" else _NO_ADDITION  # Squares do not cancel.
-    if kind in ("mul", "pow", "square") and not readers.keys() <= harmless:
+    if kind in ("mul", "pow", "square") and not readers.keys() <= _NO_ADDITION:
         return settled
     is_merged = kind in _REWRITTEN and not readers.keys().isdisjoint({*_REWRITTEN[kind], _UNKNOWN})
     if is_merged or (is_half and kind != _UNKNOWN):
@@ -123,8 +120,6 @@ def _kind(eqn: JaxprEqn, variable: set[Any]) -> str:
             return "square" if eqn.params["y"] == 2 else "mul"
         case "reduce_sum" if x.aval.size == result.aval.size:
             return "reshape"
-        case "reduce_sum" if jaxprs.is_plain(x.aval) and x.aval.size >= _LONG_SUM * result.aval.size:
-            return "dot_general"
         case "convert_element_type" if x.aval.dtype == bool:
             return "mask"  # XLA would make a select of a multiplication by it, and lose a NaN.
         case "convert_element_type" if x.aval.dtype.itemsize > result.aval.dtype.itemsize:
