@@ -64,6 +64,11 @@ def larger_by_table(a, b):
     return tf.maximum(a, b) * tf.gather(np.ones(40, np.float32), tf.cast(a > b, tf.int32))
 
 
+def larger_past_table(a, b):
+    """Only the bridge runs a reducer, and it clamps an index."""
+    return tf.maximum(a, b) * tf.gather(np.float32([3, 1]), 2 + tf.cast(a > b, tf.int32))
+
+
 def argmin(x, indices):
     def least(a, i, b, j):
         return tf.minimum(a, b), tf.where(a < b, i, j)
@@ -146,6 +151,7 @@ ON_BRIDGE = [
     graph("reduce_twice", lambda x: reduce(x, [0, 0]), x).refused("distinct axes"),
     graph("reduce_to_bool", lambda x: reduce(x, function=tf.less), x).refused("must return"),
     graph("reduce_by_table", lambda x: reduce(x, function=larger_by_table), x),
+    graph("reduce_past_table", lambda x: reduce(x, function=larger_past_table), x),
     graph("argmin", argmin, floats(1, 9), places),
     graph("sum_and_product", sum_and_product, x),
     graph("reduce_window", reduce_window, x),
