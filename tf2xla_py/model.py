@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from tf2xla_py import collector, dtypes, formats
+from tf2xla_py.backends import PRECISIONS
 from tf2xla_py.errors import Error, InvalidArgumentError, UnsupportedOpError, require
 from tf2xla_py.formats.files import about
 from tf2xla_py.graph import GraphData, Signature, TensorSpec
@@ -67,17 +68,20 @@ class Model:
         outputs: Ends = None,
         checks: bool = True,
         tune: bool = True,
+        precision: str = "float32",
         seed: int | None = None,
         mesh: jax.sharding.Mesh | None = None,
         thaw: Thaw = False,
         custom_calls: Collection[str] = (),
     ) -> None:
+        require(precision in PRECISIONS, f"precision must be one of {PRECISIONS}, got {precision!r}")
         selection = graph if isinstance(graph, Selection) else Selection(Family(graph, thaw))
         self._family = family = selection.family
         self._choice = {"signature": signature}
         self._settings: dict[str, Any] = {
             "checks": checks,
             "tune": tune,
+            "precision": precision,
             "seed": seed,
             "mesh": mesh,
             "custom_calls": custom_calls,
@@ -90,7 +94,7 @@ class Model:
         source = Source(library, functools.partial(unsupported, ends.main, library), counters=counters)
         source.custom_calls = frozenset([custom_calls] if isinstance(custom_calls, str) else custom_calls)
         source.mesh = None if mesh is None else automatic(mesh)
-        self._assemble(source, dataclasses.replace(ends, main=main), Options(checks, tune))
+        self._assemble(source, dataclasses.replace(ends, main=main), Options(checks, tune, precision))
 
         key = key_from_seed(seed, mesh)
         shared, keys = family.shared, self._keys()

@@ -5,13 +5,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tf2xla_py import cpu, jaxprs
-from tf2xla_py.backends import chunks, hoist, norms
+from tf2xla_py.backends import chunks, hoist, norms, precision
 from tf2xla_py.cpu import convolution, dense, fusion, loops, memory, pooling
 from tf2xla_py.jaxprs import dataflow, rounding
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr
 
 
 class When(enum.IntEnum):
+    WITH_PRECISION = enum.auto()
+    """Always. Such a pass is also given the model's precision."""
     ALWAYS = enum.auto()
     TUNED = enum.auto()
     SPECIALIZED = enum.auto()
@@ -29,6 +31,11 @@ def _swap_dense_operands(closed: ClosedJaxpr, weights: hoist.Weights) -> ClosedJ
     return dense.swap_operands(closed, weights.derived(closed))
 
 
+def _round_each_result(closed: ClosedJaxpr, mode: str) -> ClosedJaxpr:
+    """Barriers in mixed precision would keep a bias and an activation out of cuDNN's convolution."""
+    return rounding.round_each_result(closed, halves=mode not in precision.HALF_TYPES)
+
+
 CPU = Backend(
     [
         (When.ALWAYS, jaxprs.inline_calls),
@@ -38,6 +45,7 @@ CPU = Backend(
         (When.SPECIALIZED, chunks.in_chunks),
         (When.TUNED, memory.rematerialize),
         (When.TUNED, loops.hoist_matmuls),
+        (When.WITH_PRECISION, precision.reduce_precision),
         (When.TUNED, fusion.share_values),
         (When.ALWAYS, rounding.round_each_result),  # Inside the forms that follow, XLA may fuse freely.
         (When.TUNED, convolution.choose_forms),
@@ -53,7 +61,8 @@ GENERIC = Backend(
     [
         (When.ALWAYS, jaxprs.inline_calls),
         (When.SPECIALIZED, norms.fold_batch_norms),
-        (When.ALWAYS, rounding.round_each_result),
+        (When.WITH_PRECISION, precision.reduce_precision),
+        (When.WITH_PRECISION, _round_each_result),
         (When.SPECIALIZED, hoist.precompute),
     ]
 )
@@ -67,12 +76,14 @@ class Pipeline(NamedTuple):
     """What a model's options choose of each backend."""
 
     tune: bool
+    precision: str = "float32"
 
     def run(self, closed: ClosedJaxpr, platform: str, weights: hoist.Weights | None = None) -> ClosedJaxpr:
         level = When.ALWAYS if not self.tune else When.SPECIALIZED if weights else When.TUNED
+        given: dict[When, Any] = {When.WITH_PRECISION: [self.precision], When.SPECIALIZED: [weights]}
         for when, run in backend_for(platform).passes:
             if when <= level:
-                closed = run(closed, weights) if when is When.SPECIALIZED else run(closed)
+                closed = run(closed, *given.get(when, ()))
         return closed
 
     def compiler_options(self, platform: str) -> dict[str, Any]:
@@ -80,3 +91,15 @@ class Pipeline(NamedTuple):
 
     def rematerializes(self, platform: str) -> bool:
         return self.tune and backend_for(platform).rematerializes
+
+
+class Portable(NamedTuple):
+    """The one pass that shows in the direct HLO and in exports."""
+
+    precision: str
+
+    def run(self, closed: ClosedJaxpr, platform: str, *, is_local: bool = False) -> ClosedJaxpr:
+        return precision.reduce_precision(jaxprs.inline_calls(closed), self.precision)
+
+    def rematerializes(self, platform: str) -> bool:
+        return False

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from absl.flags import argparse_flags
 
+from tf2xla_py.backends import PRECISIONS
 from tf2xla_py.inspection import EXPORT_SUFFIXES, PLATFORMS, STAGES
 
 
@@ -58,7 +59,7 @@ def parser() -> argparse.ArgumentParser:
     verify.add_argument(
         "--tolerance",
         type=_tolerance,
-        help="the error allowed, relative to a tensor's largest value; default: 1e-4 for float32",
+        help="the error allowed, relative to a tensor's largest value; default: by its type and --precision",
     )
 
     commands.add_parser("ops", help="list the ops that translate").set_defaults(out=None)
@@ -104,6 +105,7 @@ def _add_model_flags(sub: argparse.ArgumentParser) -> None:
     )
     add("--output", action="append", metavar="NAME", help="an output to keep, or any tensor")
     add("--seed", type=int, metavar="N", help="for random inputs and random ops")
+    add("--precision", choices=PRECISIONS, default="float32", help="of matmuls and convolutions")
     add("--no-checks", dest="checks", action="store_false", help="drop the run-time checks")
     add("--no-tune", dest="tune", action="store_false", help="run the direct translation")
 

@@ -51,7 +51,8 @@ class Request:
     def model(self) -> Model:
         args = self.args
         with terminal.progress("loading the weights"):
-            return Model(self.graph, **self.ends, checks=args.checks, tune=args.tune, seed=args.seed)
+            options = {name: getattr(args, name) for name in ("checks", "tune", "precision", "seed")}
+            return Model(self.graph, **self.ends, **options)
 
     def _inputs(self) -> dict[str, Tensor] | None:
         """The tensors that the flags name, then those of the model's own inputs that are still needed."""

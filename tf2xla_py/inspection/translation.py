@@ -8,11 +8,13 @@ from typing import Any
 import jax
 
 from tf2xla_py import jaxprs
+from tf2xla_py.backends.pipeline import Portable
 from tf2xla_py.graph import Function
 from tf2xla_py.inspection.lowering import as_traced
 from tf2xla_py.inspection.scopes import Scopes, anchored
 from tf2xla_py.jaxprs import numpy_code
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr, InconclusiveDimensionOperation, Jaxpr, Var, eval_jaxpr
+from tf2xla_py.jaxprs.x64 import X64Function
 from tf2xla_py.runtime.program import Program
 from tf2xla_py.translator.context import Source
 from tf2xla_py.translator.draws import NO_KEY, first_state
@@ -83,11 +85,17 @@ class Translation:
         # A high-level primitive, such as `searchsorted`, is expanded only by a trace.
         needs_trace = transformable or self.program.jaxpr.jaxpr.is_high
 
+        if (precision := self.program.options.precision) != "float32":
+            # At lowering, so that a gradient is taken first, with its custom rules.
+            mixed = X64Function(functools.partial(eval_jaxpr, jaxpr, []), Portable(precision))
+
         def model(*args: Any) -> list[Any]:
             values = self.values | dict(zip(parameters, args))
             if self._key in jaxpr.invars:
                 values[self._key] = first_state(values[self._key], self._counters)
             operands = [values[var] for var in jaxpr.invars]
+            if precision != "float32":
+                return mixed(*operands)
             return eval_jaxpr(jaxpr, [], *operands) if needs_trace else as_traced(jaxpr, *operands)
 
         return model

@@ -49,6 +49,16 @@ def has_guarded_loop(eqn: JaxprEqn, is_guarded: bool = False) -> bool:
     return (is_guarded and name == "while") or any(has_guarded_loop(x, guards) for x in inner)
 
 
+def is_inexact(aval: Any) -> bool:
+    """Not a float8, which may stand for strings."""
+    dtype = getattr(aval, "dtype", None)
+    return (
+        isinstance(dtype, np.dtype)
+        and (dtype.kind in "fc" or dtype.name == "bfloat16")
+        and dtype.itemsize > 1
+    )
+
+
 def is_plain(aval: Any) -> bool:
     """Not empty, of symbolic size, a random key or inside a shard_map: tuning leaves those as they are."""
     is_numeric = isinstance(getattr(aval, "dtype", None), np.dtype)

@@ -113,3 +113,14 @@ def trace(function: Callable[..., Any], *avals: Any) -> ClosedJaxpr:
     """A jaxpr without calls."""
     with tracing():
         return inline_calls(jax.make_jaxpr(function)(*avals))
+
+
+def inline(
+    function: Callable[..., Any], invars: Sequence[Any], outvars: Sequence[Any], source: JaxprEqn
+) -> Inline:
+    """The step that computes `function` between these variables. Its trace is cached."""
+    with source.ctx.manager:  # In a shard_map, types name the axes of its mesh.
+        return Inline(_cached_trace(function, *(x.aval for x in invars)), invars, outvars, source)
+
+
+_cached_trace = functools.lru_cache(1024)(trace)

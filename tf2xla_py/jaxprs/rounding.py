@@ -53,12 +53,12 @@ def exact_quotient(x: Array, y: Array) -> Array:
     return lax.div(x, jnp.where(x == y, x, y))
 
 
-def round_each_result(closed: ClosedJaxpr) -> ClosedJaxpr:
-    """Takes a jaxpr without calls."""
-    return jaxprs.rewrite(closed, _with_barriers, within=_BODIES)
+def round_each_result(closed: ClosedJaxpr, halves: bool = True) -> ClosedJaxpr:
+    """Takes a jaxpr without calls. Without `halves`, arithmetic in a half type may run on in float32."""
+    return jaxprs.rewrite(closed, functools.partial(_with_barriers, halves=halves), within=_BODIES)
 
 
-def _with_barriers(jaxpr: Jaxpr) -> Iterator[JaxprEqn | jaxprs.Inline]:
+def _with_barriers(jaxpr: Jaxpr, halves: bool) -> Iterator[JaxprEqn | jaxprs.Inline]:
     """As few as will do: each costs compile time, and may split a fusion."""
     # Under a caller's `jit` any argument may be a constant, but XLA seldom folds a matmul.
     variable = jaxprs.dependents(jaxpr.eqns, (eqn.outvars[0] for eqn in filter(jaxprs.is_matmul, jaxpr.eqns)))
@@ -66,18 +66,18 @@ def _with_barriers(jaxpr: Jaxpr) -> Iterator[JaxprEqn | jaxprs.Inline]:
     readers, graph = _readers(jaxpr, kinds), jaxprs.DefUse(jaxpr)
     for eqn, kind in zip(jaxpr.eqns, kinds):
         result: Any = eqn.outvars[0] if len(eqn.outvars) == 1 else None
-        if result is None or kind in _EXACT or not _is_inexact(getattr(result.aval, "dtype", None)):
+        if result is None or kind in _EXACT or not primitives.is_inexact(result.aval):
             yield eqn
             continue
-        barrier = _barrier(kind, readers[result], is_half=result.aval.dtype.itemsize == 2)
+        barrier = _barrier(kind, readers[result], is_half=halves and result.aval.dtype.itemsize == 2)
         unrounded = Var(result.aval) if barrier else result
         # Only a softmax divides a bare `exp`, and there TensorFlow takes the reciprocal too.
         if kind == "div" and not graph.producer(eqn.invars[0], "exp"):
-            yield _inline(exact_quotient, eqn.invars, unrounded, eqn)
+            yield jaxprs.inline(exact_quotient, eqn.invars, [unrounded], eqn)
         else:
             yield eqn.replace(outvars=[unrounded]) if barrier else eqn
         if barrier:
-            yield _inline(barrier, [unrounded], result, eqn)
+            yield jaxprs.inline(barrier, [unrounded], [result], eqn)
 
 
 def _barrier(kind: str, readers: Counter[str], is_half: bool) -> Callable[[Array], Array] | None:
@@ -136,16 +136,3 @@ def _scales_down(atom: Any, operation: str) -> bool:
         return False
     mantissa, exponent = math.frexp(atom.val)
     return abs(mantissa) == 0.5 and (exponent <= 1 if operation == "mul" else 1 <= exponent < 100)
-
-
-@functools.cache
-def _is_inexact(dtype: Any) -> bool:
-    return isinstance(dtype, np.dtype) and dtype.itemsize > 1 and jnp.issubdtype(dtype, jnp.inexact)
-
-
-def _inline(function: Callable[..., Array], operands: list[Any], result: Any, eqn: JaxprEqn) -> jaxprs.Inline:
-    with eqn.ctx.manager:  # In a shard_map, types name the axes of its mesh.
-        return jaxprs.Inline(_trace(function, *(x.aval for x in operands)), operands, [result], eqn)
-
-
-_trace = functools.lru_cache(1024)(jaxprs.trace)

@@ -59,7 +59,7 @@ class Buckets:
         self._sizes.add(size)
         key = program.options, _structure(closed)
         executable = self._executables.get(key) or self._executables.put(
-            key, Executable(closed, program.fixed, program.options.tune, None)
+            key, Executable(closed, program.fixed, program.options.pipeline, None)
         )
 
         def call(leaves: Sequence[Any]) -> list[Any]:

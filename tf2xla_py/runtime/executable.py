@@ -66,8 +66,10 @@ class _Prepared(NamedTuple):
 class Executable:
     """`fixed` marks the arguments that seldom change. With `tune`, work on those alone is done once."""
 
-    def __init__(self, jaxpr: ClosedJaxpr, fixed: Sequence[bool], tune: bool, mesh: Mesh | None) -> None:
-        self._jaxpr, self._fixed, self._pipeline = jaxpr, fixed, Pipeline(tune)
+    def __init__(
+        self, jaxpr: ClosedJaxpr, fixed: Sequence[bool], pipeline: Pipeline, mesh: Mesh | None
+    ) -> None:
+        self._jaxpr, self._fixed, self._pipeline = jaxpr, fixed, pipeline
         self._replicas = mesh and Replicas(mesh)
         self._latest: _Prepared | None = None
 

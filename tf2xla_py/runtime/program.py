@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from tf2xla_py import collector, jaxprs
+from tf2xla_py.backends.pipeline import Pipeline
 from tf2xla_py.errors import UnsupportedOpError
 from tf2xla_py.graph import Function, Node
 from tf2xla_py.jaxprs import numpy_code
@@ -39,6 +40,11 @@ Results = tuple[list[Value], State]
 class Options(NamedTuple):
     checks: bool = True
     tune: bool = True
+    precision: str = "float32"
+
+    @property
+    def pipeline(self) -> Pipeline:
+        return Pipeline(self.tune, self.precision)
 
 
 @jax.tree_util.register_static
@@ -99,7 +105,7 @@ class Program:
 
     @functools.cached_property
     def executable(self) -> Executable:
-        return Executable(self.jaxpr, self.fixed, self.options.tune, self._mesh)
+        return Executable(self.jaxpr, self.fixed, self.options.pipeline, self._mesh)
 
     @functools.cached_property
     def fixed(self) -> list[bool]:
@@ -147,7 +153,11 @@ class Program:
     @functools.cached_property
     def is_tiny(self) -> bool:
         """Whether NumPy would be done with this part of a plan before XLA had started it."""
-        if self._is_whole or not self.options.tune or not numpy_code.can_evaluate(self.jaxpr):
+        if (
+            self._is_whole
+            or self.options.pipeline != Pipeline(tune=True)
+            or not numpy_code.can_evaluate(self.jaxpr)
+        ):
             return False
         eqns = jaxprs.inline_calls(self.jaxpr).jaxpr.eqns
         return sum(_WORK_OF_A_CALL + _work(eqn) for eqn in eqns) < _WORK_OF_A_DISPATCH
