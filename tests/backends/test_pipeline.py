@@ -8,9 +8,9 @@ from jax.extend.core import check_jaxpr
 
 import tf2xla_py as tx
 from oracle import assert_same, floats
-from tf2xla_py.backends import chunks, pipeline
+from tf2xla_py.backends import pipeline
+from tf2xla_py.backends.cpu import kernels
 from tf2xla_py.backends.pipeline import Pipeline, When
-from tf2xla_py.cpu import dense, options
 from tf2xla_py.jaxprs import rematerialization
 
 X = floats(4, 8, 8, 8)
@@ -22,18 +22,16 @@ def network(x):
     x = tf.nn.relu((x - floats(8)) * floats(8, seed=1))
     x += tf.nn.depthwise_conv2d(x, floats(3, 3, 8, 1), [1] * 4, "SAME")
     x = tf.nn.conv2d(tf.nn.avg_pool2d(x, 2, 2, "VALID"), floats(1, 1, 8, 8), 1, "SAME")
-    rows = tf.reshape(tf.reshape(x, (64, 8)) @ floats(8, 8), (8, 8, 8))
+    rows = tf.reshape(tf.reshape(x, (64, 8)) @ floats(8, 256) @ floats(256, 8) / 99, (8, 8, 8))
     return tf.scan(lambda h, row: tf.tanh(row @ floats(8, 8, seed=2) / 50 + h), rows)
 
 
 @pytest.fixture
 def edits(monkeypatch):
     """Checks each pass's result, and gains the passes that changed something."""
-    monkeypatch.setattr(chunks, "LARGE", 1000)
     monkeypatch.setattr(rematerialization, "LARGE", 100)
     monkeypatch.setattr(rematerialization, "MIN_SAVING", 100)
-    monkeypatch.setattr(options, "has_avx512", lambda: True)
-    monkeypatch.setattr(dense, "_MIN_SIDE", 8)
+    monkeypatch.setitem(kernels.MIN_TERMS, "dot_general", 1 << 13)
     found = set()
 
     def checked(run):
@@ -70,7 +68,7 @@ def test_every_pass_leaves_a_valid_jaxpr(edits):
     assert edits == passes(pipeline.CPU, When.SPECIALIZED)
 
 
-@pytest.mark.parametrize(("tune", "most"), [(False, When.ALWAYS), (True, When.TUNED)])
+@pytest.mark.parametrize(("tune", "most"), [(False, When.ALWAYS), (True, When.LOCAL)])
 def test_apply_runs_the_same_passes_but_those_that_need_weights(tune, most, edits):
     model = translate(network, tune=tune)
     jax.jit(jax.grad(lambda x: sum(y.sum() for y in model.apply({}, x)[0].values()))).lower(X)

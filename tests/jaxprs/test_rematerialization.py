@@ -10,7 +10,7 @@ from jax.extend.core import jaxpr_as_fun
 
 import tf2xla_py as tx
 from oracle import assert_same, floats
-from tf2xla_py.cpu import memory
+from tf2xla_py.backends.cpu import memory
 from tf2xla_py.jaxprs import rematerialization
 
 X = floats(4, 16, 16, 8)

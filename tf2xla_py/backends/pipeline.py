@@ -4,9 +4,9 @@ import enum
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tf2xla_py import cpu, jaxprs
-from tf2xla_py.backends import chunks, hoist, norms, precision
-from tf2xla_py.cpu import convolution, dense, fusion, loops, memory, pooling
+from tf2xla_py import jaxprs
+from tf2xla_py.backends import hoist, norms, precision
+from tf2xla_py.backends.cpu import convolution, fusion, kernels, loops, memory, options, pooling
 from tf2xla_py.jaxprs import dataflow, rounding
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr
 
@@ -16,6 +16,8 @@ class When(enum.IntEnum):
     """Always. Such a pass is also given the model's precision."""
     ALWAYS = enum.auto()
     TUNED = enum.auto()
+    LOCAL = enum.auto()
+    """Tuned, for one device of this process: not for an export or a mesh."""
     SPECIALIZED = enum.auto()
     """Tuned, in `model(...)` on one device. Such a pass is also given the weights."""
 
@@ -25,10 +27,6 @@ class Backend(NamedTuple):
     compiler_options: Callable[[], dict[str, Any]] = dict
     rematerializes: bool = False
     """Whether a gradient's cheap residuals cost less to compute again than to keep."""
-
-
-def _swap_dense_operands(closed: ClosedJaxpr, weights: hoist.Weights) -> ClosedJaxpr:
-    return dense.swap_operands(closed, weights.derived(closed))
 
 
 def _round_each_result(closed: ClosedJaxpr, mode: str) -> ClosedJaxpr:
@@ -42,19 +40,18 @@ CPU = Backend(
         (When.SPECIALIZED, norms.fold_batch_norms),
         (When.TUNED, convolution.fold_pads),
         (When.TUNED, dataflow.eliminate_dead_code),  # The next passes count a value's readers.
-        (When.SPECIALIZED, chunks.in_chunks),
         (When.TUNED, memory.rematerialize),
         (When.TUNED, loops.hoist_matmuls),
         (When.WITH_PRECISION, precision.reduce_precision),
+        (When.LOCAL, kernels.generate),
         (When.TUNED, fusion.share_values),
-        (When.ALWAYS, rounding.round_each_result),  # Inside the forms that follow, XLA may fuse freely.
-        (When.TUNED, convolution.choose_forms),
+        (When.ALWAYS, rounding.round_each_result),
         (When.TUNED, pooling.unroll_windows),
         (When.TUNED, fusion.drop_small_barriers),
-        (When.SPECIALIZED, _swap_dense_operands),
+        (When.SPECIALIZED, kernels.pack_weights),
         (When.SPECIALIZED, hoist.precompute),
     ],
-    cpu.compiler_options,
+    options.compiler_options,
     rematerializes=True,
 )
 GENERIC = Backend(
@@ -78,11 +75,13 @@ class Pipeline(NamedTuple):
     tune: bool
     precision: str = "float32"
 
-    def run(self, closed: ClosedJaxpr, platform: str, weights: hoist.Weights | None = None) -> ClosedJaxpr:
-        level = When.ALWAYS if not self.tune else When.SPECIALIZED if weights else When.TUNED
+    def run(
+        self, closed: ClosedJaxpr, platform: str, weights: hoist.Weights | None = None, is_local: bool = True
+    ) -> ClosedJaxpr:
+        level = When.SPECIALIZED if weights else When.LOCAL if is_local else When.TUNED
         given: dict[When, Any] = {When.WITH_PRECISION: [self.precision], When.SPECIALIZED: [weights]}
         for when, run in backend_for(platform).passes:
-            if when <= level:
+            if when <= (level if self.tune else When.ALWAYS):
                 closed = run(closed, *given.get(when, ()))
         return closed
 

@@ -1,6 +1,6 @@
-"""Passes that give a jaxpr the forms that XLA runs fastest on a CPU. `backends.pipeline` orders them."""
+"""What a program or a custom kernel may want on the CPU. The CPU's passes are in `backends.cpu`."""
 
+from tf2xla_py.backends.cpu.options import compiler_options
 from tf2xla_py.cpu.im2col import im2col_conv2d
-from tf2xla_py.cpu.options import compiler_options
 
 __all__ = ["compiler_options", "im2col_conv2d"]

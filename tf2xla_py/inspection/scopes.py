@@ -11,13 +11,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from tf2xla_py import jaxprs
-from tf2xla_py.backends import chunks
 from tf2xla_py.graph import Function, Node
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr
 from tf2xla_py.passes.library import Library
 
 _ROOT = "jit(model)/"
-_CHUNKS = re.compile(rf"^{chunks.SCOPE}/(while/body/(closed_call/)?)?")
 _JAX_SCOPE = re.compile(r"(?:while/(?:body_pred|body|cond)|cond/branch_\d+_fun|closed_call|\w+\([^/]*\))/")
 
 Found = tuple[str, Node]
@@ -42,7 +40,7 @@ class Scopes:
         """The innermost node in an operation's scope, and that node's full name."""
         scope = scope[max(scope.rfind(_ROOT), 0) :]
         outermost = _JAX_SCOPE.match(scope) if scope.startswith("jit(") else None
-        return self._find(self._main, _CHUNKS.sub("", scope[outermost.end() :])) if outermost else None
+        return self._find(self._main, scope[outermost.end() :]) if outermost else None
 
     def _find(self, function: Function, scope: str) -> Found | None:
         nodes = function.nodes

@@ -18,6 +18,8 @@ DATA_MOVEMENT = frozenset({
     *("dynamic_update_slice", "pad", "reshape", "rev", "scatter", "sharding_constraint", "slice", "split"),
     *("optimization_barrier", "squeeze", "stack", "stop_gradient", "tile", "transpose", "unstack"),
 })  # fmt: skip
+MATMULS = frozenset({"conv_general_dilated", "cpu_kernel", "dot_general"})
+"""A convolution counts as one, and so does the kernel that the CPU's backend puts in the place of either."""
 CONTROL_FLOW = frozenset({"checkpoint", "cond", "remat", "remat2", "scan", "while"})
 CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 """Each with the parameter that holds its body."""
@@ -29,8 +31,7 @@ def body_of(eqn: JaxprEqn) -> ClosedJaxpr | None:
 
 
 def is_matmul(eqn: JaxprEqn) -> bool:
-    """A convolution counts as one."""
-    return eqn.primitive.name in ("conv_general_dilated", "dot_general")
+    return eqn.primitive.name in MATMULS
 
 
 def contraction_size(matmul: JaxprEqn) -> int:

@@ -34,7 +34,7 @@ _REWRITTEN = {
     "sqrt": {"log"},
 }
 """For each kind of equation, the readers that the simplifier merges with it: (a / b) / c, log(exp(x))."""
-_NO_ADDITION = primitives.COMPARISONS | _REWRITTEN["mul"] | {"conv_general_dilated", "dot_general"}
+_NO_ADDITION = primitives.COMPARISONS | _REWRITTEN["mul"] | primitives.MATMULS
 """The readers that make no fused multiply-add."""
 
 

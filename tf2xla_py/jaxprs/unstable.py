@@ -37,6 +37,12 @@ def device_put(array: np.ndarray) -> jax.Array:
     return batched_device_put(aval, sharding, [array], [device], False, enable_x64=True)
 
 
+def is_local(ctx: mlir.LoweringRuleContext) -> bool:
+    """Whether what is being lowered runs on one device of this process: it is no export, and has no mesh."""
+    module = ctx.module_context
+    return not module.lowering_parameters.for_export and getattr(module.axis_context, "num_devices", 0) == 1
+
+
 def default_device() -> Any:
     return jax.config.jax_default_device  # type: ignore[attr-defined]
 

@@ -21,6 +21,7 @@ from tf2xla_py.jaxprs.unstable import (
     ad,
     batching,
     ir,
+    is_local,
     jaxpr_as_fun,
     mapped_aval,
     mlir,
@@ -31,7 +32,7 @@ Function = Callable[..., Sequence[Any]]
 
 
 class Passes(Protocol):
-    def run(self, closed: ClosedJaxpr, platform: str) -> ClosedJaxpr: ...
+    def run(self, closed: ClosedJaxpr, platform: str, *, is_local: bool) -> ClosedJaxpr: ...
     def rematerializes(self, platform: str) -> bool: ...
 
 
@@ -44,7 +45,7 @@ class X64Function:
     def __init__(self, function: Function, passes: Passes | None = None) -> None:
         self.jitted = jax.jit(function)
         self.passes = passes
-        self.eager = jax.jit(lambda *args: self.on(jax.default_backend(), list(map(jax.typeof, args)))(*args))
+        self.eager = jax.jit(lambda *args: _call_p.bind(*args, f=self))
         # Without this, a gradient outside of jit would compile on every call.
         self._derived: dict[Hashable, Any] = {}
 
@@ -56,10 +57,6 @@ class X64Function:
 
     def __repr__(self) -> str:
         return "model"
-
-    def on(self, platform: str, avals: Sequence[Any]) -> Callable[..., Any]:
-        jaxpr = self.jitted.trace(*avals).jaxpr
-        return jaxpr_as_fun(self.passes.run(jaxpr, platform) if self.passes else jaxpr)
 
     def like(self, function: Function) -> "X64Function":
         """Another function, which runs in the same ways."""
@@ -100,7 +97,9 @@ def _lower(ctx: mlir.LoweringRuleContext, *args: Any, f: X64Function) -> Any:
     ctx = ctx.replace(dim_var_values=[stablehlo.convert(int64, size) for size in ctx.dim_var_values])
     with tracing():
         platform = ",".join(ctx.platforms or ctx.module_context.platforms)
-        return mlir.lower_fun(f.on(platform, ctx.avals_in))(ctx, *args)
+        jaxpr = f.jitted.trace(*ctx.avals_in).jaxpr
+        jaxpr = f.passes.run(jaxpr, platform, is_local=is_local(ctx)) if f.passes else jaxpr
+        return mlir.lower_fun(jaxpr_as_fun(jaxpr))(ctx, *args)
 
 
 def _batch(args: Sequence[Any], axes: Sequence[int | None], *, f: X64Function) -> tuple[list[Any], list[int]]:

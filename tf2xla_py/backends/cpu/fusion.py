@@ -18,7 +18,6 @@ def share_values(closed: ClosedJaxpr) -> ClosedJaxpr:
     """A matmul needs its operands in memory, so their other users may as well read them there.
 
     Otherwise each block of a residual network adds up all the earlier blocks again, and keeps them alive.
-    A convolution's result is shared too, as a sum of shifted slices would be fused into each of its users.
     """
     return jaxprs.rewrite(closed, _with_barriers)
 
@@ -27,8 +26,7 @@ def _with_barriers(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
     graph = jaxprs.DefUse(jaxpr)
     for eqn in jaxpr.eqns:
         readers = graph.readers[eqn.outvars[0]] if eqn.outvars else []
-        is_operand = eqn.primitive.name in _FUSED and any(map(jaxprs.is_matmul, readers))
-        if len(readers) > 1 and (is_operand or eqn.primitive is lax.conv_general_dilated_p):
+        if len(readers) > 1 and eqn.primitive.name in _FUSED and any(map(jaxprs.is_matmul, readers)):
             loose: list[Any] = [Var(eqn.outvars[0].aval)]
             yield eqn.replace(outvars=loose)
             eqn = eqn.replace(primitive=lax.optimization_barrier_p, invars=loose, params={})

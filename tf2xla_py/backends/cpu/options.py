@@ -1,5 +1,9 @@
 """What XLA's CPU compiler is told, for a whole program."""
 
+import functools
+import os
+import re
+
 import jax
 import numpy as np
 
@@ -12,15 +16,29 @@ def compiler_options() -> dict[str, int | str]:
     }
     if jax.__version_info__ < (0, 11):  # It would drop our barriers before it fuses.
         options["xla_disable_hlo_passes"] = "cse_barrier_expander"
-    if _extensions() & {"AVX2", "X86_V3"} and not has_avx512():
+    if has_avx2() and not has_avx512():
         # Here Eigen's matmuls and convolutions beat those of YNNPACK, XLA's default.
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_REDUCE"
     return options
 
 
+def has_avx2() -> bool:
+    """With its fused multiply-add."""
+    return _allows("AVX2") and ("X86_V3" in _extensions() or {"AVX2", "FMA3"} <= _extensions())
+
+
 def has_avx512() -> bool:
-    return bool(_extensions() & {"AVX512F", "X86_V4"})
+    return _allows("AVX512") and bool(_extensions() & {"AVX512_SKX", "X86_V4"})
 
 
+def _allows(extension: str) -> bool:
+    """XLA's own flag holds our kernels back too."""
+    limit = re.search(r"--xla_cpu_max_isa=(\w+)", os.environ.get("XLA_FLAGS", ""))
+    older = {"AVX2": ("SSE4_2", "AVX"), "AVX512": ("SSE4_2", "AVX", "AVX2")}[extension]
+    return not limit or limit[1].upper() not in older
+
+
+@functools.cache
 def _extensions() -> set[str]:
-    return set(np.show_config("dicts")["SIMD Extensions"].get("found", ()))
+    listed = np.show_config("dicts")["SIMD Extensions"]
+    return {*listed.get("baseline", ()), *listed.get("found", ())}

@@ -1,0 +1,322 @@
+"""The generated kernels against XLA's own ops, at each vector width. LLVM splits too wide a vector."""
+
+import concurrent.futures
+import ctypes
+import functools
+import mmap
+import os
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.extend.core import check_jaxpr, jaxpr_as_fun
+
+from oracle import assert_same, bfloat16, floats
+from tf2xla_py import jaxprs
+from tf2xla_py.backends import hoist
+from tf2xla_py.backends.cpu import kernels
+from tf2xla_py.backends.cpu.codegen import call, machine, nest, tasks
+from tf2xla_py.jaxprs import numpy_code
+
+pytestmark = pytest.mark.skipif(not call.is_available(), reason="no kernels for this machine")
+CASES = int(os.environ.get("KERNEL_CASES", 6))
+
+
+@pytest.fixture(autouse=True)
+def however_small(monkeypatch):
+    monkeypatch.setattr(kernels, "MIN_TERMS", dict.fromkeys(kernels.MIN_TERMS, 0))
+
+
+@pytest.fixture(params=["NEON", "AVX2", "AVX512"])
+def random(request, monkeypatch):
+    """Sets the width, and gives it cases of its own."""
+    monkeypatch.setattr(machine, "registers", lambda: getattr(machine, request.param))
+    return np.random.default_rng(list(request.node.name.encode()))
+
+
+def convolution(x, w, strides=None, padding="SAME", groups=1, layout=None, **dilations):
+    space = "DHW"[5 - x.ndim :]
+    numbers = layout or (f"N{space}C", f"{space}IO", f"N{space}C")
+    options = {"dimension_numbers": numbers, "feature_group_count": groups, **dilations}
+    return lax.conv_general_dilated(x, w, strides or (1,) * len(space), padding, **options)
+
+
+def generated(function, *args):
+    closed = kernels.generate(jaxprs.inline_calls(jax.make_jaxpr(function)(*args)))
+    check_jaxpr(closed.jaxpr)
+    return closed
+
+
+def names(closed):
+    return [eqn.primitive.name for eqn in closed.jaxpr.eqns]
+
+
+def run(closed, *args):
+    return list(map(np.asarray, jax.jit(jaxpr_as_fun(closed))(*args)))
+
+
+def with_gradients(function):
+    def all_three(x, w, dy):
+        y, pull_back = jax.vjp(function, x, w)
+        return [y, *pull_back(dy)]
+
+    return all_three
+
+
+def whole_numbers(random, shape, dtype=np.float32):
+    """Their sums are exact in any order."""
+    return random.integers(-3, 4, shape).astype(dtype)
+
+
+def check(function, *args):
+    closed = generated(function, *args)
+    with jax.enable_x64(True):  # In float32, some of XLA's convolutions read past a cropped input.
+        wide = jax.jit(function)(*(x.astype(float) if x.dtype == np.float32 else x for x in args))
+        expected = [np.asarray(y).astype(x.dtype) for y, x in zip(jax.tree.leaves(wide), closed.out_avals)]
+    for results in run(closed, *args), run_between_guards(closed, args):
+        for actual, wanted in zip(results, expected, strict=True):
+            assert_same(actual, wanted, exact=True)
+    return closed
+
+
+def check_with_gradients(function, random, *shapes, dtype=np.float32):
+    x, w = (whole_numbers(random, shape, dtype) for shape in shapes)
+    return check(
+        with_gradients(function), x, w, whole_numbers(random, jax.eval_shape(function, x, w).shape, dtype)
+    )
+
+
+def guarded(array, at_end):
+    """A copy that starts or ends right beside a page whose touch ends the process."""
+    page, size = mmap.PAGESIZE, -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
+    for guard in memory[:page], memory[-page:]:
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), ctypes.c_size_t(page), 0) == 0
+    copy = (
+        memory[page + (size - array.nbytes) * at_end :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    )
+    copy[...] = array
+    return copy
+
+
+@functools.cache
+def compiled_epilogue(vector, epilogue):
+    return machine.compiled(tasks.epilogue(vector, epilogue))
+
+
+def call_between_guards(kernel, operands, at_end):
+    plan, tile = kernel.plan(operands[1].shape), kernel.tile
+    for words in plan[2:].reshape(plan[1], -1):  # What a task keeps on its stack fits there.
+        part = nest.LAYOUT.unflatten(words)
+        rows, size = part.row_cut.size, tile.vector.itemsize
+        assert rows <= nest.MAX_ROWS and rows * part.column_cut.size * size <= nest.SUMS
+        assert part.block_taps <= nest.MAX_TAPS and part.block_taps * (rows + nest.MARGIN) <= nest.TABLE
+        assert part.block_taps * part.block_run * tile.width * size <= nest.FILTER or not tile.is_dense
+        assert max(part.block_run, part.column_cut.size) * size <= nest.BLANK
+    result = np.full(kernel.shape, 12345, operands[0].dtype)
+    arrays = [guarded(x, at_end) for x in (plan, result, *operands)]
+    task = tasks.task(tile, kernel.reducer, kernel.is_ragged)
+    job = np.array([task, compiled_epilogue(tile.vector, kernel.epilogue), *(x.ctypes.data for x in arrays)])
+    for index in range(plan[0]):
+        ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(task)(job.ctypes.data, index)
+    return arrays[1]
+
+
+def run_between_guards(closed, args):
+    values = dict(zip([*closed.jaxpr.constvars, *closed.jaxpr.invars], [*closed.consts, *args]))
+    for eqn in closed.jaxpr.eqns:
+        if eqn.primitive is call.kernel_p:
+            operands = [np.asarray(values[x]) for x in eqn.invars]
+            results = [
+                call_between_guards(eqn.params["kernel"], operands, at_end) for at_end in (False, True)
+            ]
+            np.testing.assert_array_equal(*results)
+        else:
+            step = jaxprs.assemble(values, [eqn], eqn.outvars)
+            results = (hoist.evaluate if numpy_code.can_evaluate(step) else jaxprs.call)(step, values)
+        values.update(zip(eqn.outvars, results))
+    return [values[x] for x in closed.jaxpr.outvars]
+
+
+def test_a_guard_page_cannot_be_read(tmp_path):
+    array = guarded(np.ones(3, np.float32), at_end=True)
+    with open(tmp_path / "file", "wb", buffering=0) as file, pytest.raises(OSError, match="Bad address"):
+        file.write((ctypes.c_char * 1).from_address(array.ctypes.data + array.nbytes))
+
+
+def random_geometry(random):
+    rank = random.integers(1, 4)
+
+    def draw(low, high, count=rank):
+        return tuple(random.integers(low, high + 1, count).tolist())
+
+    dense, depthwise, grouped = (
+        (1, *draw(1, 70, 2)),
+        (*draw(2, 70, 1), 1, 1),
+        (*draw(2, 4, 2), *draw(1, 20, 1)),
+    )
+    groups, inputs, outputs = [dense, dense, depthwise, grouped][random.integers(4)]
+    x = (*draw(1, 3, 1), *draw(1, [300, 24, 9][rank - 1]), groups * inputs)
+    geometry = {
+        "strides": draw(1, 3),
+        "padding": list(zip(draw(-1, 4), draw(1, 4))),
+        "lhs_dilation": draw(1, random.choice([1, 3])),
+        "rhs_dilation": draw(1, 2),
+    }
+    return (
+        functools.partial(convolution, groups=groups, **geometry),
+        x,
+        (*draw(1, 4), inputs, groups * outputs),
+    )
+
+
+def test_random_convolutions_and_their_gradients(random):
+    for _ in range(CASES):
+        function, x, w = random_geometry(random)
+        check_with_gradients(function, random, x, w)
+
+
+def test_infinities_and_nan_reach_only_the_outputs_that_read_them(random):
+    for _ in range(CASES // 2):
+        function, x, w = random_geometry(random)
+        x, w, wild = whole_numbers(random, x), whole_numbers(random, w), np.zeros(x, np.float32)
+        wild.flat[random.integers(x.size, size=3)] = np.inf, -np.inf, np.nan
+        with jax.enable_x64(True):  # XLA itself may spread them across groups.
+            is_reached = np.asarray(function((wild != 0).astype(float), np.ones(w.shape))) > 0
+            expected = np.asarray(function(x.astype(float), w.astype(float)))
+        (y,) = run(generated(function, x, w), x + wild, w)
+        assert not np.isfinite(y[is_reached]).any() and (y == expected)[~is_reached].all()
+
+
+SHAPES = {
+    "many taps": ((1, 20, 21, 5), (13, 12, 5, 9), {"rhs_dilation": (1, 2)}),
+    "many taps, depthwise": ((1, 15, 15, 4), (13, 13, 1, 4), {"groups": 4, "strides": (2, 1)}),
+    "deep": ((1, 4, 5, 1100), (2, 1, 1100, 40), {}),
+    "wide, depthwise": ((1, 3, 2, 2100), (2, 2, 1, 2100), {"groups": 2100}),
+    "long sum": ((3, 50, 51, 3), (3, 3, 3, 8), {}),
+    "long sum, depthwise": ((1, 60, 61, 8), (3, 3, 1, 8), {"groups": 8}),
+    "margins": ((2, 9, 30, 3), (7, 7, 3, 16), {"strides": (2, 2)}),
+    "multiplier": ((2, 9, 8, 3), (3, 2, 1, 6), {"groups": 3, "rhs_dilation": (2, 1)}),
+    "1-D as 2-D": ((2, 40, 1, 8), (7, 1, 8, 11), {"strides": (4, 1)}),
+    "channels first": ((2, 6, 9, 8), (4, 3, 3, 3), {"groups": 2, "layout": ("NCHW", "OIHW", "NCHW")}),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_shapes_that_chance_seldom_gives(shape):
+    x, w, geometry = SHAPES[shape]
+    closed = check_with_gradients(functools.partial(convolution, **geometry), np.random.default_rng(0), x, w)
+    assert names(closed).count("cpu_kernel") == 3
+
+
+@pytest.mark.parametrize(("x", "w"), [((0, 5, 3), (2, 3, 4)), ((2, 5, 3), (2, 3, 0)), ((2, 1, 3), (2, 3, 4))])
+def test_empty_arrays_are_left_to_xla(x, w):
+    closed = check(functools.partial(convolution, padding="VALID"), floats(*x), floats(*w))
+    assert "cpu_kernel" not in names(closed)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float16, bfloat16, np.int32, np.complex64])
+@pytest.mark.parametrize("groups", [1, 6])
+def test_other_types(dtype, groups):
+    x, w = (whole_numbers(np.random.default_rng(0), x, dtype) for x in [(2, 9, 6), (3, 6 // groups, 6)])
+    with jax.enable_x64(True):
+        closed = check(functools.partial(convolution, groups=groups), x, w)
+    assert ("cpu_kernel" in names(closed)) == jnp.issubdtype(dtype, jnp.floating)
+
+
+def test_random_matmuls_and_their_gradients(random):
+    equations = ["ab,bc->ac", "ba,cb->ac", "abc,cde->abde", "aecd,abcd->acbe", "abcde,cbadf->abcef"]
+    for equation in random.permutation(equations * CASES)[:CASES]:
+        most = 150 if len(equation) < 10 else 9
+        sizes = dict(zip("abcdef", random.integers(1, most, 6).tolist()))
+        shapes = [[sizes[axis] for axis in term] for term in equation.split("->")[0].split(",")]
+        check_with_gradients(functools.partial(jnp.einsum, str(equation)), random, *shapes)
+
+
+def test_packed_weights(random):
+    x, w = whole_numbers(random, (2, 7, 6, 10)), whole_numbers(random, (3, 2, 5, 2 * 137))
+    function = functools.partial(convolution, w=w, groups=2)
+    closed = kernels.pack_weights(generated(function, x), hoist.Weights({}))
+    assert closed.jaxpr.eqns[-1].invars[1].aval.ndim == 5
+    assert_same(run_between_guards(closed, [x])[0], function(x), exact=True)
+
+
+POOLS = [(-np.inf, lax.max), (0.0, lax.add), (-2.0, lambda a, b: lax.select((a < b) | (a != a), b, a))]
+
+
+@pytest.mark.parametrize(("start", "combine"), POOLS)
+def test_pooling(start, combine, random):
+    def pool(x):
+        padding = [(0, 0), (1, 2), (0, 1), (0, 0)]
+        return lax.reduce_window(x, start, combine, (1, 3, 2, 1), (1, 2, 1, 1), padding, None, (1, 1, 2, 1))
+
+    x = whole_numbers(random, (2, 7, 6, random.integers(4, 70)))
+    x.flat[::17] = np.nan
+    assert names(check(pool, x)) == ["cpu_kernel"]
+
+
+FUSED = {
+    "relu": lambda y, x, b: lax.max(y + b, 0.0),
+    "relu6": lambda y, x, b: lax.clamp(0.0, (y - b) * b, 6.0),
+    "leaky relu": lambda y, x, b: lax.select(y > 0, y, y * b[0]),
+    "residual": lambda y, x, b: lax.max(x + (y + b), 0.0),
+    "hard swish": lambda y, x, b: y * lax.clamp(0.0, y + 3, 6.0) * 0.25,
+    "reshaped": lambda y, x, b: y.reshape(-1, 21) + b,
+    "two kernels": lambda y, x, b: y.reshape(-1, 21) + (x @ jnp.diag(b)).reshape(-1, 21),
+}
+NOT_FUSED = {
+    "by row": lambda y, x, b: y + b[:, None],
+    "by image": lambda y, x, b: y + x[:, :1],
+    "read twice": lambda y, x, b: (y, y + b),
+    "read by a sum": lambda y, x, b: y + y.sum(),
+    "transposed": lambda y, x, b: lax.reshape(y, y.shape, (0, 2, 1)) + b,
+    "other columns": lambda y, x, b: y.reshape(-1, 7) + b[:7],
+}
+
+
+@pytest.mark.parametrize("name", [*FUSED, *NOT_FUSED])
+def test_epilogues(name):
+    random = np.random.default_rng(0)
+    x, w, b = (whole_numbers(random, shape) for shape in [(2, 21, 21), (3, 21, 21), 21])
+    x[1, 5, 5] = np.nan
+    closed = check(lambda x, w, b: (FUSED | NOT_FUSED)[name](convolution(x, w), x, b), x, w, b)
+    assert (names(closed)[-1] == "cpu_kernel") == (name in FUSED)
+
+
+def test_an_epilogue_rounds_each_step():
+    x, b, c = floats(50, 24), floats(24, seed=1), floats(24, seed=2)
+    closed = generated(lambda x: x @ np.eye(24, dtype=np.float32) * b / 49 * b + c, x)
+    assert names(closed)[-1] == "cpu_kernel"
+    assert_same(run(closed, x)[0], x * b / np.float32(49) * b + c, exact=True)
+
+
+def test_a_fused_sigmoid_is_accurate_everywhere():
+    x = np.float32([*np.linspace(-87, 30, 50_000), -89, -1e30, 1e30, np.inf, -np.inf, np.nan])
+    closed = generated(
+        lambda x: lax.logistic(jnp.stack([x, jnp.zeros_like(x)], 1) @ np.ones((2, 1), x.dtype)), x
+    )
+    assert names(closed)[-1] == "cpu_kernel"
+    with np.errstate(over="ignore"):
+        np.testing.assert_allclose(run(closed, x)[0][:, 0], 1 / (1 + np.exp(-x.astype(float))), 3e-7, 1e-38)
+
+
+def test_every_thread_flushes_denormals():
+    x, w = np.full((4000, 256), 1e-39, np.float32), np.full((256, 256), 1e30, np.float32)
+    assert not run(generated(jnp.dot, x, w), x, w)[0].any()
+
+
+def test_many_threads_at_once(random):
+    x, w = whole_numbers(random, (12, 1, 30, 30, 24)), whole_numbers(random, (3, 3, 24, 40))
+    function = jax.jit(jaxpr_as_fun(generated(lambda x: [convolution(x, w), convolution(-x, w)], x[0])))
+    expected = np.asarray(convolution(x[:, 0], w))
+
+    def work(index):
+        for _ in range(10):
+            np.testing.assert_array_equal(
+                np.concatenate(function(x[index])), [expected[index], -expected[index]]
+            )
+
+    with concurrent.futures.ThreadPoolExecutor(len(x)) as pool:
+        list(pool.map(work, range(len(x))))

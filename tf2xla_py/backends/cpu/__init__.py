@@ -1,0 +1,1 @@
+"""The passes that only the CPU needs. `backends.pipeline` orders them."""

@@ -1,0 +1,214 @@
+"""The one loop nest that all kernels run, and how it is cut into tiles, blocks and tasks.
+
+    y[batch, rows, column] += x[batch, rows, taps, run] * w[batch, taps, run, column]
+
+That is a dense nest. In a channelwise one, `x` has the columns too and there is no run. Columns are adjacent
+in memory, and every other axis has a step of its own in each array.
+"""
+
+import math
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from tf2xla_py.backends.cpu.codegen.ir import Type
+
+SUMS = FILTER = 1 << 16
+"""The bytes on a task's stack for its results, and for a panel of `w`."""
+TABLE, MAX_ROWS, MAX_TAPS, MARGIN = 1 << 12, 192, 128, 16
+"""The most addresses in a task's table, its most rows and taps, and the spare places after each tap."""
+BLANK = 1 << 13
+"""The most bytes that are read from one address in the table, which may be that of the padding."""
+_MIN_TASK = 1 << 14
+"""In vector instructions. That is a few µs, beside which handing out a task costs little."""
+
+
+class Axis(NamedTuple):
+    """Its steps count elements, but rows in `w`. A kernel is given them in bytes."""
+
+    size: Any = 1
+    x: Any = 0
+    w: Any = 0
+    y: Any = 0
+
+    def moved(self, along: "Axis", index: Any) -> "Axis":
+        """Offsets, after so many steps along an axis."""
+        return Axis(1, self.x + index * along.x, self.w + index * along.w, self.y + index * along.y)
+
+
+class Bound(NamedTuple):
+    """Where `start + row * row_step + tap * tap_step` is not an index of `size`, `x` is padding."""
+
+    size: Any = 1
+    start: Any = 0
+    row_step: Any = 0
+    tap_step: Any = 0
+
+
+class Nest(NamedTuple):
+    rows: Sequence[Axis]
+    taps: Sequence[Axis] = ()
+    run: Axis = Axis()
+    bounds: Sequence[Bound] = ()
+    """For the last axes of `rows` and `taps`."""
+    batch: Sequence[Axis] = (Axis(), Axis())
+    """The first and third axes of `w`, which is [outer, rows, groups, columns]."""
+    start: Axis = Axis()
+    """The offsets of the first elements."""
+
+    @property
+    def terms(self) -> int:
+        """For each column."""
+        return count([*self.batch, *self.rows, *self.taps, self.run])
+
+
+class Tile(NamedTuple):
+    """The sums that stay in registers."""
+
+    rows: int
+    vectors: int
+    vector: Type
+    is_dense: bool
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.vector.lanes
+
+
+class Cut(NamedTuple):
+    """A task's index gives its block of an axis: `index // period % number`."""
+
+    size: Any
+    period: Any
+    number: Any
+
+
+class Part(NamedTuple):
+    """A nest as a kernel reads it."""
+
+    nest: Nest
+    columns: Any
+    panel_step: Any
+    """From one panel of `w` to the next. A panel is as wide as a tile."""
+    copy_from: Any
+    """The first column whose panel is copied to the stack before it is read."""
+    row_cut: Cut
+    column_cut: Cut
+    block_taps: Any
+    block_run: Any
+
+
+def count(axes: Sequence[Axis]) -> Any:
+    return math.prod(axis.size for axis in axes)
+
+
+def steps(shape: Sequence[int], last: int = 1) -> list[int]:
+    """Those of a contiguous array, given that of its last axis."""
+    return [last * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def merged(axes: Sequence[Axis]) -> tuple[Axis, ...]:
+    """As few axes as will visit the same elements."""
+    found: list[Axis] = []
+    for axis in (axis for axis in axes if axis.size != 1):
+        if found and found[-1][1:] == tuple(step * axis.size for step in axis[1:]):
+            axis = axis._replace(size=found.pop().size * axis.size)
+        found.append(axis)
+    return tuple(found)
+
+
+def choose_tile(rows: int, columns: int, vector: Type, registers: int, is_dense: bool) -> Tile:
+    """The one that takes the fewest cycles, with two loads and two multiply-adds in each."""
+
+    def cycles(shape: tuple[int, int]) -> float:
+        height, vectors = shape
+        loads = height + vectors + (0 if is_dense else height * vectors)
+        tiles = _ceil(rows, height) * _ceil(columns, vectors * vector.lanes)
+        return tiles * (max(height * vectors, loads, 8) + loads / 4)
+
+    if not is_dense:
+        shapes = [(4, 3), (4, 2), (8, 1), (1, 8)]
+    elif registers < 32:
+        shapes = [(6, 2), (4, 3), (8, 1), (2, 4), (1, 8)]
+    else:
+        shapes = [(6, 4), (8, 3), (8, 2), (8, 1), (4, 4), (2, 4), (1, 8)]
+    best = min(map(cycles, shapes))
+    return Tile(*next(shape for shape in shapes if cycles(shape) <= 1.03 * best), vector, is_dense)
+
+
+def plan(nests: Sequence[Nest], columns: int, w: Sequence[int], tile: Tile) -> np.ndarray:
+    """The number of tasks, the number of parts, and the parts. Tasks go round the parts in turn.
+
+    `w` is that array's shape. Once packed it is [outer, groups, panels, rows, a tile's width].
+    """
+    parts = [_part(nest, columns, w, tile, share=len(nests)) for nest in nests]
+    tasks = max(count(part.nest.batch) * part.row_cut.number * part.column_cut.number for part in parts)
+    return np.array([tasks * len(parts), len(parts), *jax.tree.leaves(parts)], np.int64)
+
+
+def _part(nest: Nest, columns: int, w: Sequence[int], tile: Tile, share: int) -> Part:
+    itemsize, is_packed = tile.vector.itemsize, len(w) == 5
+    rows, taps, run = count(nest.rows), max(count(nest.taps), 1), nest.run.size
+    most = min(FILTER // (tile.width * itemsize), 512 if nest.run.x == 1 else 256)
+    block_run = _evenly(run, most)
+    block_taps = _evenly(taps, min(most // block_run, MAX_TAPS) if tile.is_dense else MAX_TAPS)
+    height, width = _block(nest, columns, tile, min(TABLE // block_taps - MARGIN, MAX_ROWS), share)
+    down, across = _ceil(rows, height), _ceil(columns, width)
+    # Threads share out the larger operand, and each reads all of the other.
+    periods = (1, down) if tile.is_dense and columns * taps > rows else (across, 1)
+
+    pitch, group, panel = (
+        (w[4], math.prod(w[2:]), w[3] * w[4]) if is_packed else (w[2] * w[3], w[3], tile.width)
+    )
+    is_reread = height > 2 * tile.rows and pitch > 2 * tile.width
+    copy_from = columns if is_packed else 0 if is_reread else columns - columns % tile.width
+
+    def in_bytes(axis: Axis, w: int | None = None) -> Axis:
+        return Axis(axis.size, *(itemsize * x for x in (axis.x, axis.w * pitch if w is None else w, axis.y)))
+
+    def four(axes: Sequence[Axis]) -> list[Axis]:
+        return [Axis()] * (4 - len(axes)) + list(map(in_bytes, axes))
+
+    bounds = [Bound()] * (3 - len(nest.bounds)) + list(nest.bounds)
+    batch = list(map(in_bytes, nest.batch, [math.prod(w[1:]), group]))
+    nest = Nest(four(nest.rows), four(nest.taps), in_bytes(nest.run), bounds, batch, in_bytes(nest.start))
+    cuts = Cut(height, periods[0], down), Cut(width, periods[1], across)
+    return Part(nest, columns, panel * itemsize, copy_from, *cuts, block_taps, block_run)
+
+
+def _block(nest: Nest, columns: int, tile: Tile, max_rows: int, share: int) -> tuple[int, int]:
+    """The rows and columns of a task: large for the caches, but small enough to keep all threads busy."""
+    tiles, panels = _ceil(count(nest.rows), tile.rows), _ceil(columns, tile.width)
+    size, depth = tile.rows * tile.vectors, count(nest.taps) * nest.run.size
+    wanted = _ceil(16 * (os.cpu_count() or 1), share * count(nest.batch))
+    area = max(tiles * panels // wanted, _MIN_TASK // (size * (depth + 4)), 1)
+    area = min(area, SUMS // (size * tile.vector.size) // (1 if depth > 64 else 3))
+    # A square block reads least of a dense nest's operands. Channelwise, whole pixels are adjacent.
+    across = math.isqrt(area * tile.rows // (2 * tile.width)) if tile.is_dense and depth > 64 else area // 2
+    down = min(tiles, max_rows // tile.rows, area // min(max(across, 1), panels))
+    across = min(area // down, BLANK // (tile.vectors * tile.vector.size))
+    return _evenly(tiles, down) * tile.rows, _evenly(panels, across) * tile.width
+
+
+def _evenly(total: int, most: int) -> int:
+    """The size of the fewest equal pieces that are no larger than `most`."""
+    return _ceil(total, _ceil(total, most))
+
+
+def _ceil(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def read_part(address: Any) -> Part:
+    """In a kernel: the part that is at this address."""
+    return LAYOUT.unflatten(address[index] for index in range(PART_WORDS))
+
+
+_CUT = Cut(0, 0, 0)
+LAYOUT: Any = jax.tree.structure(
+    Part(Nest([Axis()] * 4, [Axis()] * 4, bounds=[Bound()] * 3), 0, 0, 0, _CUT, _CUT, 0, 0)
+)
+PART_WORDS = LAYOUT.num_leaves

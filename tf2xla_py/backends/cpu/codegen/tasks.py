@@ -1,0 +1,192 @@
+"""A task: one block of a nest's result. It reads all sizes from the plan, so a few kernels serve a network.
+
+It lists the address that each row reads for each tap, sweeps tiles over that table into sums on its stack,
+and lets the epilogue write those out.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tf2xla_py.backends.cpu.codegen import expressions, machine, threads, tiles
+from tf2xla_py.backends.cpu.codegen import nest as nests
+from tf2xla_py.backends.cpu.codegen.ir import Function, Type, Value, Variable
+from tf2xla_py.backends.cpu.codegen.nest import Axis, Nest, Part, Tile, count
+
+
+class Epilogue(NamedTuple):
+    """What is made of each sum. The expression takes the sum, and then the call's further operands."""
+
+    expression: expressions.Expression = ()
+    operands: tuple[str, ...] = ()
+    """Whether each has a value for each "element" or "column", or is a "scalar"."""
+
+
+@functools.cache
+def task(tile: Tile, reducer: tiles.Reducer | None, is_ragged: bool) -> int:
+    """The address of its code."""
+    sweep = tiles.dense_sweep(tile) if tile.is_dense else tiles.channelwise_sweep(tile, reducer, is_ragged)
+    fill, f = _fill_table(tile), Function("task", 2)
+    (job, index), itemsize = f.args, tile.vector.itemsize
+    plan = job[threads.PLAN]
+    address = plan + 16 + index % plan[1] * (8 * nests.PART_WORDS)
+    part, index = nests.read_part(address), index // plan[1]
+    nest, item = part.nest, index // (part.row_cut.number * part.column_cut.number)
+    with f.when(item >= count(nest.batch)):
+        f.leave()
+    row, column = (index // cut.period % cut.number * cut.size for cut in (part.row_cut, part.column_cut))
+    rows = f.least(part.row_cut.size, count(nest.rows) - row)
+    columns = f.least(part.column_cut.size, part.columns - column)
+    batch = _unravel(item, nest.batch)
+    start = _offsets(nest.start, batch, nest.batch)
+    x = job[threads.OPERANDS] + start.x + (0 if tile.is_dense else column * itemsize)
+    w = job[threads.OPERANDS + 1] + start.w + column // tile.width * part.panel_step
+
+    table, filters, targets = f.stack(8 * nests.TABLE), f.stack(8 * nests.MAX_TAPS), _row_list(f)
+    sums, pitch, blank = (
+        f.stack(nests.SUMS),
+        part.column_cut.size * itemsize,
+        _blank(f, tile, reducer, columns),
+    )
+    with f.loop(count(nest.taps), part.block_taps) as tap, f.loop(nest.run.size, part.block_run) as at:
+        taps = f.least(part.block_taps, count(nest.taps) - tap)
+        operands = x + at * nest.run.x, w + at * nest.run.w, start.y + column * itemsize
+        f.call(fill, address, row, rows, tap, taps, blank, table, filters, targets, *operands)
+        is_first = (tap | at).equals(0).convert("zext", "i64")
+        block = tiles.Block(table, (rows + nests.MARGIN) * 8, rows, taps, filters, sums, pitch, is_first)
+        if tile.is_dense:
+            _sweep_panels(
+                sweep, tile, part, block, column, columns, f.least(part.block_run, nest.run.size - at)
+            )
+        else:
+            f.call(sweep, *block, columns)
+    f.call(job[threads.EPILOGUE], job, sums, pitch, targets, rows, batch[1] * part.columns + column, columns)
+    return machine.compiled(sweep, fill, f)
+
+
+def _sweep_panels(
+    sweep: Function, tile: Tile, part: Part, block: tiles.Block, first: Value, columns: Value, run: Value
+) -> None:
+    f, vector, step = first.f, tile.vector, part.nest.run
+    copy, copies, size = f.stack(nests.FILTER), f.stack(8 * nests.MAX_TAPS), tile.vectors * vector.size
+    with f.loop(columns, tile.width) as column:
+        offset, is_copied = column // tile.width * part.panel_step, first + column >= part.copy_from
+        masks = [f.first_lanes(columns - column - j * vector.lanes, vector) for j in range(tile.vectors)]
+        with f.when(is_copied), f.range(block.taps) as tap:
+            source, copies[tap] = block.filters[tap] + offset, (target := copy + tap * run * size)
+            with f.loop(run) as k:
+                for j, mask in enumerate(masks):
+                    weights = f.load(source + k * step.w + j * vector.size, vector, mask)
+                    f.store(target + k * size + j * vector.size, weights)
+        filters, sums = f.select(is_copied, copies, block.filters), block.sums + column * vector.itemsize
+        steps = step.x, f.select(is_copied, size, step.w)
+        f.call(
+            sweep, *block._replace(filters=filters, sums=sums), f.select(is_copied, 0, offset), run, *steps
+        )
+
+
+def _fill_table(tile: Tile) -> Function:
+    """Lists where some rows read `x` for some taps, where those taps are in `w`, and the rows in `y`."""
+    f = Function("fill", 12)
+    address, first_row, rows, first_tap, taps, blank, table, filters, targets, x, w, y = f.args
+    nest, words = nests.read_part(address).nest, Type("i64", tile.vector.size // 8)
+    pitch, inner, last = (rows + nests.MARGIN) * 8, nest.rows[-1], nest.bounds[-1]
+    places = _list_taps(nest, first_tap, taps, filters, x, w)
+    done = Variable(f, 0)
+    with f.repeat(lambda: done.get() < rows):  # A stretch of the innermost axis at a time.
+        indices = _unravel(first_row + done.get(), nest.rows)
+        start, length = (
+            _offsets(Axis(y=y), indices, nest.rows),
+            f.least(inner.size - indices[-1], rows - done.get()),
+        )
+        positions = [bound.start + i * bound.row_step for i, bound in zip(indices[1:], nest.bounds)]
+
+        def along(target: Value, first: Value, step: Value, position: Value, size: Any) -> None:
+            addresses = Variable(f, first + f.iota(words) * step)
+            positions = Variable(f, position + f.iota(words) * last.row_step)
+            with f.loop(length, words.lanes) as i:
+                is_inside = positions.get().is_index_of(size)
+                f.store(target + (done.get() + i) * 8, f.select(is_inside, addresses.get(), blank))
+                addresses.set(addresses.get() + step * words.lanes)
+                positions.set(positions.get() + last.row_step * words.lanes)
+
+        with f.loop(length) as i:
+            targets[done.get() + i] = start.y + i * inner.y
+        with f.range(taps) as tap:
+            place = places + tap * 32
+            a, b, c = (position + place[axis] for axis, position in enumerate(positions))
+            is_inside = a.is_index_of(nest.bounds[0].size) & b.is_index_of(nest.bounds[1].size)
+            along(table + tap * pitch, start.x + place[3], inner.x, c, f.select(is_inside, last.size, 0))
+        done.set(done.get() + length)
+    with f.range(taps) as tap:  # The last tile's spare rows repeat the last row.
+        end = table + tap * pitch + rows * 8
+        f.store(end, f.value(end[-1], Type("i64", tile.rows)))
+    return f
+
+
+def _list_taps(nest: Nest, first: Value, taps: Value, filters: Value, x: Value, w: Value) -> Value:
+    """Four words for each: how far it moves along each bound, and its address in `x`."""
+    f = first.f
+    places = f.stack(32 * nests.MAX_TAPS)
+    with f.range(taps) as tap:
+        indices = _unravel(first + tap, nest.taps)
+        start = _offsets(Axis(x=x, w=w), indices, nest.taps)
+        filters[tap] = start.w
+        for at, word in enumerate(
+            [*(i * bound.tap_step for i, bound in zip(indices[1:], nest.bounds)), start.x]
+        ):
+            places[tap * 4 + at] = word
+    return places
+
+
+def _row_list(f: Function) -> Value:
+    return f.stack(8 * nests.MAX_ROWS)
+
+
+def _blank(f: Function, tile: Tile, reducer: tiles.Reducer | None, columns: Value) -> Value:
+    """The address of padding."""
+    if not reducer:
+        return f.static("zeros", nests.BLANK)
+    blank = f.stack(nests.BLANK)
+    with f.loop(columns * tile.vector.itemsize, tile.vector.size) as at:
+        f.store(blank + at, f.value(float.fromhex(reducer.start), tile.vector))
+    return blank
+
+
+def _unravel(index: Value, axes: Sequence[Axis]) -> list[Value]:
+    if len(axes) == 1:
+        return [index]
+    outer = index // axes[-1].size
+    return [*_unravel(outer, axes[:-1]), index - outer * axes[-1].size]
+
+
+def _offsets(start: Axis, indices: Sequence[Value], axes: Sequence[Axis]) -> Axis:
+    for index, axis in zip(indices, axes):
+        start = start.moved(axis, index)
+    return start
+
+
+def epilogue(vector: Type, spec: Epilogue) -> Function:
+    """The only code that writes to the result."""
+    f = Function("epilogue", 7)
+    job, sums, pitch, targets, rows, first_column, columns = f.args
+    result, operands = job[threads.RESULT], [job[threads.OPERANDS + 2 + i] for i in range(len(spec.operands))]
+    whole, tail = (columns & -vector.lanes) * vector.itemsize, columns & (vector.lanes - 1)
+
+    def finish(source: Value, target: Value, at: Value, mask: Value | None) -> None:
+        def read(address: Value, kind: str) -> Value:
+            if kind == "scalar":
+                return f.value(f.load(address, vector._replace(lanes=0)), vector)
+            start = target if kind == "element" else first_column * vector.itemsize
+            return f.load(address + start + at, vector, mask)
+
+        arguments = f.load(source + at, vector), *map(read, operands, spec.operands)
+        f.store(result + target + at, expressions.evaluate(spec.expression, *arguments), mask)
+
+    with f.loop(rows) as row:
+        source, target = sums + row * pitch, targets[row]
+        with f.range(whole, vector.size) as at:
+            finish(source, target, at, None)
+        with f.when(tail > 0):
+            finish(source, target, whole, f.first_lanes(tail, vector))
+    return f

@@ -1,0 +1,185 @@
+"""Takes a call from XLA's FFI, and shares its tasks between the calling thread and XLA's pool.
+
+A call posts its tasks in a slot, and takes them from the front while helpers take them from the back. So it
+needs no help to finish, and two threads each keep to their own half of the image from layer to layer. A
+helper looks for more work before it goes back to the pool, as waking it takes as long as a small layer.
+"""
+
+import ctypes
+import functools
+import pathlib
+import re
+
+import jax
+
+from tf2xla_py.backends.cpu.codegen import machine
+from tf2xla_py.backends.cpu.codegen.ir import Function, Type, Value, Variable
+
+TASK, EPILOGUE, PLAN, RESULT, OPERANDS = range(5)
+"""The words of a job, which each task is given. A plan's first word is its number of tasks."""
+MAX_OPERANDS = 16
+
+_SLOTS, _SLOT_SIZE = 8, 256
+_RANGE, _JOB, _IS_TAKEN, _UNFINISHED = 0, 8, 16, 128
+"""A slot's fields. The range has the front task in its low half, and the one past the back in the other."""
+_PATIENCE = 2000
+"""How often a thread looks in vain before it gives up its core. That takes about 50 µs."""
+
+_FIELDS = {
+    "Api": {"XLA_FFI_ThreadPool_Schedule": 15, "XLA_FFI_ThreadPool_NumThreads": 16},
+    "Api_Version": {"major_version": 2, "minor_version": 3},
+    "Args": {"size": 2, "args": 4},
+    "Array": {"data": 2},
+    "Attrs": {"attrs": 5},
+    "Buffer": {"data": 3},
+    "CallFrame": {"extension_start": 1, "api": 2, "ctx": 3, "args": 5, "rets": 6, "attrs": 7},
+    "Error_Destroy_Args": {"error": 2},
+    "Metadata": {"api_version": 1},
+    "Metadata_Extension": {"metadata": 1},
+    "Rets": {"rets": 4},
+    "ThreadPool_NumThreads_Args": {"ctx": 2, "num_threads": 3},
+    "ThreadPool_Schedule_Args": {"ctx": 2, "task": 3, "data": 4},
+}
+"""The places that this module counts on, among the fields of the structs in XLA's c_api.h."""
+
+
+@functools.cache
+def ffi_version() -> tuple[int, int] | None:
+    """That of the header which jaxlib ships. None if its structs are not laid out as they are read here."""
+    try:
+        header = pathlib.Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text("utf-8")
+    except OSError:
+        return None
+    structs = dict(re.findall(r"struct XLA_FFI_(\w+) \{(.*?)\}", re.sub("//.*", "", header), re.DOTALL))
+    for name, expected in _FIELDS.items():
+        found = {field: place for place, field in enumerate(re.findall(r"(\w+)\)?;", structs.get(name, "")))}
+        if not expected.items() <= found.items():
+            return None
+    version = dict(re.findall(r"#define XLA_FFI_API_(MAJOR|MINOR) (\d+)", header))
+    return (0, int(version["MINOR"])) if version.get("MAJOR") == "0" else None
+
+
+def register(name: str, task: int, epilogue: Function) -> None:
+    """Makes an FFI target of a compiled task and the epilogue that it calls."""
+    f = Function("handler", 1)
+    f.leave(f.call(f.value(_dispatcher()), f.args[0], task, f.address_of(epilogue.name)))
+    address = ctypes.c_void_p(machine.compiled(epilogue, f))
+    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(address), platform="cpu")
+
+
+@functools.cache
+def _dispatcher() -> int:
+    drain = _drain()
+    helper = _helper(drain)
+    share = _share(drain, helper)
+    f = Function("dispatch", 3)
+    frame, task, epilogue = f.args
+    with f.when(frame[1].differs(0)):  # XLA asks which version the handler was written for.
+        for place, number in enumerate(ffi_version() or ()):
+            f.store(frame[1][3] + 24 + 4 * place, f.value(number, Type("i32")))
+        f.leave()
+    job = f.stack(8 * (OPERANDS + MAX_OPERANDS))
+    job[TASK], job[EPILOGUE], job[PLAN], job[RESULT] = task, epilogue, frame[20][0][2], frame[14][0][3]
+    with f.loop(frame[7]) as index:
+        job[OPERANDS + index] = frame[9][index][3]
+    tasks = job[PLAN][0]
+    with f.when(tasks > 1), f.when(f.call(share, frame, job, tasks).differs(0)):
+        f.leave()
+    with f.loop(tasks) as index:
+        f.call(task, job, index)
+    return machine.compiled(drain, helper, share, f)
+
+
+def _share(drain: Function, helper: Function) -> Function:
+    """Runs the job and gives 1, unless there is no other thread or no free slot."""
+    f = Function("share", 3)
+    frame, job, tasks = f.args
+    threads = f.stack(8)
+    threads[0] = 1
+    _call_xla(frame, 18, frame[3], threads)
+    with f.when(threads[0] > 1), f.loop(_SLOTS * _SLOT_SIZE, _SLOT_SIZE) as offset:
+        slot = _slots(f) + offset
+        with f.when(f.compare_and_swap(slot + _IS_TAKEN, 0, 1)):
+            f.store(slot + _JOB, job)
+            f.store(slot + _UNFINISHED, tasks)
+            f.atomic("xchg", slot + _RANGE, tasks << 32)
+            with f.range(f.least(threads[0], tasks) - 1 - f.atomic_load(_awake(f))):
+                f.atomic("add", _awake(f), 1)
+                _call_xla(frame, 17, frame[3], f.address_of(helper.name), 0)
+            f.call(drain, slot, 0)
+            looks = Variable(f, 0)
+            with f.repeat(lambda: f.atomic_load(slot + _UNFINISHED) > 0):
+                _pause(f, looks)
+                with f.when(looks.get() > _PATIENCE):  # The helper may be waiting for this core.
+                    f.external("sched_yield", Type("i32"))
+            f.atomic("xchg", slot + _IS_TAKEN, 0)
+            f.leave(1)
+    return f
+
+
+def _drain() -> Function:
+    """Runs a slot's tasks, from its back or its front, until none is left. Gives how many it ran.
+
+    The job is on its caller's stack, and so is read only while this thread holds one of its tasks.
+    """
+    f = Function("drain", 2)
+    slot, is_back = f.args[0], f.args[1].differs(0)
+    count, has_more = Variable(f, 0), Variable(f, 0)
+    with f.repeat(lambda: has_more.get() > 0):
+        both = f.atomic_load(slot + _RANGE)
+        front, back = both & 0xFFFFFFFF, both >> 32
+        has_more.set(back - front)
+        rest = both + f.select(is_back, -1 << 32, 1)
+        with f.when(front < back), f.when(f.compare_and_swap(slot + _RANGE, both, rest)):
+            job = f.load(slot + _JOB)
+            f.call(job[TASK], job, f.select(is_back, back - 1, front))
+            count.set(count.get() + 1)
+    with f.when(count.get() > 0):
+        f.atomic("sub", slot + _UNFINISHED, count.get())
+    f.leave(count.get())
+    return f
+
+
+def _helper(drain: Function) -> Function:
+    f = Function("helper", 1)
+    looks = Variable(f, 0)
+    with f.repeat(lambda: looks.get() < _PATIENCE):
+        _pause(f, looks)
+        with f.loop(_SLOTS * _SLOT_SIZE, _SLOT_SIZE) as offset:
+            looks.set(f.select(f.call(drain, _slots(f) + offset, 1) > 0, 0, looks.get()))
+    f.atomic("sub", _awake(f), 1)
+    with f.loop(_SLOTS * _SLOT_SIZE, _SLOT_SIZE) as offset:  # A call may just have counted on this thread.
+        f.call(drain, _slots(f) + offset, 1)
+    return f
+
+
+def _slots(f: Function) -> Value:
+    return f.static("slots", _SLOTS * _SLOT_SIZE)
+
+
+def _awake(f: Function) -> Value:
+    """The number of helpers that are running or about to."""
+    return f.static("awake", 8)
+
+
+def _pause(f: Function, looks: Variable) -> None:
+    looks.set(looks.get() + 1)
+    if machine.IS_X86:
+        f.external("llvm.x86.sse2.pause", None)
+    else:
+        f.external("llvm.aarch64.isb", None, f.value(15, Type("i32")))
+
+
+def _call_xla(frame: Value, place: int, *fields: Value | int) -> None:
+    """Calls the function at that word of XLA's API. It fails only if there is no pool, which is no matter."""
+    f, api = frame.f, frame[2]
+
+    def call(place: int, *fields: Value | int) -> Value:
+        request = f.stack(size := 8 * (2 + len(fields)))
+        for index, field in enumerate([size, 0, *fields]):
+            request[index] = field
+        return f.call(api[place], request)
+
+    error = call(place, *fields)
+    with f.when(error.differs(0)):
+        call(8, error)

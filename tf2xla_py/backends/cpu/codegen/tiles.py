@@ -1,0 +1,108 @@
+"""The innermost loops, which keep a tile of sums in registers."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tf2xla_py.backends.cpu.codegen import expressions
+from tf2xla_py.backends.cpu.codegen.ir import Function, Value, Variable
+from tf2xla_py.backends.cpu.codegen.nest import Tile
+
+
+class Reducer(NamedTuple):
+    """What pooling does in place of a multiply-add."""
+
+    expression: expressions.Expression
+    start: str
+    """As `float.hex` has it. It is also the padding."""
+
+
+class Block(NamedTuple):
+    """What a sweep is given."""
+
+    table: Any
+    """For each tap, the address in `x` of each row."""
+    table_pitch: Any
+    rows: Any
+    taps: Any
+    filters: Any
+    """For each tap, its address in `w`."""
+    sums: Any
+    sums_pitch: Any
+    is_first: Any
+    """Whether the sums hold nothing yet."""
+
+
+def dense_sweep(tile: Tile) -> Function:
+    """Runs down one panel of `w`, which is at `offset` from the filters' addresses."""
+    f = Function("sweep", len(Block._fields) + 4)
+    *fields, offset, run, x_step, w_step = f.args
+    block, vector = Block(*fields), tile.vector
+    with f.loop(block.rows, tile.rows) as row:
+        sums = _variables(f, tile, 0.0)
+        with f.range(block.taps) as tap:
+            sources = _sources(block, tile, tap, row)
+            at, w = Variable(f, 0), Variable(f, block.filters[tap] + offset)
+            end = w.get() + run * w_step
+            with f.repeat(lambda: w.get().differs(end)):
+                weights = [f.load(w.get() + j * vector.size, vector) for j in range(tile.vectors)]
+                for source, totals in zip(sources, sums):
+                    x = f.value(f.load(source + at.get(), vector._replace(lanes=0)), vector)
+                    for weight, total in zip(weights, totals):
+                        total.set(f.intrinsic("fma", x, weight, total.get()))
+                at.set(at.get() + x_step)
+                w.set(w.get() + w_step)
+        _save(block, tile, sums, row, 0, lambda a, b: a + b)
+    return f
+
+
+def channelwise_sweep(tile: Tile, reducer: Reducer | None, is_ragged: bool) -> Function:
+    """Runs over a whole block. If the columns may end within a tile, it `is_ragged`."""
+    f = Function("sweep", len(Block._fields) + 1)
+    *fields, columns = f.args
+    block, vector = Block(*fields), tile.vector
+
+    def combine(a: Value, b: Value) -> Value:
+        return expressions.evaluate(reducer.expression, a, b) if reducer else a + b
+
+    with f.loop(block.rows, tile.rows) as row, f.loop(columns, tile.width) as column:
+        sums = _variables(f, tile, float.fromhex(reducer.start) if reducer else 0.0)
+        offset = column * vector.itemsize
+        left = [columns - column - j * vector.lanes for j in range(tile.vectors)]
+        masks = [f.first_lanes(count, vector) if is_ragged else None for count in left]
+        with f.range(block.taps) as tap:
+            sources = _sources(block, tile, tap, row)
+            for j, mask in enumerate(masks):
+                w = reducer or f.load(block.filters[tap] + offset + j * vector.size, vector, mask)
+                for source, totals in zip(sources, sums):
+                    x, total = f.load(source + offset + j * vector.size, vector, mask), totals[j].get()
+                    totals[j].set(combine(total, x) if reducer else f.intrinsic("fma", x, w, total))
+        _save(block, tile, sums, row, offset, combine)
+    return f
+
+
+def _variables(f: Function, tile: Tile, start: float) -> list[list[Variable]]:
+    return [[Variable(f, f.value(start, tile.vector)) for _ in range(tile.vectors)] for _ in range(tile.rows)]
+
+
+def _sources(block: Block, tile: Tile, tap: Value, row: Value) -> list[Value]:
+    entries = block.table + tap * block.table_pitch + row * 8
+    return [entries[index] for index in range(tile.rows)]
+
+
+def _save(
+    block: Block,
+    tile: Tile,
+    sums: list[list[Variable]],
+    row: Value,
+    offset: Any,
+    combine: Callable[..., Value],
+) -> None:
+    """Each block is summed apart and then added, so that a long sum keeps its precision."""
+    f, first = row.f, block.sums + row * block.sums_pitch + offset
+    starts = [first + index * block.sums_pitch for index in range(tile.rows)]
+    places = [(start, j * tile.vector.size, x) for start, xs in zip(starts, sums) for j, x in enumerate(xs)]
+    with f.when(block.is_first.equals(0)):
+        for start, at, total in places:
+            total.set(combine(f.load(start + at, tile.vector), total.get()))
+    for start, at, total in places:
+        f.store(start + at, total.get())

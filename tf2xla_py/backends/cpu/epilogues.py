@@ -1,0 +1,152 @@
+"""Fuses into a kernel the elementwise equations after it: a bias, a batch norm, an activation, a residual."""
+
+import heapq
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tf2xla_py import jaxprs
+from tf2xla_py.backends.cpu.codegen import expressions, threads
+from tf2xla_py.backends.cpu.codegen.call import Kernel, kernel_p
+from tf2xla_py.backends.cpu.codegen.tasks import Epilogue
+from tf2xla_py.jaxprs.primitives import COMPARISONS
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+
+RESHAPES = ("broadcast_in_dim", "copy", "reshape", "squeeze", "stop_gradient")
+_SIGNATURES = dict.fromkeys(COMPARISONS, "ffb") | {"and": "bbb", "or": "bbb", "select_n": "bfff"}
+_SIGNATURES["convert_element_type"] = "bb"  # It only drops a weak type.
+"""Whether the operands and the result are floats or booleans, where not all are floats."""
+_MAX_STEPS = 32
+
+
+def fuse(closed: ClosedJaxpr) -> ClosedJaxpr:
+    """Leaves dead code."""
+    return jaxprs.rewrite(closed, _fused)
+
+
+def _fused(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+    graph, places = jaxprs.DefUse(jaxpr), {id(eqn): place for place, eqn in enumerate(jaxpr.eqns)}
+    changed: dict[int, JaxprEqn | None] = {}
+    # Of two kernels whose results are added, the later one takes the sum, while its own is in the cache.
+    for eqn in reversed(jaxpr.eqns):
+        if eqn.primitive is kernel_p and (chain := _chain(eqn, graph, places, changed)):
+            changed |= dict.fromkeys(map(id, [eqn, *chain]))
+            changed[id(chain[-1])] = _with_epilogue(eqn, chain, graph)
+    return filter(None, (changed.get(id(eqn), eqn) for eqn in jaxpr.eqns))
+
+
+def _chain(call: JaxprEqn, graph: jaxprs.DefUse, places: dict[int, int], taken: Any) -> list[JaxprEqn]:
+    """The most equations after it, in order, of whose results only the last is read by any other."""
+    result: Any = call.outvars[0]
+    dtype, inside, operands, length, unread = result.aval.dtype, {result}, set(), 0, 0
+    chain: list[JaxprEqn] = []
+    pending: list[tuple[int, JaxprEqn]] = []
+    while len(chain) < _MAX_STEPS:
+        if not unread and result.aval.dtype == dtype:
+            length = len(chain)
+        unread += graph.uses(result)
+        for reader in {id(reader): reader for reader in graph.readers[result]}.values():
+            if (places[id(reader)], reader) not in pending:
+                heapq.heappush(pending, (places[id(reader)], reader))
+        if not pending or id(eqn := heapq.heappop(pending)[1]) in taken or not is_fusible(eqn, dtype):
+            break
+        atoms = jaxprs.variables(eqn.invars)
+        found = [_operand(atom, call, eqn, graph) for atom in atoms if atom not in inside]
+        operands |= {operand[0] for operand in found if operand and not isinstance(operand[0], Literal)}
+        result = eqn.outvars[0]
+        if None in found or len(operands) > threads.MAX_OPERANDS - 2 or result.aval.size != _size(call):
+            break
+        unread -= sum(atom in inside for atom in atoms)
+        inside.add(result)
+        chain.append(eqn)
+    return chain[:length]
+
+
+def _size(eqn: JaxprEqn) -> int:
+    result: Any = eqn.outvars[0]
+    return result.aval.size
+
+
+def is_fusible(eqn: JaxprEqn, dtype: np.dtype) -> bool:
+    """Whether it works on floats of this type alone, or on what comparing them gives."""
+    name, atoms = eqn.primitive.name, [*eqn.invars, *eqn.outvars]
+    rules = expressions.RULES | expressions.FLOAT32_RULES if dtype == np.float32 else expressions.RULES
+    if not (name in rules or (name in RESHAPES and _keeps_order(eqn))):
+        return False
+    types = [dtype if kind == "f" else bool for kind in _SIGNATURES.get(name, "f" * len(atoms))]
+    has_flag = any(isinstance(atom, Literal) and kind is bool for atom, kind in zip(atoms, types))
+    return [getattr(atom.aval, "dtype", None) for atom in atoms] == types and not has_flag
+
+
+def _keeps_order(eqn: JaxprEqn) -> bool:
+    axes = list(eqn.params.get("dimensions") or ()) if eqn.primitive.name == "reshape" else []
+    return (axes := axes or list(eqn.params.get("broadcast_dimensions", ()))) == sorted(axes)
+
+
+def _operand(atom: Any, call: JaxprEqn, reader: JaxprEqn, graph: jaxprs.DefUse) -> tuple[Any, str] | None:
+    """What holds its values before any broadcast, and their kind. None if the epilogue cannot index them."""
+    result: Any = reader.outvars[0]
+    kernel: Kernel = call.params["kernel"]
+    shape, source, view = atom.aval.shape, atom, atom
+    while (eqn := graph.producer(view, *RESHAPES)) and _keeps_order(eqn):
+        inner: Any = eqn.invars[0]
+        if inner.aval.size == 1 and (view.aval.size > 1 or isinstance(inner, Literal)):
+            source = inner
+        elif inner.aval.size < view.aval.size and view.aval.shape == shape:
+            sizes = dict(zip(eqn.params["broadcast_dimensions"], inner.aval.shape))
+            shape, source = tuple(sizes.get(axis, 1) for axis in range(len(shape))), inner
+        elif inner.aval.size < view.aval.size:
+            return None
+        view = inner
+    if source.aval.dtype != call.outvars[0].aval.dtype:  # type: ignore[attr-defined]
+        return None
+    if source.aval.size in (1, result.aval.size):
+        return source, "scalar" if source.aval.size == 1 else "element"
+    groups = kernel.nests[0].batch[1]
+    trailing = tuple(itertools.dropwhile(lambda size: size == 1, shape))
+    is_by_column = groups.size == 1 or groups.y == kernel.columns
+    fits = (
+        trailing == result.aval.shape[-len(trailing) :] and source.aval.size == groups.size * kernel.columns
+    )
+    return (source, "column") if is_by_column and fits else None
+
+
+def _with_epilogue(call: JaxprEqn, chain: Sequence[JaxprEqn], graph: jaxprs.DefUse) -> JaxprEqn:
+    inside = {eqn.outvars[0] for eqn in (call, *chain)}
+    outside: dict[Any, Any] = {
+        atom: _operand(atom, call, eqn, graph)
+        for eqn in chain
+        for atom in jaxprs.variables(eqn.invars)
+        if atom not in inside
+    }
+    operands = list(dict.fromkeys(pair for pair in outside.values() if not isinstance(pair[0], Literal)))
+    names = {
+        atom: x if isinstance(x, Literal) else 1 + operands.index((x, k)) for atom, (x, k) in outside.items()
+    }
+    steps = expression(chain, {call.outvars[0]: 0} | names, 1 + len(operands))
+    result: Any = chain[-1].outvars[0]
+    epilogue = Epilogue(steps, tuple(kind for _, kind in operands))
+    kernel = call.params["kernel"]._replace(shape=result.aval.shape, epilogue=epilogue)
+    invars = [*call.invars, *(source for source, _ in operands)]
+    return call.replace(invars=invars, outvars=[result], params={"kernel": kernel})
+
+
+def expression(eqns: Sequence[JaxprEqn], arguments: dict[Any, Any], count: int) -> expressions.Expression:
+    """`arguments` gives each variable's place among `count` arguments, or the literal that it is."""
+    names, steps = dict(arguments), []
+
+    def name(atom: Any) -> int | str:
+        atom = atom if isinstance(atom, Literal) else names[atom]
+        return atom if isinstance(atom, int) else float(np.asarray(atom.val, atom.aval.dtype)).hex()
+
+    for eqn in eqns:
+        if eqn.primitive.name in RESHAPES:
+            names[eqn.outvars[0]] = (
+                eqn.invars[0] if isinstance(eqn.invars[0], Literal) else names[eqn.invars[0]]
+            )
+        else:
+            steps.append(expressions.Step(eqn.primitive.name, tuple(map(name, eqn.invars))))
+            names[eqn.outvars[0]] = count + len(steps) - 1
+    return tuple(steps)

@@ -1,0 +1,74 @@
+"""Hands convolutions, matmuls and pooling to generated kernels, where those are the faster."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tf2xla_py import jaxprs
+from tf2xla_py.backends import hoist
+from tf2xla_py.backends.cpu import convolution, epilogues, matmul, pooling
+from tf2xla_py.backends.cpu.codegen import call
+from tf2xla_py.jaxprs import dataflow, primitives
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr, JaxprEqn, Var
+
+MIN_TERMS = {"conv_general_dilated": 1 << 13, "dot_general": 1 << 15, "reduce_window": 1 << 15}
+"""Less work is left to XLA, which spares a small graph the loading of LLVM."""
+
+
+def generate(closed: ClosedJaxpr) -> ClosedJaxpr:
+    if not call.is_available():
+        return closed
+    return dataflow.eliminate_dead_code(epilogues.fuse(jaxprs.substitute(closed, _replacement)))
+
+
+def _replacement(eqn: JaxprEqn) -> Callable[..., Array] | None:
+    name = "reduce_window" if eqn.primitive.name in pooling.WINDOWS else eqn.primitive.name
+    avals: list[Any] = [atom.aval for atom in (*eqn.invars, *eqn.outvars)]
+    if name not in MIN_TERMS or not all(map(_is_float, avals)):
+        return None
+    result, terms = (
+        avals[-1],
+        np.prod(eqn.params.get("window_dimensions") or primitives.contraction_size(eqn)),
+    )
+    if terms < 2 or terms * result.size < MIN_TERMS[name]:
+        return None
+    if name == "reduce_window":
+        return pooling.as_kernel(eqn)
+    if name == "conv_general_dilated" and not 3 <= result.ndim <= 5:
+        return None
+    product = functools.partial(matmul.multiply if name == "dot_general" else convolution.convolve, eqn)
+    wide = np.float64 if any(x.dtype == np.float64 for x in avals) else np.float32
+    return lambda x, w: product(x.astype(wide), w.astype(wide)).astype(result.dtype)
+
+
+def _is_float(aval: Any) -> bool:
+    return jaxprs.is_plain(aval) and jnp.issubdtype(aval.dtype, jnp.floating) and aval.dtype.itemsize > 1
+
+
+def pack_weights(closed: ClosedJaxpr, weights: hoist.Weights) -> ClosedJaxpr:
+    """Leaves the packing to be done on each call, until hoisted."""
+    fixed = weights.derived(closed)
+
+    def edit(eqn: JaxprEqn) -> Iterator[JaxprEqn | jaxprs.Inline]:
+        if eqn.primitive is call.kernel_p and _gains(eqn) and eqn.invars[1] in fixed:
+            x, w, *rest = eqn.invars
+            body = _packing(w.aval, eqn.params["kernel"].tile.width)
+            yield jaxprs.Inline(body, [w], [panels := Var(body.out_avals[0])], eqn)
+            eqn = eqn.replace(invars=[x, panels, *rest])
+        yield eqn
+
+    return jaxprs.rebuild(closed, (step for eqn in closed.jaxpr.eqns for step in edit(eqn)))
+
+
+def _gains(eqn: JaxprEqn) -> bool:
+    kernel, w = eqn.params["kernel"], eqn.invars[1]
+    return kernel.tile.is_dense and isinstance(w, Var) and kernel.columns > kernel.tile.width
+
+
+@functools.lru_cache(256)  # A network repeats its layers.
+def _packing(aval: Any, width: int) -> ClosedJaxpr:
+    return jaxprs.trace(functools.partial(call.packed, width=width), aval)
