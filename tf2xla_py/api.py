@@ -2,6 +2,7 @@
 
 from tf2xla_py import kernels  # noqa: F401
 from tf2xla_py.bounds import limits
+from tf2xla_py.builder import Graph, Tensor, read_graph
 from tf2xla_py.errors import (
     DynamicShapeError,
     Error,
@@ -11,7 +12,7 @@ from tf2xla_py.errors import (
     UnsupportedOpError,
     require,
 )
-from tf2xla_py.graph import Graph, Tensor, TensorSpec
+from tf2xla_py.graph import TensorSpec
 from tf2xla_py.model import Model, load, translate
 from tf2xla_py.registry import MaybeStatic, Static, StaticInt, StaticInts, register_op, supported_ops
 from tf2xla_py.runtime.ops import ops
@@ -37,6 +38,7 @@ __all__ = [
     "limits",
     "load",
     "ops",
+    "read_graph",
     "register_op",
     "require",
     "supported_ops",

@@ -14,6 +14,7 @@ import numpy as np
 
 from tf2xla_py import collector, dtypes, formats
 from tf2xla_py.backends import PRECISIONS
+from tf2xla_py.builder import Graph
 from tf2xla_py.errors import Error, InvalidArgumentError, UnsupportedOpError, require
 from tf2xla_py.formats.files import about
 from tf2xla_py.graph import GraphData, Signature, TensorSpec
@@ -361,6 +362,7 @@ def load(
 @collector.paused()
 def translate(graph: Any, inputs: Ends = None, outputs: Ends = None, **options: Any) -> Model:
     """Takes a `Graph`, a GraphDef as bytes or as a message, or a concrete `tf.function`."""
+    graph = graph.snapshot(with_dropped=outputs is not None) if isinstance(graph, Graph) else graph
     data = graph if isinstance(graph, GraphData) else formats.convert(graph)
     return Model(data, inputs=inputs, outputs=outputs, **options)
 

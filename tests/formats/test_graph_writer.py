@@ -7,6 +7,7 @@ import tensorflow as tf
 import tf2xla_py as tx
 from tf2xla_py import formats
 from tf2xla_py.formats import files, graph_writer, protos
+from tf2xla_py.graph import GraphData, Node
 from tf2xla_py.passes.thaw import thaw_constants
 
 v1 = tf.compat.v1
@@ -50,21 +51,21 @@ def test_a_built_graph_with_a_removed_op_and_names_that_tensorflow_refuses():
     negate = g.function("negate", body, [body.op("Neg", body.placeholder("a b", None, "float32"), name="_n")])
     (y,) = g.op("PartitionedCall", [g.placeholder("my x", (2,), "float32")], f=negate, Tout=["float32"])
     g.op("BatchMatrixDiag", y, name="y")
-    assert run(written(g), "y:0", {"my.x:0": [3, 1]}).tolist() == [[-3, 0], [0, -1]]
+    assert run(written(g.snapshot()), "y:0", {"my.x:0": [3, 1]}).tolist() == [[-3, 0], [0, -1]]
 
 
 def test_a_thawed_graph():
     g = tx.Graph()
     g.op("Neg", g.constant([1.0, 2.0], name="w"), name="y")
-    graph_def = written(thaw_constants(g, True)[0])
+    graph_def = written(thaw_constants(g.snapshot(), True)[0])
     assert run(graph_def, "y:0", {"w:0": [3, 4]}).tolist() == [-3, -4]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "complex64", "int8", "int64", "bool"])
 def test_a_repeated_value(dtype):
-    g = tx.Graph()
+    g = GraphData()
     value = np.broadcast_to(np.array(1, tx.TensorSpec((), dtype).dtype), (100, 3))
-    g.nodes["c"] = tx.graph.Node("c", "Const", attrs={"value": value, "dtype": value.dtype})
+    g.nodes["c"] = Node("c", "Const", attrs={"value": value, "dtype": value.dtype})
     np.testing.assert_array_equal(run(written(g), "c:0"), value, strict=True)
 
 

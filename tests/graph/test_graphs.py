@@ -203,7 +203,7 @@ def test_running_out_of_memory_is_our_error():
     ],
 )
 def test_a_malformed_graph_is_named_by_node(inputs, message):
-    g, _ = chain()
+    g = chain()[0].snapshot()
     g.nodes["middle"] = dataclasses.replace(g.nodes["middle"], inputs=inputs)
     with pytest.raises(tx.ModelFileError, match=message):
         tx.translate(g, outputs=["y"])([[1, 2]])

@@ -5,20 +5,24 @@ from collections.abc import Collection
 from pathlib import Path
 
 from tf2xla_py.errors import InvalidArgumentError
-from tf2xla_py.formats import assets, concrete, graph_file, locate, meta_graph
-from tf2xla_py.formats.files import about, opened
+from tf2xla_py.formats import assets, concrete, graph_file, graph_writer, locate, meta_graph, protos
+from tf2xla_py.formats.files import about, opened, write_whole
 from tf2xla_py.formats.protos import Message
 from tf2xla_py.graph import GraphData
 
-__all__ = ["convert", "read", "read_graph_def"]
+__all__ = ["convert", "read", "read_graph_def", "write_graph_def"]
 
 
 def read(
     path: str | os.PathLike,
     tags: Collection[str] | str | None = None,
     checkpoint: str | os.PathLike | None = None,
+    with_shapes: bool = False,
 ) -> GraphData:
-    """Reads a SavedModel, a GraphDef or a meta graph. `checkpoint` replaces the model's own."""
+    """Reads a SavedModel, a GraphDef or a meta graph. `checkpoint` replaces the model's own.
+
+    `with_shapes`, nodes keep the `_output_shapes` that TensorFlow has inferred.
+    """
     file, prefix = locate.graph_file(_path(path))
     kind, chosen = _parse(file, tags)
     if checkpoint is not None:
@@ -27,7 +31,7 @@ def read(
         prefix = locate.variables_of(file.parent)
     elif kind == "MetaGraphDef":
         prefix = prefix or file.with_suffix("")
-    graph = meta_graph.to_graph(chosen, str(file), prefix)
+    graph = meta_graph.to_graph(chosen, str(file), prefix, with_shapes)
     graph.kind = kind
     with about(file):
         assets.bind(graph, chosen, file.parent)
@@ -38,6 +42,12 @@ def read_graph_def(path: str | os.PathLike, tags: Collection[str] | str | None =
     """The GraphDef that `read` decodes, serialized."""
     file, _ = locate.graph_file(_path(path))
     return _parse(file, tags)[1].graph_def.SerializeToString()
+
+
+def write_graph_def(graph: GraphData, path: str | os.PathLike) -> None:
+    """As text, if the name ends in .pbtxt."""
+    file = _path(path)
+    write_whole(file, protos.serialized(graph_writer.to_graph_def(graph), file.suffix.lower() == ".pbtxt"))
 
 
 def convert(source: object) -> GraphData:

@@ -24,11 +24,15 @@ ExtraAttrs = Mapping[str, Mapping[str, Any]]
 
 
 def to_graph(
-    graph_def: Message, source: str, op_defs: Iterable[Message] = (), extra: ExtraAttrs | None = None
+    graph_def: Message,
+    source: str,
+    op_defs: Iterable[Message] = (),
+    extra: ExtraAttrs | None = None,
+    with_shapes: bool = False,
 ) -> GraphData:
     """The nodes, functions and gradients. `op_defs` describe ops that TensorFlow itself may not have."""
     library = graph_def.library
-    decoder = _Decoder(source, graph_def.versions.producer)
+    decoder = _Decoder(source, graph_def.versions.producer, with_shapes)
     with about(source):
         functions = _Library(decoder, library.function, op_defs, extra or {})
         nodes = decoder.nodes(graph_def.node, Tensor.parse)
@@ -40,9 +44,10 @@ def to_graph(
 class _Decoder:
     """Turns one file's nodes and attributes into plain values."""
 
-    def __init__(self, source: str, producer: int) -> None:
+    def __init__(self, source: str, producer: int, with_shapes: bool) -> None:
         self.source = source
         self._producer = producer
+        self._ignored = _IGNORED - {"_output_shapes"} if with_shapes else _IGNORED
         self._budget = tensors.Budget()
 
     def nodes(
@@ -87,7 +92,7 @@ class _Decoder:
                 raise
 
     def attrs(self, attrs: Message) -> dict[str, Any]:
-        return {key: self.value(attrs[key]) for key in sorted(attrs) if key not in _IGNORED}
+        return {key: self.value(attrs[key]) for key in sorted(attrs) if key not in self._ignored}
 
     def value(self, attr: Message) -> Any:
         kind = attr.WhichOneof("value")

@@ -68,6 +68,7 @@ class _Writer:
             self.version = min(self.version, schema.removed_in - 1)
         # What a custom gradient closes over is known only to a SavedModel's objects.
         attrs = {OVERRIDE if key == SAVED_GRADIENT else key: value for key, value in node.attrs.items()}
+        attrs.pop("_output_shapes", None)  # An edit may have left them stale.
         with about(f"Node {node.name!r} ({node.op})"):
             self._attrs(proto.attr, attrs, {x.name: x.kind for x in schema.attrs.values()} if schema else {})
         if node.op in ("Const", "HostConst"):

@@ -24,11 +24,11 @@ def choose(meta_graphs: Sequence[Message], tags: Collection[str] | str | None) -
     raise InvalidArgumentError(f"no meta graph has the tags {sorted(wanted)}. Pass {choices}")
 
 
-def to_graph(meta_graph: Message, source: str, prefix: Path | None) -> GraphData:
+def to_graph(meta_graph: Message, source: str, prefix: Path | None, with_shapes: bool = False) -> GraphData:
     """`prefix` is that of the checkpoint that should hold the variables, if any should."""
     objects = Objects(meta_graph)
     op_defs = meta_graph.meta_info_def.stripped_op_list.op
-    graph = graph_def.to_graph(meta_graph.graph_def, source, op_defs, objects.gradient_attrs())
+    graph = graph_def.to_graph(meta_graph.graph_def, source, op_defs, objects.gradient_attrs(), with_shapes)
     with about(source):
         graph.signatures = signatures.read(meta_graph)
         graph.initializers = initializers.find(graph, meta_graph)

@@ -1,6 +1,5 @@
-"""Graphs as plain data, and the builder that makes them in code."""
+"""Graphs as plain data."""
 
-from tf2xla_py.graph.builder import Graph
 from tf2xla_py.graph.data import (
     CALL_OPS,
     COMPILED,
@@ -15,7 +14,9 @@ from tf2xla_py.graph.data import (
     GraphData,
     Node,
     Signature,
+    Symbolic,
     Tensor,
+    TensorLike,
     TensorSpec,
     named_table_op,
     table_name,
@@ -35,11 +36,12 @@ __all__ = [
     "VARIABLE_OPS",
     "Function",
     "FunctionRef",
-    "Graph",
     "GraphData",
     "Node",
     "Signature",
+    "Symbolic",
     "Tensor",
+    "TensorLike",
     "TensorSpec",
     "named_table_op",
     "table_name",

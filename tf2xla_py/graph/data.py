@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tf2xla_py import dtypes
+from tf2xla_py.errors import require
 from tf2xla_py.registry import schema_of
 from tf2xla_py.registry.schema import FunctionRef, Shape, as_shape
 
@@ -18,15 +19,26 @@ class Tensor(NamedTuple):
     port: int = 0
 
     @classmethod
-    def parse(cls, name: "str | Tensor") -> "Tensor":
+    def parse(cls, name: "TensorLike") -> "Tensor":
         """Reads "node:1", or "node" for the first output."""
-        if isinstance(name, Tensor):
-            return name
+        if not isinstance(name, str):
+            require(isinstance(name, TensorLike), f"expected a tensor or its name, got {type(name).__name__}")
+            return cls(name.node, name.port)
         node, colon, port = name.rpartition(":")
         return cls(node, int(port)) if colon and port.isdecimal() and len(port) < 20 else cls(name)
 
     def __str__(self) -> str:
         return f"{self.node}:{self.port}"
+
+
+class Symbolic:
+    """The base of the tensors that `tx.Graph` hands out, which are no tuples."""
+
+    node: str
+    port: int
+
+
+TensorLike = str | Tensor | Symbolic
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,6 +121,10 @@ class Signature:
     defaults: Mapping[Tensor, np.ndarray] = dataclasses.field(default_factory=dict)
     is_ordered: bool = False
     """Whether `inputs` is in the order of a function's arguments."""
+
+    def nodes(self) -> list[str]:
+        """Those that it names."""
+        return [*(tensor.node for tensor in (*self.inputs.values(), *self.outputs.values())), *self.effects]
 
 
 @dataclasses.dataclass(eq=False, repr=False)

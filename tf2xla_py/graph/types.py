@@ -28,7 +28,7 @@ class Types:
         if (node := self._nodes.get(tensor.node)) is None:
             return dtypes.UNKNOWN
         functions = self._graph.functions
-        types = self._results(functions[node.op]) if node.op in functions else node.output_types()
+        types = result_types(functions[node.op], self._graph) if node.op in functions else node.output_types()
         return types[tensor.port] if tensor.port < len(types) else dtypes.UNKNOWN
 
     def typed_nodes(self) -> Iterator[Node]:
@@ -43,12 +43,13 @@ class Types:
             infer_types(schema, attrs, [self[tensor] for tensor in node.inputs])
         if "Tout" in schema.attrs and not _is_known(attrs.get("Tout")):
             for ref in node.functions()[:1]:
-                attrs["Tout"] = self._results(self._graph.functions[ref.name])
+                attrs["Tout"] = result_types(self._graph.functions[ref.name], self._graph)
         return dataclasses.replace(node, attrs=attrs)
 
-    def _results(self, function: Function) -> tuple[np.dtype, ...]:
-        inner = Types(self._graph, function.nodes, function.params)
-        return tuple(inner[tensor] for tensor in function.results)
+
+def result_types(function: Function, graph: GraphData) -> tuple[np.dtype, ...]:
+    types = Types(graph, function.nodes, function.params)
+    return tuple(types[tensor] for tensor in function.results)
 
 
 def _is_known(types: np.dtype | tuple[np.dtype, ...] | None) -> bool:

@@ -16,15 +16,16 @@ from tf2xla_py.graph import (
     Node,
     Signature,
     Tensor,
+    TensorLike,
     TensorSpec,
 )
-from tf2xla_py.passes.inline import callee
 from tf2xla_py.passes.library import Library
+from tf2xla_py.passes.lookup import Lookup, enclosing_calls
 from tf2xla_py.passes.order import postorder
 from tf2xla_py.passes.prune import prune
 from tf2xla_py.passes.tf1 import enclosed
 
-Ends = str | Tensor | Iterable[str | Tensor] | Mapping[str, str | Tensor] | None
+Ends = TensorLike | Iterable[TensorLike] | Mapping[str, TensorLike] | None
 """Tensors, by themselves or under names of the caller's choice."""
 
 _WITH_DEFAULT = "PlaceholderWithDefault"
@@ -64,17 +65,17 @@ class Cut:
 def cut(library: Library, signature: str | None, inputs: Ends, outputs: Ends) -> Cut:
     graph = library.graph
     declared = choose_signature(graph, signature, needed=outputs is None)
-    fetches = _named(outputs, declared.outputs) if outputs is not None else _usual_outputs(graph, declared)
+    lookup = Lookup(library, declared)
+    fetches = _usual_outputs(graph, declared) if outputs is None else named(outputs, declared.outputs, lookup)
     fetches, effects = _split_effects(fetches, graph)
     if not fetches or set(fetches.values()) & set(declared.outputs.values()):
         effects += declared.effects
-    feeds = _named(inputs, declared.inputs) if inputs is not None else dict(declared.inputs)
+    feeds = named(inputs, declared.inputs, lookup) if inputs is not None else dict(declared.inputs)
     require(len(set(feeds.values())) == len(feeds), f"inputs name one tensor twice: {list(feeds)}")
 
     # A name may lie inside a call, so the calls that it starts with are expanded first.
     ends = [*feeds.values(), *fetches.values()]
-    scopes = {t.node[:i] for t in ends for i, letter in enumerate(t.node) if letter == "/"}
-    calls = [name for name in scopes if name in graph.nodes and callee(graph.nodes[name], graph)]
+    calls = {call for tensor in ends for call in enclosing_calls(tensor.node, graph)}
     params = dict.fromkeys(feeds.values(), dtypes.UNKNOWN)
     outer = tuple(tensor for tensor in fetches.values() if tensor.node in graph.nodes)
     flat = library.flatten(Function("", params, graph.nodes, outer, (*effects, *sorted(calls))))
@@ -188,17 +189,17 @@ def choose_signature(graph: GraphData, key: str | None, needed: bool) -> Signatu
     return Signature({}, {})
 
 
-def by_name(ends: Ends) -> Mapping[str, str | Tensor]:
-    if isinstance(ends, str | Tensor):
+def by_name(ends: Ends) -> Mapping[str, TensorLike]:
+    if isinstance(ends, TensorLike):
         ends = [ends]
     if not isinstance(ends, Mapping):
-        ends = {end if isinstance(end, str) else _short_name(end): end for end in ends or ()}
+        ends = {end if isinstance(end, str) else _short_name(Tensor.parse(end)): end for end in ends or ()}
     return ends
 
 
-def _named(ends: Ends, keys: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def named(ends: Ends, keys: Mapping[str, Tensor], lookup: Lookup) -> dict[str, Tensor]:
     """A signature's keys may stand for their tensors."""
-    return {name: keys.get(str(end)) or Tensor.parse(end) for name, end in by_name(ends).items()}
+    return {name: keys.get(str(end)) or lookup.tensor(end) for name, end in by_name(ends).items()}
 
 
 def _split_effects(
@@ -211,8 +212,7 @@ def _split_effects(
         if name != tensor.node or (
             name in graph.nodes and not (tensor.port or graph.nodes[name].output_types())
         ):
-            if name not in graph.nodes:
-                raise InvalidArgumentError(f"The graph has no node {name!r}{suggestion(name, graph.nodes)}")
+            require(name in graph.nodes, f"Node {name!r} is inside a call, so it runs only with that call")
             effects.append(name)
         else:
             tensors[key] = tensor
@@ -220,7 +220,6 @@ def _split_effects(
 
 
 def _short_name(tensor: Tensor) -> str:
-    require(isinstance(tensor, Tensor), f"expected a tensor or its name, got {tensor!r}")
     return str(tensor) if tensor.port else tensor.node
 
 
@@ -230,10 +229,10 @@ def _usual_outputs(graph: GraphData, declared: Signature) -> Mapping[str, Tensor
             "The SavedModel has no signature to say what it computes. "
             "Save it again with `signatures`, or name tensors of its graph with `outputs`"
         )
-    return declared.outputs if graph.signatures else _final(graph)
+    return declared.outputs if graph.signatures else final_tensors(graph)
 
 
-def _final(graph: GraphData) -> dict[str, Tensor]:
+def final_tensors(graph: GraphData) -> dict[str, Tensor]:
     """The numeric outputs of the nodes that nothing else uses. Failing that, their strings.
 
     Beside numbers, a final string is seldom a result: summaries and savers end in one.
@@ -255,8 +254,7 @@ def _final(graph: GraphData) -> dict[str, Tensor]:
 
 def _spec(tensor: Tensor, nodes: Mapping[str, Node], declared: Signature) -> TensorSpec:
     if (node := nodes.get(tensor.node)) is None:
-        known = [*declared.inputs, *declared.outputs, *nodes]
-        raise InvalidArgumentError(f"The graph has no node {tensor.node!r}{suggestion(tensor.node, known)}")
+        raise InvalidArgumentError(f"The graph has no node {tensor.node!r}")
     if tensor in declared.specs:
         return declared.specs[tensor]
     types = node.output_types()

@@ -9,15 +9,15 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from tf2xla_py import dtypes
-from tf2xla_py.errors import InvalidArgumentError, require, suggestion
-from tf2xla_py.graph import VARIABLE_OPS, GraphData, Node, Tensor, variable_name
-from tf2xla_py.graph.names import Names
+from tf2xla_py.errors import require
+from tf2xla_py.graph import VARIABLE_OPS, GraphData, Node, Tensor, TensorLike, variable_name
+from tf2xla_py.graph.names import Names, full_name
 from tf2xla_py.passes.inline import callee
 from tf2xla_py.passes.order import postorder
 from tf2xla_py.registry import KERNELS
 from tf2xla_py.registry.inputs import Mode
 
-Thaw = bool | str | Iterable[str]
+Thaw = bool | TensorLike | Iterable[TensorLike]
 """The names of the constants, or True for all weights."""
 
 _SHAPE_OPS = ("Shape", "ShapeN", "Size", "Rank")
@@ -46,7 +46,7 @@ def thaw_constants(graph: GraphData, which: Thaw) -> tuple[GraphData, frozenset[
             k for k, (key, node) in constants.items() if _is_weight(node) and node.name not in needed[key]
         ]
     else:
-        chosen = [_checked(name, constants) for name in ([which] if isinstance(which, str) else which)]
+        chosen = [_checked(name, constants) for name in ([which] if isinstance(which, TensorLike) else which)]
 
     values = {}
     for name in chosen:
@@ -88,11 +88,9 @@ def _is_weight(constant: Node) -> bool:
     return bool(value.ndim and value.size) and "float" in value.dtype.name
 
 
-def _checked(given: str, constants: Mapping[str, tuple[str, Node]]) -> str:
-    require(isinstance(given, str | Tensor), f"thaw takes the names of constants, got {given!r}")
-    name = Tensor.parse(given).node
-    if name not in constants:
-        raise InvalidArgumentError(f"thaw: the graph has no constant {name!r}{suggestion(name, constants)}")
+def _checked(given: TensorLike, constants: Mapping[str, tuple[str, Node]]) -> str:
+    require(isinstance(given, TensorLike), f"thaw takes the names of constants, got {given!r}")
+    name = full_name(Tensor.parse(given).node, constants, "thaw: the graph has no constant")
     require(not constants[name][1].attrs["value"].dtype.hasobject, f"thaw: {name!r} is not numeric")
     return name
 

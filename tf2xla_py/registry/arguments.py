@@ -88,10 +88,7 @@ def _read(
     for arg in schema.inputs:
         require(arg.name in given, f"input {arg.name!r} is missing")
         items = given[arg.name] if arg.is_list else [given[arg.name]]
-        require(
-            isinstance(items, list | tuple) and dtype_of(items) is None,
-            f"input {arg.name!r} must be a list of tensors",
-        )
+        require(isinstance(items, list | tuple), f"input {arg.name!r} must be a list of tensors")
         operands += [(arg, item) for item in items]
         if arg.count_attr:
             count = attrs.setdefault(arg.count_attr, len(items))

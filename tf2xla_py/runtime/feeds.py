@@ -9,8 +9,9 @@ import numpy as np
 
 from tf2xla_py import dtypes
 from tf2xla_py.buffers import snapshot
-from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError, require, suggestion
+from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError, require
 from tf2xla_py.graph import TensorSpec
+from tf2xla_py.graph.names import NoSuchNameError, full_name
 from tf2xla_py.jaxprs.x64 import X64Function
 from tf2xla_py.passes.ends import Cut
 from tf2xla_py.registry.arguments import natural_dtype
@@ -83,20 +84,22 @@ def in_order(specs: Mapping[str, TensorSpec], feeds: Mapping[Any, Any], abstract
 def respell(
     specs: Mapping[str, TensorSpec], feeds: Mapping[Any, Any], unread: Collection[str] = ()
 ) -> dict[str, Any]:
-    """Takes "x" and "x:0" for one another, and drops what is `unread` and has no spec."""
-    names = {name.removesuffix(":0"): name for name in specs}
+    """Takes "x", "x:0" and "scope/x" for one another, and drops what is `unread` and has no spec."""
+    names = {name.removesuffix(":0"): name for name in [*unread, *specs]}
     respelled = {}
     for key, value in feeds.items():
-        name = key if key in specs else names.get(str(key).removesuffix(":0"))
-        if name is None and (key in unread or str(key).removesuffix(":0") in unread):
-            continue
-        if name is None:
-            raise InvalidArgumentError(
-                f"There is no input {key!r}{suggestion(str(key), specs)}; there are {[*specs]}"
-            )
+        name = key if key in specs else _input_named(str(key).removesuffix(":0"), names, specs)
         require(name not in respelled, f"Input {name!r} is given twice")
-        respelled[name] = value
+        if name in specs:
+            respelled[name] = value
     return respelled
+
+
+def _input_named(key: str, names: Mapping[str, str], specs: Mapping[str, TensorSpec]) -> str:
+    try:
+        return names[full_name(key, names, "There is no input")]
+    except NoSuchNameError as error:
+        raise InvalidArgumentError(f"{error}; there are {[*specs]}") from None
 
 
 def conform(value: Any, spec: TensorSpec, kind: str, name: str, abstract: bool = False) -> Any:
