@@ -63,7 +63,7 @@ def infer(node: Node, types: Sequence[np.dtype], inputs: Sequence[Facts], strict
 
 
 def _by_rule(node: Node, inputs: Sequence[Facts], count: int) -> list[Facts] | None:
-    """For the ops that compute nothing."""
+    """For the ops that a trace says nothing about."""
     op, declared = (
         node.op.removeprefix("Ref"),
         Facts(node.attrs.get("dtype", dtypes.UNKNOWN), _declared(node)),
@@ -74,6 +74,9 @@ def _by_rule(node: Node, inputs: Sequence[Facts], count: int) -> list[Facts] | N
         return [Facts(dtypes.RESOURCE, (), variable=declared)]
     if op in (*PLACEHOLDER_OPS, *VARIABLE_OPS, "PlaceholderWithDefault"):
         return [declared]
+    if op == "Where" and inputs:
+        rank = None if inputs[0].shape is None else len(inputs[0].shape)
+        return [Facts(np.dtype(np.int64), (None, rank))]
     if op in _PASS_ON:
         return list(inputs)
     if op in ("Switch", "_SwitchN"):
@@ -203,10 +206,12 @@ def _by_samples(binding: Binding, inputs: tuple[Facts, ...]) -> list[Facts] | No
 
 def _other_examples(trace: "_Trace") -> Iterator[Examples | None]:
     """For each equality that failed, a size that meets it. None if there may be one that is not found."""
-    for guard in reversed(trace.guards):
+    for age, guard in enumerate(reversed(trace.guards)):
         symbols = list(dict.fromkeys(_SYMBOL.findall(guard)))
         if not (unequal := _UNEQUAL.fullmatch(guard)):
-            yield from [None] * (len(symbols) > 1 and "==" not in guard and "!=" not in guard)
+            is_too_large = not age and not _holds(guard, dict.fromkeys(symbols, 1))
+            if is_too_large or (len(symbols) > 1 and "==" not in guard and "!=" not in guard):
+                yield None
             continue
         left, right = filter(None, unequal.groups())
         if right == "0" and "-" not in left:  # It asks only whether a tensor is empty.
