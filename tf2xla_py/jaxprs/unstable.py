@@ -27,7 +27,7 @@ from jax.extend.mlir.dialects import stablehlo
 from jax.extend.random import threefry_2x32
 from jax.interpreters import ad, batching, mlir
 from jax.interpreters.partial_eval import dce_jaxpr
-from jaxlib.xla_client import batched_device_put, hlo
+from jaxlib.xla_client import ArrayImpl, batched_device_put, hlo
 
 
 def device_put(array: np.ndarray) -> jax.Array:

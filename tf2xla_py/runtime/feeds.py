@@ -121,11 +121,7 @@ def conform(value: Any, spec: TensorSpec, kind: str, name: str, abstract: bool =
 
 
 def _convert(value: Any, dtype: np.dtype, what: str, abstract: bool) -> Any:
-    if (
-        isinstance(value, np.ndarray | np.void)
-        and np.issubdtype(value.dtype, np.void)
-        and value.dtype.isbuiltin != 2
-    ):
+    if isinstance(value, (np.ndarray, np.void)) and value.dtype.kind == "V" and value.dtype.isbuiltin != 2:
         raise InvalidArgumentError(f"{what} must be an array of numbers, not of the records {value.dtype}")
     if dtype == dtypes.UNKNOWN:
         dtype = dtypes.as_dtype(value.dtype) if hasattr(value, "dtype") else natural_dtype(value)

@@ -10,8 +10,8 @@ import numpy as np
 
 from tf2xla_py.errors import DynamicShapeError
 from tf2xla_py.graph import Function, FunctionRef, Node
-from tf2xla_py.jaxprs.unstable import device_put
-from tf2xla_py.registry import Opaque, Value
+from tf2xla_py.jaxprs.unstable import ArrayImpl, device_put
+from tf2xla_py.registry import Value
 from tf2xla_py.registry.binding import Binding, attrs_key
 from tf2xla_py.registry.kernel import Kernel
 from tf2xla_py.runtime import derivatives
@@ -23,7 +23,7 @@ from tf2xla_py.runtime.region import Region
 from tf2xla_py.translator.context import Context, Source
 from tf2xla_py.translator.control import loops
 from tf2xla_py.translator.gradients import has_gradient
-from tf2xla_py.translator.state import State, Variable
+from tf2xla_py.translator.state import Key, State, Variable
 from tf2xla_py.translator.values import concrete, dtype_of, is_traced
 
 
@@ -61,6 +61,8 @@ class HostCaches:
     def __init__(self, source: Source) -> None:
         self.nodes: dict[Node, HostNode] = {}
         self.made_up: Cache[Node] = Cache(1 << 12)
+        self.variables: dict[Key, tuple[jax.Array, np.ndarray]] = {}
+        """Their latest values, and those in NumPy."""
         self.kernels = NumpyKernels(source)
 
 
@@ -84,7 +86,7 @@ class HostContext(Context):
 
     def run_region(self, region: Region, args: list[Value]) -> list[Value]:
         results, updates = region.run_part(
-            [x if type(x) is np.ndarray else self._fork(x) for x in args], self.state, self.options
+            [self._fork(x) if is_traced(x) else x for x in args], self.state, self.options
         )
         self.state.update(updates)
         return results
@@ -107,7 +109,12 @@ class HostContext(Context):
         super().check(ok if found is None else found, message)
 
     def read(self, variable: Variable) -> Value:
-        return to_host(super().read(variable))
+        value, copies = super().read(variable), self._caches.variables
+        if type(value) is not ArrayImpl:
+            return value
+        if (copy := copies.get(variable.key)) is None or copy[0] is not value:
+            copy = copies[variable.key] = value, np.asarray(value)
+        return copy[1]
 
     def op(self, op: str, *inputs: Value, **attrs: Any) -> Value:
         key = op, attrs_key(attrs), len(inputs)
@@ -180,5 +187,4 @@ def _is_python(kernel: Kernel, inputs: Sequence[Value]) -> bool:
 
 def to_host(value: Value) -> Value:
     """An array in NumPy, unless JAX is tracing it."""
-    is_ready = type(value) is np.ndarray or isinstance(value, Opaque) or is_traced(value) or value is None
-    return value if is_ready else np.asarray(value)
+    return np.asarray(value) if type(value) is ArrayImpl else value

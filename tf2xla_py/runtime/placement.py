@@ -107,7 +107,8 @@ class Placer:
                 sizes = [] if is_inner and not kernel.dynamic else list(_sizes(function, found, node, kernel))
                 place, outputs = self._kernel(found, node, kernel, inputs, sizes)
             found.places[name] = place
-            if any(x.resource for x in (*inputs, *outputs)) or "element_dtype" in node.attrs:
+            is_opaque = any(x.resource for x in (*inputs, *outputs)) or "element_dtype" in node.attrs
+            if is_opaque and not any(_ends_host_control(function, found, tensor) for tensor in node.inputs):
                 found.opaque.add(name)
             for port, facts in enumerate(outputs, -1 if len(outputs) == 1 else 0):
                 found.facts.setdefault(Tensor(name, port), facts)
@@ -233,6 +234,18 @@ def _string_makers(function: Function, found: Placement, results: Sequence[Tenso
             makers.add(node.name)
             pending += [(t, False) for t in node.inputs]
     return makers.difference(found.string_makers)
+
+
+def _ends_host_control(function: Function, found: Placement, tensor: Tensor) -> bool:
+    """What a host loop has put in a list is best stacked there, and not passed to a region piece by piece."""
+    while (
+        (node := function.nodes.get(tensor.node))
+        and node.op in IDENTITY_OPS
+        and tensor not in function.params
+        and tensor.port < len(node.inputs)
+    ):
+        tensor = node.inputs[tensor.port]
+    return bool(node and any(node.functions()) and found.places.get(node.name) is Place.HOST)
 
 
 def _is_body(node: Node, function: Function) -> bool:

@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -65,7 +65,7 @@ def opened_by(functions: Iterable[Function]) -> list[Key]:
     return list(dict.fromkeys(variables + tables))
 
 
-def reachable(state: State, values: Any, keys: Iterable[Key] = ()) -> State:
+def reachable(state: State, values: Sequence[Any], keys: Iterable[Key] = ()) -> State:
     """The entries of these `keys` and of the handles in `values`, and those that their handles lead to.
 
     A temporary also owns those whose names start with its own, such as the gradient of a tensor array.
@@ -77,10 +77,11 @@ def reachable(state: State, values: Any, keys: Iterable[Key] = ()) -> State:
         if (key := pending.pop()) in state and key not in found:
             found[key] = state[key]
             if key.kind is Kind.TEMPORARY:
-                pending += [*_handles(state[key]), *(x for x in temporaries if x.name.startswith(key.name))]
+                pending += [*_handles([state[key]]), *(x for x in temporaries if x.name.startswith(key.name))]
     return found
 
 
-def _handles(values: Any) -> list[Key]:
-    leaves = jax.tree.leaves(values, is_leaf=lambda x: isinstance(x, Variable))
-    return [x.key for x in leaves if isinstance(x, Variable)]
+def _handles(values: Sequence[Any]) -> list[Key]:
+    if others := [x for x in values if isinstance(x, Opaque) and not isinstance(x, Variable)]:
+        values = [*values, *jax.tree.leaves(others, is_leaf=lambda x: isinstance(x, Variable))]
+    return [x.key for x in values if isinstance(x, Variable)]

@@ -16,12 +16,14 @@ import numpy as np
 from tf2xla_py import dtypes
 from tf2xla_py.jaxprs.numpy_code import BYTES
 from tf2xla_py.jaxprs.sizes import is_symbolic_size
-from tf2xla_py.jaxprs.unstable import Tracer
+from tf2xla_py.jaxprs.unstable import ArrayImpl, Tracer
 from tf2xla_py.registry import Opaque
 from tf2xla_py.translator.state import Kind, Variable
 
 SMALL = 32
 """The most elements in a value that is folded unasked, or written into the program as a literal."""
+CONCRETE = frozenset({np.ndarray, ArrayImpl})
+"""The classes of arrays that have values. To look here is many times as quick as to ask JAX."""
 
 
 @jax.tree_util.register_static
@@ -41,7 +43,7 @@ def is_symbolic(value: object) -> bool:
 
 
 def is_traced(value: object) -> bool:
-    return type(value) is not np.ndarray and isinstance(value, Tracer)
+    return type(value) not in CONCRETE and isinstance(value, Tracer)
 
 
 def concrete(value: Any) -> np.ndarray | None:

@@ -54,9 +54,12 @@ def unique(
     ctx: Context, x: MaybeStatic, axis: Static | None = None, *, out_idx: np.dtype
 ) -> tuple[MaybeStatic, np.ndarray]:
     if axis is None and type(x) is np.ndarray and x.ndim == 1 and x.dtype.kind in "iuO" and x.size <= _FEW:
-        places: dict[object, int] = {}
-        inverse = [places.setdefault(item, len(places)) for item in x.tolist()]
-        return np.array(list(places), x.dtype), np.array(inverse, out_idx)
+        if len(places := dict.fromkeys(items := x.tolist())) == len(items):
+            return x, np.arange(len(items), dtype=out_idx)
+        place_of = dict(zip(places, range(len(places)))).__getitem__
+        return np.fromiter(places, x.dtype, len(places)), np.fromiter(
+            map(place_of, items), out_idx, len(items)
+        )
     return unique_with_counts(ctx, x, axis, out_idx=out_idx)[:2]
 
 

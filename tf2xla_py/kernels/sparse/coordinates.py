@@ -110,7 +110,8 @@ def find_rows(rows: np.ndarray, table: np.ndarray) -> np.ndarray:
 
 def inverse(places: np.ndarray, count: int) -> np.ndarray:
     """Where each number below `count` is in `places`, or -1."""
-    sources = np.full(count, -1)
+    sources = np.empty(count, np.int64)
+    sources.fill(-1)
     sources[places] = np.arange(len(places))
     return sources
 

@@ -7,7 +7,7 @@ from tf2xla_py.errors import InvalidArgumentError
 from tf2xla_py.kernels.array.gather import take
 from tf2xla_py.kernels.array.scatter import overwrite
 from tf2xla_py.kernels.helpers.arguments import check_indices, counts_up, require_rank
-from tf2xla_py.kernels.sparse.coordinates import require_inside, require_room, shape_of, spread
+from tf2xla_py.kernels.sparse.coordinates import inverse, require_inside, require_room, shape_of, spread
 from tf2xla_py.registry import MaybeStatic, Static, register_op
 
 Filled = tuple[np.ndarray, MaybeStatic, np.ndarray, np.ndarray]
@@ -25,18 +25,13 @@ def sparse_fill_empty_rows(
     require_room(row_count, "the rows to fill")
     require_inside(rows, row_count, "the rows in indices")
     is_empty = np.bincount(rows, minlength=row_count) == 0
-    [empty], places = is_empty.nonzero(), np.arange(len(rows))
-    if np.count_nonzero(rows[1:] < rows[:-1]):
-        places = rows.argsort(kind="stable").argsort()
-    elif not len(empty):
-        return indices, values, is_empty, places
-    places += is_empty.cumsum()[rows]
-    filled = np.empty((len(rows) + len(empty), indices.shape[1]), np.int64)
-    is_added = np.ones(len(filled), bool)
-    is_added[places] = False
-    for axis, column in enumerate(filled.T):  # NumPy is slow to move short rows.
-        column[is_added], column[places] = 0 if axis else empty, indices[:, axis]
-    return filled, spread(values, default_value, places, len(filled)), is_empty, places
+    [empty] = is_empty.nonzero()
+    added = np.zeros((len(empty), indices.shape[1]), np.int64)
+    added[:, 0] = empty
+    joined = np.concatenate([indices, added])
+    order = joined[:, 0].argsort(kind="stable")
+    places = inverse(order, len(order))[: len(rows)]
+    return joined.take(order, 0), spread(values, default_value, places, len(order)), is_empty, places
 
 
 @register_op("RaggedFillEmptyRows", dynamic=True)

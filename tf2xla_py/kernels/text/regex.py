@@ -1,6 +1,7 @@
 """Regular expressions, by RE2: it has TensorFlow's syntax, and no pattern makes it backtrack."""
 
 import functools
+import operator
 import re
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,8 @@ from tf2xla_py.kernels.text.arrays import as_bytes, map_items
 from tf2xla_py.registry import Static, register_op
 
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
+_ASCII_CLASS = re.compile(rb"\[(?!\^)([ -Z^-~]|\[(?!:)|\\[ -/:-@\[-`{-~]|(?<!-)\[:[a-z]+:\])+\]")
+"""A set of characters that is sure to match one byte at a time."""
 
 
 @register_op("RegexFullMatch", host=True)
@@ -66,6 +69,9 @@ def _replacer(pattern: bytes, rewrite: bytes, is_global: bool) -> Callable[[byte
     last_group = max((int(x) for x in _ESCAPE.findall(rewrite) if x.isdigit()), default=0)
     if last_group > compiled.group_count or not (is_whole or is_global):
         return bytes  # RE2 reports a failure, which TensorFlow takes for no match.
+    if is_global and parts == [] and _ASCII_CLASS.fullmatch(pattern):  # As Keras strips punctuation.
+        dropped = bytes(byte for byte in range(128) if compiled.matches(bytes([byte])))
+        return operator.methodcaller("translate", None, dropped)
     search = compiled.search
 
     def replace(item: bytes) -> bytes:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tf2xla_py.bounds import limits
-from tf2xla_py.errors import InvalidArgumentError, require
+from tf2xla_py.errors import InvalidArgumentError
 from tf2xla_py.kernels.helpers.arguments import require_rank
 from tf2xla_py.kernels.helpers.calculus import widen
 from tf2xla_py.kernels.math.segments.unsorted import segment_max, segment_min, segment_prod, segment_sum
@@ -29,17 +29,17 @@ _TRACED: dict[np.ufunc, Any] = {
 def reduce_sorted(ufunc: np.ufunc, data: MaybeStatic, segment_ids: Static) -> MaybeStatic:
     """An empty segment is 1 in a product, and otherwise 0."""
     sizes, empty = _sizes(data, segment_ids), int(ufunc is np.multiply)
-    is_used = sizes > 0
     if is_traced(data):
-        reduced = _TRACED[ufunc](data, jnp.asarray(segment_ids), len(is_used))
-        return jnp.where(per_row(is_used, data), reduced, empty)
-    rows, starts = widen(np.asarray(data)), (sizes.cumsum() - sizes)[is_used]
+        reduced = _TRACED[ufunc](data, jnp.asarray(segment_ids), len(sizes))
+        return jnp.where(per_row(sizes > 0, data), reduced, empty)
+    rows, [used] = widen(np.asarray(data)), sizes.nonzero()
     with np.errstate(all="ignore"):
-        reduced = ufunc.reduceat(rows, starts, dtype=rows.dtype).astype(data.dtype, copy=False)
+        reduced = ufunc.reduceat(rows, segment_ids.searchsorted(used), dtype=rows.dtype)
+        reduced = reduced.astype(data.dtype, copy=False)
     if len(reduced) == len(sizes):
         return reduced
     result = np.full((len(sizes), *data.shape[1:]), empty, data.dtype)
-    result[is_used] = reduced
+    result[used] = reduced
     return result
 
 
@@ -72,13 +72,14 @@ def per_row(values: Any, rows: MaybeStatic) -> Any:
 
 def _sizes(data: MaybeStatic, segment_ids: np.ndarray) -> np.ndarray:
     require_rank(1, segment_ids=segment_ids)
-    require(
-        data.shape[:1] == segment_ids.shape,
-        f"data must have a row for each of the {len(segment_ids)} segment_ids, got shape {data.shape}",
-    )
-    if np.count_nonzero(segment_ids[1:] < segment_ids[:-1]) or sum(segment_ids[:1].tolist()) < 0:
+    if data.shape[:1] != segment_ids.shape:
+        raise InvalidArgumentError(
+            f"data must have a row for each of the {len(segment_ids)} segment_ids, got shape {data.shape}"
+        )
+    first, last = (segment_ids.item(0), segment_ids.item(-1)) if segment_ids.size else (0, 0)
+    if first < 0 or np.count_nonzero(segment_ids[1:] < segment_ids[:-1]):
         misplaced = segment_ids[segment_ids < np.maximum.accumulate(segment_ids.clip(0))][:4].tolist()
         raise InvalidArgumentError(f"segment_ids must be sorted and non-negative, unlike {misplaced}")
-    size = sum(segment_ids[-1:].tolist()) * max(math.prod(data.shape[1:]), 1) * data.dtype.itemsize
+    size = last * max(math.prod(data.shape[1:]), 1) * data.dtype.itemsize
     limits.enforce("max_bytes", size, "The size in bytes of the segments")
     return np.bincount(segment_ids)

@@ -70,8 +70,8 @@ _register("SparseSegmentSqrtN", 0.5)
 
 def _require_pairs(data: MaybeStatic, indices: MaybeStatic, segment_ids: MaybeStatic) -> None:
     require(data.ndim >= 1, "the data must have rank 1 or more, got a scalar")
-    require_rank(1, indices=indices, segment_ids=segment_ids)
-    if indices.shape != segment_ids.shape:
+    if indices.ndim != 1 or indices.shape != segment_ids.shape:
+        require_rank(1, indices=indices, segment_ids=segment_ids)
         sizes = f"{indices.size} and {segment_ids.size}"
         raise InvalidArgumentError(f"indices and segment_ids must have one length, got {sizes}")
 
@@ -87,4 +87,7 @@ def _sizes(segment_ids: Array, count: int) -> Array:
 
 
 def _scale(rows: Any, sizes: Any, power: float) -> Any:
-    return rows / per_row((sizes + (sizes == 0)).astype(rows.dtype) ** power, rows) if power else rows
+    if not power:
+        return rows
+    divisors = (sizes + (sizes == 0)).astype(rows.dtype)
+    return rows / per_row(divisors if power == 1 else divisors**power, rows)

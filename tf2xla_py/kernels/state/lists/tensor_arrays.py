@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from tf2xla_py import dtypes
-from tf2xla_py.errors import require
+from tf2xla_py.errors import InvalidArgumentError, require
 from tf2xla_py.jaxprs.unstable import max_dim
 from tf2xla_py.kernels.state.lists import access, handles
 from tf2xla_py.kernels.state.lists.access import merge
@@ -38,6 +38,9 @@ class _Rules:
     read: Mapping[int, None] = dataclasses.field(default_factory=dict, hash=False)
     """These two are sets of indices."""
 
+    def with_indices(self, written: Mapping[int, None], read: Mapping[int, None]) -> "_Rules":
+        return _Rules(self.grows, self.clears, self.has_one_shape, self.sums_writes, written, read)
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -64,13 +67,13 @@ def _to_read(ctx: Context, handle: Variable, dtype: np.dtype, indices: Sequence[
     access.require_dtype(array.items, dtype)
     read = array.rules.read
     for index in (index for index in indices if type(index) is int):
-        require(
-            not (array.rules.clears and index in read),
-            f"Could not read index {index} twice, because it was cleared; set clear_after_read=False",
-        )
+        if array.rules.clears and index in read:
+            raise InvalidArgumentError(
+                f"Could not read index {index} twice, because it was cleared; set clear_after_read=False"
+            )
         read = read if index in read else with_entry(read, index, None)
     if len(read) > len(array.rules.read):
-        ctx.write(handle, TensorArray(array.items, dataclasses.replace(array.rules, read=read)))
+        ctx.write(handle, TensorArray(array.items, array.rules.with_indices(array.rules.written, read)))
     return array.items
 
 
@@ -78,13 +81,13 @@ def _store(ctx: Context, handle: Variable, items: TensorList, indices: Sequence[
     rules = _look_up(ctx, handle).rules
     written = rules.written
     for index in (index for index in indices if type(index) is int):
-        refusal = f"Could not write to index {index}, because it has already been"
-        require(index not in rules.read, f"{refusal} read")
-        require(rules.sums_writes or index not in written, f"{refusal} written to")
+        if index in rules.read or (index in written and not rules.sums_writes):
+            how = "read" if index in rules.read else "written to"
+            raise InvalidArgumentError(f"Could not write to index {index}, because it has already been {how}")
         written = written if index in written else with_entry(written, index, None)
     if rules.has_one_shape and not access.is_defined(items.element_shape):
         items = items.but(element_shape=merge(items.element_shape, *access.element_shapes(items)))
-    ctx.write(handle, TensorArray(items, dataclasses.replace(rules, written=written)))
+    ctx.write(handle, TensorArray(items, rules.with_indices(written, rules.read)))
 
 
 def _check_written(ctx: Context, handle: Variable, indices: Value = None, shape: Shape = None) -> None:
@@ -118,7 +121,7 @@ def tensor_array(
     require(not at_most(size, -1), f"size must not be negative, got {size}")
     rules = _Rules(dynamic_size, clear_after_read, identical_element_shapes)
     handle = handles.create(ctx, TensorArray(TensorList(dtype, element_shape, size), rules))
-    return [handle, _FLOW][: len(ctx.node.output_types())]
+    return [handle, _FLOW][: 1 + ctx.node.op.endswith("V3")]
 
 
 @register_op(*_versions("TensorArrayGrad"), "TensorArrayGradWithShape")
