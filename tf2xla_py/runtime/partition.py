@@ -20,7 +20,7 @@ Edges = dict[str, set[str]]
 
 class Part(NamedTuple):
     nodes: list[Node]
-    """In the function's order, with a copy of each node of constants and weights that they read."""
+    """In run order, with a copy of each node of constants and weights that they read."""
     is_region: bool
     copies: set[str]
 
@@ -44,15 +44,25 @@ def partition(function: Function, placement: Placement, library: Library) -> lis
     groups.append(
         ([t.node for t in function.results if t.node in copied and t not in function.params], False)
     )
-    return [
-        Part(
-            [function.nodes[name] for name in sorted(postorder(names, reads), key=order.__getitem__)],
-            is_region,
-            copied,
+    parts = []
+    for names, is_region in groups:
+        nodes = [function.nodes[name] for name in sorted(postorder(names, reads), key=order.__getitem__)]
+        if nodes:
+            parts.append(Part(nodes if is_region else _breadth_first(nodes, needs), is_region, copied))
+    return parts
+
+
+def _breadth_first(nodes: Sequence[Node], needs: Edges) -> list[Node]:
+    """Puts the equal ops of parallel chains side by side, so that their code stays in the cache."""
+    depths: dict[str, int] = {}
+    for node in nodes:
+        earlier = *needs.get(node.name, ()), *(tensor.node for tensor in node.inputs)
+        depths[node.name] = max([depths.get(name, 0) for name in earlier], default=0) + (
+            node.op not in IDENTITY_OPS
         )
-        for names, is_region in groups
-        if names
-    ]
+    return sorted(
+        nodes, key=lambda x: (depths[x.name], x.op in IDENTITY_OPS, x.op not in IDENTITY_OPS and x.op)
+    )
 
 
 def _dependencies(function: Function, placement: Placement, library: Library) -> tuple[Edges, set[str]]:

@@ -129,6 +129,8 @@ class _Writer:
         """The variables that hold a region's results, and their copies in NumPy once there are any."""
         self._constants: set[str] = set()
         self._results: dict[Hashable, list[str]] = {}
+        self._last_reads: dict[str, int] = {}
+        """The last line that reads each variable."""
         self._ports = collections.defaultdict(set)
         inputs = (tensor for node in plan.function.nodes.values() for tensor in node.inputs)
         for tensor in {*inputs, *plan.function.results} - self._names.keys():
@@ -142,16 +144,21 @@ class _Writer:
             else:
                 for node in step.nodes if isinstance(step, HostStep) else [step.node]:
                     self._add_node(node)
-        self._code.lines.append(f"return [{', '.join(self._read(self._plan.function.results))}]")
+        results = self._read(self._plan.function.results)
+        for name, line in self._last_reads.items():  # So that the next array finds warm memory.
+            if not (name in results or name in self._on_device or name in self._constants):
+                self._code.lines[line] += f"; del {name}"
+        self._code.lines.append(f"return [{', '.join(results)}]")
         return self._code.function(parameters)
 
     def _add_region(self, region: Region) -> None:
-        args = ", ".join(self._read(list(region.function.params)))
+        inputs = self._read(list(region.function.params))
+        self._last_reads |= dict.fromkeys(inputs, len(self._code.lines))
         results = [f"r{len(self._code.lines)}_{index}" for index in range(len(region.function.results))]
         self._names |= zip(region.function.results, results)
         self._on_device |= dict.fromkeys(results, "")
         self._code.lines.append(
-            f"[{', '.join(results)}] = ctx.run_region({self._code.spell(region)}, [{args}])"
+            f"[{', '.join(results)}] = ctx.run_region({self._code.spell(region)}, [{', '.join(inputs)}])"
         )
 
     def _add_node(self, node: Node) -> None:
@@ -177,8 +184,9 @@ class _Writer:
             call = f"{code.spell(bound)}.code({args})"
             if is_constant:
                 call = f"{code.spell(bound)}.outputs"
-            code.lines.append(f"r = {call} or {run}(ctx, [{args}])")
-            code.lines += [f"{name} = r[{port}]" for name, port in zip(results, ports)]
+            stores = "".join(f"; {name} = r[{port}]" for name, port in zip(results, ports))
+            code.lines.append(f"r = {call} or {run}(ctx, [{args}]){stores}")
+            self._last_reads |= dict.fromkeys(inputs, len(code.lines) - 1)
         self._names |= {Tensor(node.name, port): name for port, name in zip(ports, self._results[key])}
 
     def _read(self, tensors: Sequence[Tensor]) -> list[str]:

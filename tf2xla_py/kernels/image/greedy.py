@@ -3,6 +3,7 @@
 Here boxes are corners, of shape [4, ...]: top, left, bottom and right.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -26,22 +27,27 @@ class Rule(NamedTuple):
     """If positive, an overlap lowers a score and removes nothing."""
 
     def decay(self, overlaps: Any) -> Any:
-        xp = overlaps.__array_namespace__()
+        xp = _namespace(overlaps)
         return xp.exp(-0.5 * overlaps**2 / xp.where(self.sigma > 0, self.sigma, xp.float32(np.inf)))
+
+
+def _namespace(x: Any) -> Any:
+    return np if isinstance(x, np.ndarray) else jnp
 
 
 def corners_of(boxes: Any) -> Any:
     """From boxes of shape [..., 4], given by either diagonal."""
-    xp = boxes.__array_namespace__()
+    xp = _namespace(boxes)
     ends = boxes.transpose(-1, *range(boxes.ndim - 1)).astype(np.float32).copy()
     return xp.concat([xp.minimum(ends[:2], ends[2:]), xp.maximum(ends[:2], ends[2:])])
 
 
 def intersection_over_union(a: Any, b: Any) -> Any:
     """The two have one rank."""
-    xp = b.__array_namespace__()
-    sides = xp.maximum(xp.minimum(a[2:], b[2:]) - xp.maximum(a[:2], b[:2]), 0)
-    shared, sides_a, sides_b = sides[0] * sides[1], a[2:] - a[:2], b[2:] - b[:2]
+    xp = _namespace(b)
+    starts_a, ends_a, starts_b, ends_b = a[:2], a[2:], b[:2], b[2:]
+    sides = xp.maximum(xp.minimum(ends_a, ends_b) - xp.maximum(starts_a, starts_b), 0)
+    shared, sides_a, sides_b = sides[0] * sides[1], ends_a - starts_a, ends_b - starts_b
     union = sides_a[0] * sides_a[1] + sides_b[0] * sides_b[1] - shared
     return shared / xp.where(shared > 0, union, 1)
 
@@ -65,11 +71,12 @@ def _choose_in_blocks(
         block, queue = _best(scores, queue, min(_BLOCK, 16 + (limit - len(chosen)) * 9 // 8))
         if chosen:
             block = block[~(overlap(np.array(chosen), block) > rule.max_overlap).any(0)]
-        removed = set()
-        for better, worse in zip(*[x.tolist() for x in (overlap(block, block) > rule.max_overlap).nonzero()]):
-            if better < worse and better not in removed:
-                removed.add(worse)
-        chosen += [index for position, index in enumerate(block.tolist()) if position not in removed]
+        [pairs] = (overlap(block, block) > rule.max_overlap).ravel().nonzero()  # Far quicker on a vector.
+        stays = [True] * len(block)
+        for better, worse in map(divmod, pairs.tolist(), itertools.repeat(len(block))):
+            if better < worse and stays[better]:
+                stays[worse] = False
+        chosen += itertools.compress(block.tolist(), stays)
     return chosen[:limit]
 
 
@@ -80,7 +87,9 @@ def _best(scores: np.ndarray, queue: np.ndarray, count: int) -> tuple[np.ndarray
         return queue[keys.argsort(kind="stable")], queue[:0]
     places = (keys <= np.partition(keys, count)[count]).nonzero()[0]
     places = places[keys[places].argsort(kind="stable")[:count]]
-    return queue[places], np.delete(queue, places)
+    is_left = np.ones(len(queue), bool)
+    is_left[places] = False
+    return queue[places], queue[is_left]
 
 
 def _choose_softly(
