@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from tf2xla_py import collector
 
+__version__ = "0.1.0"
+
 if TYPE_CHECKING:
     from tf2xla_py.api import *  # noqa: F403
 else:
@@ -19,4 +21,4 @@ else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:
-        return __getattr__("__all__")
+        return [*__getattr__("__all__"), "__version__"]

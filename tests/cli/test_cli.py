@@ -14,26 +14,11 @@ from jax.interpreters import mlir
 
 import tf2xla_py as tx
 from oracle import assert_same, floats
-from tf2xla_py.cli import files, main, process
+from tf2xla_py.cli import process, results
 
 ROOT = pathlib.Path(__file__).parents[2]
 DIGITS = ROOT / "examples" / "digits"
 v1 = tf.compat.v1
-
-
-@pytest.fixture
-def tf2xla(capsys, tmp_path, monkeypatch):
-    """Runs a command in a scratch folder, and returns its status, its output and its messages."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*argv):
-        try:
-            status = main(list(map(str, argv)))
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capsys.readouterr()
-
-    return run
 
 
 def freeze(build, path="graph.pb"):
@@ -333,7 +318,7 @@ def test_ops(tf2xla):
         ("run graph.pb --signature s", "no signature 's'"),
         ("run graph.pb --output som", "did you mean 'sum'"),
         ("run graph.pb --shape hiden=1,2", "did you mean 'hidden'"),
-        ("run graph.pb --input a", "expected an input's name, '=' and a value"),
+        ("run graph.pb --input a", "Cannot read 'a'"),
         ("run graph.pb --input a=absent.npy", "Cannot read 'absent.npy'"),
         ("run graph.pb --input a=graph.pb", "not an .npy file"),
         ("run graph.pb --input a=objects.npy", "not an .npy file of numbers"),
@@ -350,7 +335,7 @@ def test_ops(tf2xla):
         ("run graph.pb --out .", "it is a folder"),
         ("run graph.pb --output sum --output hidden --out r.npy", "holds one array"),
         ("run graph.pb --input a=records.npy", "not an .npy file of numbers"),
-        ("run graph.pb --out r.csv", "must end in .npz or .npy"),
+        ("run graph.pb --out r.csv", "must end in .json or .npz or .npy"),
         ("report graph.pb --out r.pdf", "must end in .html"),
         ("hlo graph.pb --stage optimized_hlo_dot --out r.svg", "writes plain text"),
         ("hlo graph.pb --stage mlir", "invalid choice"),
@@ -373,7 +358,7 @@ def test_an_interrupted_write_leaves_the_old_file(tf2xla, monkeypatch):
         file.write(b"partial")
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(files, "_write_array", interrupt)
+    monkeypatch.setattr(results, "_write_npy", interrupt)
     pathlib.Path("r.npz").write_text("old")
     status, _, err = tf2xla("run", freeze(two_inputs), "--out=r.npz")
     assert status == 130 and err.endswith("interrupted\n")

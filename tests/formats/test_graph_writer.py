@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import tf2xla_py as tx
 from tf2xla_py import formats
-from tf2xla_py.formats import files, graph_writer, protos
+from tf2xla_py.formats import graph_writer, protos
 from tf2xla_py.graph import GraphData, Node
 from tf2xla_py.passes.thaw import thaw_constants
 
@@ -71,6 +71,9 @@ def test_a_repeated_value(dtype):
 
 def test_a_failed_write_leaves_what_was_there(tmp_path):
     (tmp_path / "folder").mkdir()
-    with pytest.raises(tx.InvalidArgumentError, match="cannot be written"):
-        files.write_whole(tmp_path / "folder", b"data")
+    g = tx.Graph()
+    g.constant(1)
+    for path in "folder", "absent/graph.pb":
+        with pytest.raises(tx.InvalidArgumentError, match="Cannot write"):
+            g.save(tmp_path / path)
     assert [path.name for path in tmp_path.iterdir()] == ["folder"]

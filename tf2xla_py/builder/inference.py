@@ -141,9 +141,7 @@ def _outputs(binding: Binding, inputs: tuple[Facts, ...]) -> list[Facts] | None:
             outputs = trace.outputs()
         except InvalidArgumentError as error:
             refusal = refusal or error
-        except (
-            Exception
-        ):  # Not every kernel can take symbols. A real fault shows when the graph is translated.
+        except Exception:  # Not every kernel can take symbols. A real fault shows in the translation.
             return _by_examples(binding, inputs)
         else:
             return _checked(outputs, _Trace(binding, inputs, chosen, 1)) if trace.examples else outputs
@@ -152,11 +150,23 @@ def _outputs(binding: Binding, inputs: tuple[Facts, ...]) -> list[Facts] | None:
             pending += [chosen | solution] if solution and solution.keys().isdisjoint(chosen) else []
         is_certain &= not any(name.startswith("entry") for name in trace.examples)
         if not pending:
-            has_handles = any(x.dtype == dtypes.STRING for x in inputs) and binding.kernel.takes_values
-            if is_certain and not has_handles:
-                raise InvalidArgumentError(str(refusal).partition(f" = {binding.kernel.op}")[2])
             break
-    return None
+    if not trace.examples or (is_certain and not pending and not _fits_plain_sizes(binding, inputs)):
+        cause = str(refusal).partition(f" = {binding.kernel.op}")[2]
+        blames_unknown = _SYMBOL.search(re.sub(r"\[.*?\]|\(.*?\)", "", cause))
+        has_handles = binding.kernel.takes_values and any(x.dtype == dtypes.STRING for x in inputs)
+        if not (blames_unknown or has_handles):
+            raise InvalidArgumentError(cause)
+    return _by_examples(binding, inputs)
+
+
+def _fits_plain_sizes(binding: Binding, inputs: tuple[Facts, ...]) -> bool:
+    """A comparison by hash, as in a set of shapes, leaves no guard."""
+    for size in {1, *(n for x in inputs for n in (x.variable or x).shape or () if n)}:
+        with contextlib.suppress(Exception):
+            _Trace(binding, inputs, {}, size, is_symbolic=False).outputs()
+            return True
+    return False
 
 
 def _checked(outputs: list[Facts], other: "_Trace") -> list[Facts]:
@@ -256,7 +266,7 @@ class _Trace(Context):
             rest = iter(tracers)
             values = [self._held(i, x if is_static(x) else next(rest)) for i, x in enumerate(operands)]
             node = Node("", self._binding.kernel.op, attrs=self._binding.attrs)
-            results = map(self.dereference, self.run(node, values))
+            results = [x if x.dtype == dtypes.RESOURCE else self.contents(x) for x in self.run(node, values)]
             found.extend(Facts(x.dtype) if isinstance(x, Opaque) else Facts.of(x) for x in results)
 
         with tracing(), outside_meshes():

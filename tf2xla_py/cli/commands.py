@@ -1,17 +1,17 @@
 """One function for each command."""
 
 import argparse
+import contextlib
 import math
 import sys
-from typing import Any
-
-import numpy as np
 
 from tf2xla_py.api import Model, supported_ops
-from tf2xla_py.cli import files, show, terminal
+from tf2xla_py.cli import batches, files, results, show, terminal
 from tf2xla_py.cli.request import STRING_FLAGS, Request
+from tf2xla_py.cli.results import Result
 from tf2xla_py.cli.terminal import printable, progress, table
 from tf2xla_py.errors import DynamicShapeError, InvalidArgumentError, UnsupportedOpError
+from tf2xla_py.formats.files import replacing
 from tf2xla_py.graph import TensorSpec
 from tf2xla_py.translator.state import OK
 
@@ -23,7 +23,11 @@ def execute(args: argparse.Namespace) -> int:
     if args.out:
         files.check_writable(args.out)
         files.check_format(args.out, args.command)
-    request = Request(args)
+    with contextlib.ExitStack() as open_files:
+        return _execute(Request(args, open_files), args)
+
+
+def _execute(request: Request, args: argparse.Namespace) -> int:
     try:
         return _COMMANDS[args.command](request, args) or 0
     except InvalidArgumentError as error:
@@ -34,20 +38,22 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _show(request: Request, args: argparse.Namespace) -> None:
-    _emit("\n".join(show.sections(request)), args)
+    _emit("\n".join(show.sections(request)) if args.nodes is None else show.nodes(request), args)
 
 
 def _run(request: Request, args: argparse.Namespace) -> None:
-    feeds = request.arrays
-    with progress("compiling and running"):
-        results = {name: np.asarray(x) for name, x in request.model(feeds).items()}
+    if args.batch_size:
+        found = batches.run(request, args.batch_size)
+    else:
+        feeds = request.arrays
+        with progress("compiling and running"):
+            found = {name: Result.of(x) for name, x in request.model(feeds).items()}
     if args.out:
-        files.write_arrays(args.out, results)
-    for name, result in results.items():
+        results.write(args.out, found)
+    for name, result in found.items():
         print(f"{printable(name)}: {TensorSpec.of(result)}")
         if not args.out:
-            strings: Any = {"all": terminal.quoted}
-            print(np.array2string(result, formatter=strings) if result.dtype == object else result)
+            print(result)
 
 
 def _hlo(request: Request, args: argparse.Namespace) -> None:
@@ -103,7 +109,7 @@ def _export(request: Request, args: argparse.Namespace) -> None:
             data = exported.serialize(vjp_order=1) if suffix == ".jax" else exported.mlir_module_serialized
         except UnsupportedOpError as error:
             data, why_no_gradient = exported.serialize(), str(error)
-        with files.replacing(args.out) as file:
+        with replacing(args.out) as file:
             file.write(exported.text().encode() if suffix == ".mlir" else data)
     if why_no_gradient:
         terminal.note(f"the file has only the forward pass. {why_no_gradient}")
@@ -153,7 +159,7 @@ def _verify(request: Request, args: argparse.Namespace) -> int:
 
 def _emit(text: str, args: argparse.Namespace) -> None:
     if args.out:
-        with files.replacing(args.out) as file:
+        with replacing(args.out) as file:
             file.write(text.encode("utf-8", "backslashreplace"))
     else:
         sys.stdout.write(text)

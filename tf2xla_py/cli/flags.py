@@ -1,11 +1,15 @@
 """The commands and their flags."""
 
 import argparse
+import contextlib
 import functools
+import math
+import re
 from pathlib import Path
 
 from absl.flags import argparse_flags
 
+from tf2xla_py import __version__
 from tf2xla_py.backends import PRECISIONS
 from tf2xla_py.inspection import EXPORT_SUFFIXES, PLATFORMS, STAGES
 
@@ -16,6 +20,7 @@ def parser() -> argparse.ArgumentParser:
         description="Runs, inspects and exports TensorFlow models with XLA, with no TensorFlow installed.",
         epilog="`tf2xla COMMAND --help` lists a command's flags.",
     )
+    top.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
     def command(name: str, summary: str, out: str, **options: object) -> argparse.ArgumentParser:
@@ -25,8 +30,15 @@ def parser() -> argparse.ArgumentParser:
         return sub
 
     to_file = "write the text to a file"
-    command("show", "list a model's signatures, inputs, outputs, variables, ops and plan", to_file)
-    command("run", "run a model", "save the results under their names in an .npz file, or one in an .npy")
+    show = command("show", "list a model's signatures, inputs, outputs, variables, ops and plan", to_file)
+    show.add_argument("--nodes", metavar="REGEX", help="list instead the nodes in whose names this is found")
+
+    run = command(
+        "run", "run a model", "save the results by name in an .npz or .json file, or one in an .npy"
+    )
+    run.add_argument(
+        "--batch-size", type=_positive, metavar="N", help="read and run this many rows at a time"
+    )
 
     hlo = command("hlo", "print a model's HLO", to_file)
     hlo.add_argument("--stage", choices=STAGES, default="hlo", help="default: hlo")
@@ -51,9 +63,10 @@ def parser() -> argparse.ArgumentParser:
     )
     export.add_argument("--region", type=int, metavar="N", help="a region, by the number that hlo gives it")
 
-    command(
+    report = command(
         "report", "write a page that shows a model's graph, HLO and costs", "an .html file", required=True
     )
+    report.add_argument("--profile", action="store_true", help="run the model, and time each node and fusion")
 
     verify = command("verify", "compare a model's results with TensorFlow's, if that is installed", to_file)
     verify.add_argument(
@@ -76,9 +89,16 @@ def _add_model_flags(sub: argparse.ArgumentParser) -> None:
         "--input",
         action="append",
         default=[],
-        type=_assignment,
         metavar="NAME=FILE.npy",
-        help="the value of an input, or of any tensor, which cuts the graph there",
+        help="the value of an input, or of any tensor, which cuts the graph there. It may also be JSON "
+        "such as [[1,2]], an image or a folder of them. An .npz or .json file with no NAME= gives several",
+    )
+    add("--resize", type=_size, metavar="HEIGHT,WIDTH", help="stretch images to this size")
+    add(
+        "--pixel-range",
+        type=_range,
+        metavar="LOW,HIGH",
+        help="scale images, as in --pixel-range=-1,1; default: 0,255",
     )
     for kind, metavar, meaning in [
         ("text", "NAME=TEXT", "a string for an input; repeat it to make a batch"),
@@ -131,6 +151,26 @@ def _platforms(text: str) -> list[str]:
     if not set(names := text.split(",")) <= set(PLATFORMS):
         raise argparse.ArgumentTypeError(f"expected some of {','.join(PLATFORMS)}, got {text!r}")
     return names
+
+
+def _positive(text: str) -> int:
+    if not (text.isascii() and text.isdecimal() and 0 < int(text[:11]) < 2**31):
+        raise argparse.ArgumentTypeError(f"expected a whole number, 1 or more, got {text!r}")
+    return int(text)
+
+
+def _size(text: str) -> tuple[int, ...]:
+    if len(sizes := re.split("[,x]", text)) > 2:
+        raise argparse.ArgumentTypeError(f"expected a height and a width, such as 224,224, got {text!r}")
+    return _positive(sizes[0].strip()), _positive(sizes[-1].strip())
+
+
+def _range(text: str) -> tuple[float, float]:
+    with contextlib.suppress(ValueError):
+        low, high = map(float, text.split(","))
+        if math.isfinite(high - low):
+            return low, high
+    raise argparse.ArgumentTypeError(f"expected two numbers, such as 0,1, got {text!r}")
 
 
 def _tolerance(text: str) -> float:

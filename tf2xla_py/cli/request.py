@@ -1,6 +1,7 @@
 """From the flags that the commands share to a model and its feeds."""
 
 import argparse
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -10,11 +11,15 @@ import numpy as np
 
 from tf2xla_py import dtypes, formats
 from tf2xla_py.api import Model
-from tf2xla_py.cli import files, terminal
+from tf2xla_py.cli import files, inputs, terminal
+from tf2xla_py.cli.arrays import Rows
+from tf2xla_py.cli.images import Images
 from tf2xla_py.errors import DynamicShapeError, InvalidArgumentError, UnsupportedOpError, require
 from tf2xla_py.graph import Tensor, TensorSpec
-from tf2xla_py.passes.ends import cut
+from tf2xla_py.passes.ends import choose_signature, cut
 from tf2xla_py.passes.library import Library
+from tf2xla_py.passes.lookup import Lookup
+from tf2xla_py.registry.schema import Shape
 from tf2xla_py.runtime.feeds import respell
 
 T = TypeVar("T")
@@ -24,24 +29,43 @@ _SAMPLE = b"hello world"
 
 
 class Request:
-    def __init__(self, args: argparse.Namespace) -> None:
-        self.args = args
+    def __init__(self, args: argparse.Namespace, open_files: contextlib.ExitStack) -> None:
+        self.args, self.files = args, open_files
         self.sampled: list[str] = []
         """The string inputs that got sample text."""
         strings: dict[str, list[bytes]] = {}
         for kind, name, argument in args.strings:
             strings.setdefault(name, []).extend(files.read_strings(kind, argument))
-        names = [name for name, _ in [*args.input, *args.shape]]
+        values = inputs.read(args.input, open_files)
+        names = [name for name, _ in [*values, *args.shape]]
         names += strings.keys() - dict(args.shape).keys()
         for name in names:
             require(names.count(name) == 1, f"Input {name!r} is given twice")
         scope = jax.export.SymbolicScope()
-        self._given: dict[str, Any] = {name: files.read_array(path) for name, path in args.input}
+        self._given: dict[str, Any] = dict(values)
         self._given |= {name: _parse_shape(name, text, scope) for name, text in args.shape}
         for name, items in strings.items():
             self._given[name] = _batch(name, items, self._given[name]) if name in self._given else items
         with terminal.progress("reading the model"):
-            self.graph = formats.read(args.model, args.tags, args.checkpoint)
+            with_shapes = getattr(args, "nodes", None) is not None
+            self.graph = formats.read(args.model, args.tags, args.checkpoint, with_shapes)
+        if inputs.UNNAMED in self._given:
+            self._given[self._only_input()] = self._given.pop(inputs.UNNAMED)
+        has_images = any(isinstance(value, Images) for _, value in values)
+        require(
+            has_images or not (args.resize or args.pixel_range), "--resize and --pixel-range are for images"
+        )
+
+    def _only_input(self) -> str:
+        """The one that a value with no name is for."""
+        ends = cut(Library(self.graph), self.args.signature, None, self.args.output)
+        names = [
+            x for x in ends.inputs if x not in (*ends.defaults, *ends.optional, *ends.unread, *self._given)
+        ]
+        require(
+            len(names) == 1, f"Say which of the inputs {[*ends.inputs]} it is for, as in --input NAME=..."
+        )
+        return names[0]
 
     @functools.cached_property
     def ends(self) -> dict[str, Any]:
@@ -63,7 +87,8 @@ class Request:
             return None
         whole = cut(Library(graph), signature, None, outputs)
         own = dict(zip(whole.inputs, whole.main.params))
-        named = {name: own.get(name) or Tensor.parse(name) for name in self._given}
+        lookup = Lookup(Library(graph), choose_signature(graph, signature, needed=False))
+        named = {name: own.get(name) or lookup.tensor(name) for name in self._given}
         rest = {name: tensor for name, tensor in own.items() if tensor not in named.values()}
         main = cut(Library(graph), signature, named | rest, outputs).main
         used = {*main.results, *(tensor for node in main.nodes.values() for tensor in node.inputs)}
@@ -73,9 +98,23 @@ class Request:
     def names_inputs(self) -> bool:
         return bool(self._given)
 
+    def given_shapes(self) -> dict[str, Shape]:
+        """Those that --shape or an array gives, whether or not the model can run."""
+        shapes = {name: getattr(value, "shape", value) for name, value in self._given.items()}
+        sized = {name: shape for name, shape in shapes.items() if isinstance(shape, tuple)}
+        return {name: tuple(n if isinstance(n, int) else None for n in x) for name, x in sized.items()}
+
+    def is_given(self, name: str) -> bool:
+        return name in respell(self.model.inputs, self._given, self.model.unread)
+
     @functools.cached_property
     def shapes(self) -> dict[str, Any]:
         """An array or a shape for each input that needs one. A size that no flag or default gives is 1."""
+        return {name: x.whole() if isinstance(x, Rows) else x for name, x in self._unread.items()}
+
+    @functools.cached_property
+    def _unread(self) -> dict[str, Any]:
+        """The same, with `Rows` for what is still in files."""
         model = self.model
         given = model.defaults | respell(model.inputs, self._given, model.unread)
         return {
@@ -85,7 +124,17 @@ class Request:
         }
 
     def _feed(self, name: str, spec: TensorSpec, given: Any) -> Any:
-        """`given` is an array, a list of strings, a shape or None. For strings, a shape is not enough."""
+        """`given` is what --input reads, strings, a shape or None. For strings, a shape is not enough."""
+        if isinstance(given, inputs.Json):
+            return given.as_array(name, spec)
+        if isinstance(given, Images):
+            if spec.dtype != dtypes.STRING:
+                return given.as_pixels(name, spec, self.args.resize, self.args.pixel_range)
+            require(
+                not (self.args.resize or self.args.pixel_range),
+                f"Input {name!r} takes files as they are, not resized or scaled",
+            )
+            return given.as_strings(name, spec)
         if isinstance(given, list):
             is_text = spec.dtype in (dtypes.STRING, dtypes.UNKNOWN)
             require(is_text, f"Input {name!r} is {spec}, so it takes an --input, not strings")
@@ -121,8 +170,15 @@ class Request:
     @functools.cached_property
     def arrays(self) -> dict[str, np.ndarray]:
         """An array for every input: seeded random data, where no file gives one."""
-        seed = self.args.seed or 0
-        feeds = dict(self.shapes)
+        return self._filled(self.shapes)
+
+    @functools.cached_property
+    def rows(self) -> dict[str, np.ndarray | Rows]:
+        """The same, for a part at a time."""
+        return self._filled(self._unread)
+
+    def _filled(self, shapes: dict[str, Any]) -> dict[str, Any]:
+        seed, feeds = self.args.seed or 0, dict(shapes)
         for index, (name, feed) in enumerate(feeds.items()):
             if isinstance(feed, jax.ShapeDtypeStruct):
                 generator = np.random.default_rng([seed % 2**64, index])

@@ -3,16 +3,19 @@
 import collections
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from tf2xla_py import dtypes
+from tf2xla_py.builder import Graph
+from tf2xla_py.builder.reading import inlined
 from tf2xla_py.cli import plan
 from tf2xla_py.cli.request import Request
-from tf2xla_py.cli.terminal import explain, printable, table
+from tf2xla_py.cli.terminal import explain, printable, progress, table
 from tf2xla_py.errors import DynamicShapeError, Error, InvalidArgumentError
-from tf2xla_py.graph import VARIABLE_OPS, GraphData, Node, TensorSpec, variable_name
-from tf2xla_py.passes.ends import cut
+from tf2xla_py.graph import VARIABLE_OPS, GraphData, Node, Signature, Tensor, TensorSpec, variable_name
+from tf2xla_py.passes.ends import choose_signature, cut
 from tf2xla_py.passes.library import Library
+from tf2xla_py.passes.order import postorder
 from tf2xla_py.passes.support import obstacles, unsupported
 
 
@@ -54,6 +57,28 @@ def sections(request: Request) -> Iterator[str]:
         yield table(
             "Unsupported", [(line,) for line in explain(unsupported(ends.main, library)).splitlines()]
         )
+
+
+def nodes(request: Request) -> str:
+    """With the shapes that follow from the flags. The nodes that only other signatures run are left out."""
+    graph, args = Graph(inlined(request.graph)), request.args
+    data = graph.snapshot()
+    chosen = choose_signature(data, request.ends["signature"], needed=False)
+
+    def needs(signatures: Iterable[Signature]) -> set[str]:
+        roots = [name for signature in signatures for name in signature.nodes()]
+        return set(postorder(roots, lambda x: data.nodes[x].predecessors() if x in data.nodes else ()))
+
+    others = needs(data.signatures.values()) - needs([chosen]) if chosen.outputs else ()
+    for name, shape in request.given_shapes().items():
+        graph.draft.assume(chosen.inputs.get(name) or Tensor.parse(graph[name]), shape)
+    with progress("inferring shapes"):
+        rows = [
+            (node.name, node.op, ", ".join(str(graph.facts(x)) for x in node.outputs))
+            for node in graph.find(name=args.nodes)
+            if node.name not in others
+        ]
+    return table(f"Nodes ({len(rows):,} of {len(data.nodes) - len(others):,})", rows)
 
 
 def _outputs(request: Request) -> Mapping[str, TensorSpec]:

@@ -7,9 +7,14 @@ import contextlib
 import re
 import sys
 import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _PATIENCE_SECONDS = 2
+_QUIET_SECONDS = 10
 _FLAGS = {
     "inputs=": "--input NAME=FILE.npy or --shape NAME=SIZES for each of the inputs",
     "outputs=": "--output NAME for each of the outputs",
@@ -76,6 +81,23 @@ def progress(step: str) -> Iterator[None]:
     finally:
         done.set()
         thread.join()
+
+
+def counted(total: int, steps: Iterable[tuple[int, T]]) -> Iterator[T]:
+    """Shows how many of the rows are done: as a bar on a terminal, and else in a note now and then."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console, done, noted = Console(stderr=True), 0, time.monotonic()
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*columns, console=console, disable=not console.is_terminal, redirect_stdout=False) as bar:
+        task = bar.add_task("running", total=total)
+        for rows, step in steps:
+            yield step
+            bar.update(task, completed=(done := done + rows))
+            if not console.is_terminal and (done == total or time.monotonic() > noted + _QUIET_SECONDS):
+                note(f"{done:,} of {count(total, 'row')} done ({done / total:.0%})")
+                noted = time.monotonic()
 
 
 def table(title: str, rows: Iterable[Sequence[object]]) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tf2xla_py.errors import InvalidArgumentError
 from tf2xla_py.formats import assets, concrete, graph_file, graph_writer, locate, meta_graph, protos
-from tf2xla_py.formats.files import about, opened, write_whole
+from tf2xla_py.formats.files import about, opened, replacing
 from tf2xla_py.formats.protos import Message
 from tf2xla_py.graph import GraphData
 
@@ -47,7 +47,8 @@ def read_graph_def(path: str | os.PathLike, tags: Collection[str] | str | None =
 def write_graph_def(graph: GraphData, path: str | os.PathLike) -> None:
     """As text, if the name ends in .pbtxt."""
     file = _path(path)
-    write_whole(file, protos.serialized(graph_writer.to_graph_def(graph), file.suffix.lower() == ".pbtxt"))
+    with replacing(file) as stream:
+        stream.write(protos.serialized(graph_writer.to_graph_def(graph), file.suffix.lower() == ".pbtxt"))
 
 
 def convert(source: object) -> GraphData:

@@ -1,9 +1,11 @@
 """Opening a model's files, and saying what is wrong with one."""
 
 import contextlib
+import io
 import os
 import re
 import secrets
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -69,21 +71,28 @@ def opened(path: Path) -> Iterator[BinaryIO]:
             yield file
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    """Writes the file whole or not at all. One that is there stays until then."""
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole. A device or a pipe gets the bytes then."""
     target = Path(os.path.realpath(path))
-    draft = target.parent / f".{secrets.token_hex(8)}.tmp"
+    partial = target.with_name(f".tf2xla-{secrets.token_hex(8)}")
     try:
-        with draft.open("xb") as file:
-            file.write(data)
+        if path.exists() and not path.is_file():
+            yield (buffer := io.BytesIO())
+            path.write_bytes(buffer.getbuffer())
+            return
+        with partial.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, partial)
+            yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        partial.replace(target)
     except OSError as error:
-        raise InvalidArgumentError(f"{path} cannot be written ({error.strerror})") from None
+        raise InvalidArgumentError(f"Cannot write {str(path)!r}: {error.strerror or error}") from None
     finally:
         with contextlib.suppress(OSError):
-            draft.unlink()
+            partial.unlink()
 
 
 def require_whole(count: int, expected: int) -> None:

@@ -12,7 +12,7 @@ from tf2xla_py.kernels.image.codecs import bmp, gif, jpeg, png, png_writer, webp
 from tf2xla_py.kernels.text.arrays import as_bytes
 from tf2xla_py.registry import Static, register_op
 
-_FORMATS = re.compile(
+FORMATS = re.compile(
     rb"(?P<JPEG>\xff\xd8\xff)|(?P<PNG>\x89PNG\r\n\x1a\n)|(?P<GIF>GIF8)|(?P<BMP>BM)|(?P<WebP>RIFF....WEBP.)"
     rb"|(?P<JXL>\xff\x0a|\0\0\0\x0cJXL \r\n\x87\n)",
     re.DOTALL,
@@ -51,7 +51,7 @@ def _decode(
 
 
 def _format(data: bytes, formats: Collection[str]) -> str:
-    if not (found := _FORMATS.match(data)):
+    if not (found := FORMATS.match(data)):
         problem = "Unknown image file format" if data else "The input is empty"
         raise InvalidArgumentError(f"{problem}. It must be one of {', '.join(formats)}")
     if found.lastgroup == "JXL":
