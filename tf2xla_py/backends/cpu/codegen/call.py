@@ -33,7 +33,9 @@ class Kernel(NamedTuple):
 
     def plan(self, w: Sequence[int]) -> np.ndarray:
         """Given the shape of the second operand, which pooling does not read."""
-        return nest.plan(self.nests, self.columns, (1, 1, 1, self.columns) if self.reducer else w, self.tile)
+        kinds, w = self.epilogue.operands, (1, 1, 1, self.columns) if self.reducer else w
+        residual = 2 + kinds.index("element") if "element" in kinds else 0
+        return nest.plan(self.nests, self.columns, w, self.tile, residual)
 
     def __repr__(self) -> str:
         return "dense" if self.tile.is_dense else "pooling" if self.reducer else "depthwise"

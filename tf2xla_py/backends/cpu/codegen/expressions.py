@@ -35,7 +35,14 @@ def _intrinsic(name: str) -> Callable[..., Value]:
     return lambda x, *others: x.f.intrinsic(name, x, *others)
 
 
-_maximum, _minimum, _fma = map(_intrinsic, ["maximum", "minimum", "fma"])  # The first two pass NaN on.
+_minimum, _fma = map(_intrinsic, ["minimum", "fma"])
+
+
+def _maximum(x: Value, y: Value) -> Value:
+    """It passes NaN on, as the minimum does. LLVM is slow at one with zero; the sum makes 0 of -0."""
+    if y.name == x.f.value(0.0, x.type).name:
+        return x.f.select(x < y, y, x) + y
+    return x.f.intrinsic("maximum", x, y)
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:

@@ -197,12 +197,20 @@ class Function:
         operands = value, pointer, self.value(1, Type("i32")), mask
         self.external(f"llvm.masked.store.{_suffix(value.type)}.p0", None, *operands)
 
+    def prefetch(self, address: Value) -> None:
+        """It never faults, whatever the address."""
+        options = (self.value(x, Type("i32")) for x in (0, 2, 1))  # Data to be read, into the second cache.
+        self.external("llvm.prefetch.p0", None, self.pointer(address), *options)
+
     def first_lanes(self, count: Value, vector: Type) -> Value:
         """A mask."""
         return self.iota(Type("i32", vector.lanes)) < count.convert("trunc", "i32")
 
     def atomic_load(self, address: Value) -> Value:
         return self.emit(WORD, f"load atomic i64, {self.pointer(address)} seq_cst, align 8")
+
+    def atomic_store(self, address: Value, value: Any) -> None:
+        self.do(f"store atomic {self.value(value)}, {self.pointer(address)} release, align 8")
 
     def atomic(self, operation: str, address: Value, operand: Any) -> Value:
         """Gives what was there before."""

@@ -99,6 +99,10 @@ class Part(NamedTuple):
     column_cut: Cut
     block_taps: Any
     block_run: Any
+    pace: Any
+    """How many bytes of the next panel are fetched for each row of this one that a tile reads."""
+    residual: Any = 0
+    """Which operand is read along with the result, if any."""
 
 
 def count(axes: Sequence[Axis]) -> Any:
@@ -139,12 +143,12 @@ def choose_tile(rows: int, columns: int, vector: Type, registers: int, is_dense:
     return Tile(*next(shape for shape in shapes if cycles(shape) <= 1.03 * best), vector, is_dense)
 
 
-def plan(nests: Sequence[Nest], columns: int, w: Sequence[int], tile: Tile) -> np.ndarray:
+def plan(nests: Sequence[Nest], columns: int, w: Sequence[int], tile: Tile, residual: int) -> np.ndarray:
     """The number of tasks, the number of parts, and the parts. Tasks go round the parts in turn.
 
     `w` is that array's shape. Once packed it is [outer, groups, panels, rows, a tile's width].
     """
-    parts = [_part(nest, columns, w, tile, share=len(nests)) for nest in nests]
+    parts = [_part(nest, columns, w, tile, share=len(nests))._replace(residual=residual) for nest in nests]
     tasks = max(count(part.nest.batch) * part.row_cut.number * part.column_cut.number for part in parts)
     return np.array([tasks * len(parts), len(parts), *jax.tree.leaves(parts)], np.int64)
 
@@ -176,7 +180,8 @@ def _part(nest: Nest, columns: int, w: Sequence[int], tile: Tile, share: int) ->
     batch = list(map(in_bytes, nest.batch, [math.prod(w[1:]), group]))
     nest = Nest(four(nest.rows), four(nest.taps), in_bytes(nest.run), bounds, batch, in_bytes(nest.start))
     cuts = Cut(height, periods[0], down), Cut(width, periods[1], across)
-    return Part(nest, columns, panel * itemsize, copy_from, *cuts, block_taps, block_run)
+    pace = _ceil(pitch * itemsize * tile.rows, height) if is_packed else 0
+    return Part(nest, columns, panel * itemsize, copy_from, *cuts, block_taps, block_run, pace)
 
 
 def _block(nest: Nest, columns: int, tile: Tile, max_rows: int, share: int) -> tuple[int, int]:
@@ -209,6 +214,6 @@ def read_part(address: Any) -> Part:
 
 _CUT = Cut(0, 0, 0)
 LAYOUT: Any = jax.tree.structure(
-    Part(Nest([Axis()] * 4, [Axis()] * 4, bounds=[Bound()] * 3), 0, 0, 0, _CUT, _CUT, 0, 0)
+    Part(Nest([Axis()] * 4, [Axis()] * 4, bounds=[Bound()] * 3), 0, 0, 0, _CUT, _CUT, 0, 0, 0)
 )
 PART_WORDS = LAYOUT.num_leaves

@@ -41,48 +41,50 @@ def task(tile: Tile, reducer: tiles.Reducer | None, is_ragged: bool) -> int:
     start = _offsets(nest.start, batch, nest.batch)
     x = job[threads.OPERANDS] + start.x + (0 if tile.is_dense else column * itemsize)
     w = job[threads.OPERANDS + 1] + start.w + column // tile.width * part.panel_step
+    y, channel = start.y + column * itemsize, batch[1] * part.columns + column
+    outputs = job[threads.RESULT], f.select(part.residual > 0, job[threads.OPERANDS + part.residual], 0)
 
-    table, filters, targets = f.stack(8 * nests.TABLE), f.stack(8 * nests.MAX_TAPS), _row_list(f)
-    sums, pitch, blank = (
-        f.stack(nests.SUMS),
-        part.column_cut.size * itemsize,
-        _blank(f, tile, reducer, columns),
-    )
-    with f.loop(count(nest.taps), part.block_taps) as tap, f.loop(nest.run.size, part.block_run) as at:
-        taps = f.least(part.block_taps, count(nest.taps) - tap)
-        operands = x + at * nest.run.x, w + at * nest.run.w, start.y + column * itemsize
-        f.call(fill, address, row, rows, tap, taps, blank, table, filters, targets, *operands)
+    table, filters, targets = (f.stack(8 * size) for size in (nests.TABLE, nests.MAX_TAPS, nests.MAX_ROWS))
+    sums, pitch = f.stack(nests.SUMS), part.column_cut.size * itemsize
+    blank, all_taps = _blank(f, tile, reducer, columns), count(nest.taps)
+    with f.loop(all_taps, part.block_taps) as tap, f.loop(nest.run.size, part.block_run) as at:
+        taps, run = f.least(part.block_taps, all_taps - tap), f.least(part.block_run, nest.run.size - at)
+        starts = x + at * nest.run.x, w + at * nest.run.w, y
+        f.call(fill, address, row, rows, tap, taps, blank, table, filters, targets, *starts)
         is_first = (tap | at).equals(0).convert("zext", "i64")
-        block = tiles.Block(table, (rows + nests.MARGIN) * 8, rows, taps, filters, sums, pitch, is_first)
+        is_last = (tap + taps).equals(all_taps) & (at + run).equals(nest.run.size)
+        fetched = (f.select(is_last, array, 0) for array in outputs)
+        lists = table, (rows + nests.MARGIN) * 8, rows, taps, filters
+        block = tiles.Block(*lists, sums, pitch, is_first, targets, *fetched)
         if tile.is_dense:
-            _sweep_panels(
-                sweep, tile, part, block, column, columns, f.least(part.block_run, nest.run.size - at)
-            )
+            beside = w + part.column_cut.size // tile.width * part.panel_step
+            following = f.select(is_last, beside, filters[0] + taps * run * nest.run.w)
+            _sweep_panels(sweep, tile, part, block, column, columns, run, following)
         else:
             f.call(sweep, *block, columns)
-    f.call(job[threads.EPILOGUE], job, sums, pitch, targets, rows, batch[1] * part.columns + column, columns)
+    f.call(job[threads.EPILOGUE], job, sums, pitch, targets, rows, channel, columns)
     return machine.compiled(sweep, fill, f)
 
 
-def _sweep_panels(
-    sweep: Function, tile: Tile, part: Part, block: tiles.Block, first: Value, columns: Value, run: Value
-) -> None:
+def _sweep_panels(sweep: Function, tile: Tile, part: Part, block: tiles.Block, *sizes: Value) -> None:
+    """`following` is where in `w` the next block likely starts."""
+    first, columns, run, following = sizes
     f, vector, step = first.f, tile.vector, part.nest.run
     copy, copies, size = f.stack(nests.FILTER), f.stack(8 * nests.MAX_TAPS), tile.vectors * vector.size
     with f.loop(columns, tile.width) as column:
         offset, is_copied = column // tile.width * part.panel_step, first + column >= part.copy_from
-        masks = [f.first_lanes(columns - column - j * vector.lanes, vector) for j in range(tile.vectors)]
         with f.when(is_copied), f.range(block.taps) as tap:
+            masks = [f.first_lanes(columns - column - j * vector.lanes, vector) for j in range(tile.vectors)]
             source, copies[tap] = block.filters[tap] + offset, (target := copy + tap * run * size)
             with f.loop(run) as k:
                 for j, mask in enumerate(masks):
                     weights = f.load(source + k * step.w + j * vector.size, vector, mask)
                     f.store(target + k * size + j * vector.size, weights)
-        filters, sums = f.select(is_copied, copies, block.filters), block.sums + column * vector.itemsize
+        shift = column * vector.itemsize
+        panel = block._replace(filters=f.select(is_copied, copies, block.filters), sums=block.sums + shift)
         steps = step.x, f.select(is_copied, size, step.w)
-        f.call(
-            sweep, *block._replace(filters=filters, sums=sums), f.select(is_copied, 0, offset), run, *steps
-        )
+        ahead = f.select(column + tile.width < columns, block.filters[0] + offset + part.panel_step, following)
+        f.call(sweep, *panel, shift, f.select(is_copied, 0, offset), run, *steps, ahead, part.pace)
 
 
 def _fill_table(tile: Tile) -> Function:
@@ -137,10 +139,6 @@ def _list_taps(nest: Nest, first: Value, taps: Value, filters: Value, x: Value, 
         ):
             places[tap * 4 + at] = word
     return places
-
-
-def _row_list(f: Function) -> Value:
-    return f.stack(8 * nests.MAX_ROWS)
 
 
 def _blank(f: Function, tile: Tile, reducer: tiles.Reducer | None, columns: Value) -> Value:

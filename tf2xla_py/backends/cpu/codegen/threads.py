@@ -1,8 +1,9 @@
 """Takes a call from XLA's FFI, and shares its tasks between the calling thread and XLA's pool.
 
-A call posts its tasks in a slot, and takes them from the front while helpers take them from the back. So it
-needs no help to finish, and two threads each keep to their own half of the image from layer to layer. A
-helper looks for more work before it goes back to the pool, as waking it takes as long as a small layer.
+A call posts its tasks in a slot, as one range for each thread. A thread works through its own range, and so
+keeps to one part of the image from layer to layer; then it steals from the ends of the others. So a call needs
+no help to finish. A helper looks for more work before it goes back to the pool, as waking it takes as long as
+a small layer.
 """
 
 import ctypes
@@ -19,9 +20,10 @@ TASK, EPILOGUE, PLAN, RESULT, OPERANDS = range(5)
 """The words of a job, which each task is given. A plan's first word is its number of tasks."""
 MAX_OPERANDS = 16
 
-_SLOTS, _SLOT_SIZE = 8, 256
-_RANGE, _JOB, _IS_TAKEN, _UNFINISHED = 0, 8, 16, 128
-"""A slot's fields. The range has the front task in its low half, and the one past the back in the other."""
+_SLOTS, _MAX_THREADS, _LINE = 8, 256, 128
+_IS_TAKEN, _JOB, _THREADS, _UNFINISHED, _RANGES = 0, 8, 16, _LINE, 2 * _LINE
+"""A slot's fields. A range has its first task in its low half, and the one past its last in the other."""
+_SLOT_SIZE = _RANGES + _MAX_THREADS * _LINE
 _PATIENCE = 2000
 """How often a thread looks in vain before it gives up its core. That takes about 50 µs."""
 
@@ -94,45 +96,50 @@ def _share(drain: Function, helper: Function) -> Function:
     """Runs the job and gives 1, unless there is no other thread or no free slot."""
     f = Function("share", 3)
     frame, job, tasks = f.args
-    threads = f.stack(8)
-    threads[0] = 1
-    _call_xla(frame, 18, frame[3], threads)
-    with f.when(threads[0] > 1), f.loop(_SLOTS * _SLOT_SIZE, _SLOT_SIZE) as offset:
+    answer = f.stack(8)
+    answer[0] = 1
+    _call_xla(frame, 18, frame[3], answer)
+    threads = f.least(f.least(answer[0], _MAX_THREADS), tasks)
+    with f.when(threads > 1), f.loop(_SLOTS * _SLOT_SIZE, _SLOT_SIZE) as offset:
         slot = _slots(f) + offset
         with f.when(f.compare_and_swap(slot + _IS_TAKEN, 0, 1)):
             f.store(slot + _JOB, job)
-            f.store(slot + _UNFINISHED, tasks)
-            f.atomic("xchg", slot + _RANGE, tasks << 32)
-            with f.range(f.least(threads[0], tasks) - 1 - f.atomic_load(_awake(f))):
-                f.atomic("add", _awake(f), 1)
-                _call_xla(frame, 17, frame[3], f.address_of(helper.name), 0)
+            f.atomic_store(slot + _UNFINISHED, tasks)
+            with f.loop(threads) as thread:
+                first, end = tasks * thread // threads, tasks * (thread + 1) // threads
+                f.atomic_store(slot + _RANGES + thread * _LINE, end << 32 | first)
+            f.atomic("xchg", slot + _THREADS, threads)
+            with f.range(threads - 1 - f.atomic_load(_awake(f))):
+                _call_xla(frame, 17, frame[3], f.address_of(helper.name), f.atomic("add", _awake(f), 1) + 1)
             f.call(drain, slot, 0)
+            f.atomic_store(slot + _THREADS, 0)
             looks = Variable(f, 0)
             with f.repeat(lambda: f.atomic_load(slot + _UNFINISHED) > 0):
                 _pause(f, looks)
                 with f.when(looks.get() > _PATIENCE):  # The helper may be waiting for this core.
                     f.external("sched_yield", Type("i32"))
-            f.atomic("xchg", slot + _IS_TAKEN, 0)
+            f.atomic_store(slot + _IS_TAKEN, 0)
             f.leave(1)
     return f
 
 
 def _drain() -> Function:
-    """Runs a slot's tasks, from its back or its front, until none is left. Gives how many it ran.
+    """Runs a slot's tasks until none is left, given the thread's number. Gives how many it ran.
 
     The job is on its caller's stack, and so is read only while this thread holds one of its tasks.
     """
     f = Function("drain", 2)
-    slot, is_back = f.args[0], f.args[1].differs(0)
-    count, has_more = Variable(f, 0), Variable(f, 0)
-    with f.repeat(lambda: has_more.get() > 0):
-        both = f.atomic_load(slot + _RANGE)
-        front, back = both & 0xFFFFFFFF, both >> 32
-        has_more.set(back - front)
-        rest = both + f.select(is_back, -1 << 32, 1)
-        with f.when(front < back), f.when(f.compare_and_swap(slot + _RANGE, both, rest)):
+    slot, thread = f.args
+    count, left, threads = Variable(f, 0), Variable(f, 0), f.atomic_load(slot + _THREADS)
+    with f.range(threads) as turn, f.repeat(lambda: left.get() > 0):
+        address, is_stolen = slot + _RANGES + (thread + turn) % threads * _LINE, turn > 0
+        both = f.atomic_load(address)
+        first, end = both & 0xFFFFFFFF, both >> 32
+        left.set(end - first)
+        rest = both + f.select(is_stolen, -1 << 32, 1)
+        with f.when(first < end), f.when(f.compare_and_swap(address, both, rest)):
             job = f.load(slot + _JOB)
-            f.call(job[TASK], job, f.select(is_back, back - 1, front))
+            f.call(job[TASK], job, f.select(is_stolen, end - 1, first))
             count.set(count.get() + 1)
     with f.when(count.get() > 0):
         f.atomic("sub", slot + _UNFINISHED, count.get())
@@ -143,13 +150,16 @@ def _drain() -> Function:
 def _helper(drain: Function) -> Function:
     f = Function("helper", 1)
     looks = Variable(f, 0)
+
+    def look() -> None:
+        with f.loop(_SLOTS * _SLOT_SIZE, _SLOT_SIZE) as offset:
+            looks.set(f.select(f.call(drain, _slots(f) + offset, *f.args) > 0, 0, looks.get()))
+
     with f.repeat(lambda: looks.get() < _PATIENCE):
         _pause(f, looks)
-        with f.loop(_SLOTS * _SLOT_SIZE, _SLOT_SIZE) as offset:
-            looks.set(f.select(f.call(drain, _slots(f) + offset, 1) > 0, 0, looks.get()))
+        look()
     f.atomic("sub", _awake(f), 1)
-    with f.loop(_SLOTS * _SLOT_SIZE, _SLOT_SIZE) as offset:  # A call may just have counted on this thread.
-        f.call(drain, _slots(f) + offset, 1)
+    look()  # A call may just have counted on this thread.
     return f
 
 

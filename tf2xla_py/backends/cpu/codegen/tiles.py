@@ -30,14 +30,20 @@ class Block(NamedTuple):
     sums_pitch: Any
     is_first: Any
     """Whether the sums hold nothing yet."""
+    targets: Any
+    """For each row, its offset in the result."""
+    result: Any
+    residual: Any
+    """These two are fetched while the sums are made, so that the epilogue does not wait for them."""
 
 
 def dense_sweep(tile: Tile) -> Function:
-    """Runs down one panel of `w`, which is at `offset` from the filters' addresses."""
-    f = Function("sweep", len(Block._fields) + 4)
-    *fields, offset, run, x_step, w_step = f.args
-    block, vector = Block(*fields), tile.vector
+    """Runs down one panel of `w`, which is at `offset` from the filters' addresses, and fetches the next."""
+    f = Function("sweep", len(Block._fields) + 7)
+    *fields, shift, offset, run, x_step, w_step, following, pace = f.args
+    block, vector, ahead = Block(*fields), tile.vector, Variable(f, following)
     with f.loop(block.rows, tile.rows) as row:
+        _fetch_targets(block, tile, row, shift)
         sums = _variables(f, tile, 0.0)
         with f.range(block.taps) as tap:
             sources = _sources(block, tile, tap, row)
@@ -51,6 +57,8 @@ def dense_sweep(tile: Tile) -> Function:
                         total.set(f.intrinsic("fma", x, weight, total.get()))
                 at.set(at.get() + x_step)
                 w.set(w.get() + w_step)
+                f.prefetch(ahead.get())
+                ahead.set(ahead.get() + pace)
         _save(block, tile, sums, row, 0, lambda a, b: a + b)
     return f
 
@@ -67,6 +75,7 @@ def channelwise_sweep(tile: Tile, reducer: Reducer | None, is_ragged: bool) -> F
     with f.loop(block.rows, tile.rows) as row, f.loop(columns, tile.width) as column:
         sums = _variables(f, tile, float.fromhex(reducer.start) if reducer else 0.0)
         offset = column * vector.itemsize
+        _fetch_targets(block, tile, row, offset)
         left = [columns - column - j * vector.lanes for j in range(tile.vectors)]
         masks = [f.first_lanes(count, vector) if is_ragged else None for count in left]
         with f.range(block.taps) as tap:
@@ -82,6 +91,14 @@ def channelwise_sweep(tile: Tile, reducer: Reducer | None, is_ragged: bool) -> F
 
 def _variables(f: Function, tile: Tile, start: float) -> list[list[Variable]]:
     return [[Variable(f, f.value(start, tile.vector)) for _ in range(tile.vectors)] for _ in range(tile.rows)]
+
+
+def _fetch_targets(block: Block, tile: Tile, row: Value, offset: Any) -> None:
+    for array in block.result, block.residual:
+        with row.f.when(array.differs(0)):
+            for target in (array + offset + block.targets[row + index] for index in range(tile.rows)):
+                for line in range(0, tile.vectors * tile.vector.size, 64):
+                    row.f.prefetch(target + line)
 
 
 def _sources(block: Block, tile: Tile, tap: Value, row: Value) -> list[Value]:
