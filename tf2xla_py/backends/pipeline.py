@@ -44,6 +44,7 @@ CPU = Backend(
         (When.TUNED, loops.hoist_matmuls),
         (When.WITH_PRECISION, precision.reduce_precision),
         (When.LOCAL, kernels.generate),
+        (When.LOCAL, kernels.pack_before_loops),
         (When.TUNED, fusion.share_values),
         (When.ALWAYS, rounding.round_each_result),
         (When.TUNED, pooling.unroll_windows),

@@ -197,6 +197,8 @@ SHAPES = {
     "wide, depthwise": ((1, 3, 2, 2100), (2, 2, 1, 2100), {"groups": 2100}),
     "long sum": ((3, 50, 51, 3), (3, 3, 3, 8), {}),
     "long sum, depthwise": ((1, 60, 61, 8), (3, 3, 1, 8), {"groups": 8}),
+    "few outputs": ((2, 9, 8, 37), (3, 2, 37, 3), {"rhs_dilation": (2, 1)}),
+    "few outputs, deep groups": ((1, 5, 1200), (2, 600, 4), {"groups": 2}),
     "margins": ((2, 9, 30, 3), (7, 7, 3, 16), {"strides": (2, 2)}),
     "multiplier": ((2, 9, 8, 3), (3, 2, 1, 6), {"groups": 3, "rhs_dilation": (2, 1)}),
     "1-D as 2-D": ((2, 40, 1, 8), (7, 1, 8, 11), {"strides": (4, 1)}),
@@ -292,14 +294,30 @@ def test_an_epilogue_rounds_each_step():
     assert_same(run(closed, x)[0], x * b / np.float32(49) * b + c, exact=True)
 
 
-def test_a_fused_sigmoid_is_accurate_everywhere():
-    x = np.float32([*np.linspace(-87, 30, 50_000), -89, -1e30, 1e30, np.inf, -np.inf, np.nan])
-    closed = generated(
-        lambda x: lax.logistic(jnp.stack([x, jnp.zeros_like(x)], 1) @ np.ones((2, 1), x.dtype)), x
-    )
+@pytest.mark.parametrize("function", [lax.logistic, lax.tanh, lax.erf, lax.erfc])
+def test_fused_functions_are_accurate_everywhere(function):
+    sizes = [*np.linspace(0, 10, 20_000), *np.linspace(10, 100, 2000), *np.logspace(-37, 38, 2000), np.inf]
+    x = np.float32([*sizes, *np.negative(sizes), np.nan])
+    closed = generated(lambda x: function(jnp.stack([x, jnp.zeros_like(x)], 1) @ np.ones((2, 1), x.dtype)), x)
     assert names(closed)[-1] == "cpu_kernel"
-    with np.errstate(over="ignore"):
-        np.testing.assert_allclose(run(closed, x)[0][:, 0], 1 / (1 + np.exp(-x.astype(float))), 3e-7, 1e-38)
+    with jax.enable_x64(True):
+        np.testing.assert_allclose(run(closed, x)[0][:, 0], function(x.astype(float)), 4e-7, 2e-38)
+
+
+@pytest.mark.parametrize("loop", ["scan", "while"])
+def test_a_loops_weights_are_packed_before_it(loop):
+    def function(x, w, steps):
+        return lax.fori_loop(
+            0, steps if loop == "while" else 3, lambda _, x: lax.clamp(-3.0, x @ w.T, 3.0), x
+        )
+
+    random = np.random.default_rng(0)
+    args = whole_numbers(random, (5, 150)), whole_numbers(random, (150, 150)), 3
+    closed = kernels.pack_before_loops(generated(function, *args))
+    check_jaxpr(closed.jaxpr)
+    (body,) = (eqn.params.get("jaxpr") or eqn.params["body_jaxpr"] for eqn in closed.jaxpr.eqns[-1:])
+    assert set(names(body)) - {"add"} == {"cpu_kernel"} and 5 in [x.ndim for x in body.in_avals]
+    assert_same(run(closed, *args)[0], function(*args), exact=True)
 
 
 def test_every_thread_flushes_denormals():

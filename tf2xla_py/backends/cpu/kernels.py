@@ -1,7 +1,7 @@
 """Hands convolutions, matmuls and pooling to generated kernels, where those are the faster."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,22 +10,32 @@ from jax import Array
 
 from tf2xla_py import jaxprs
 from tf2xla_py.backends import hoist
-from tf2xla_py.backends.cpu import convolution, epilogues, matmul, pooling
+from tf2xla_py.backends.cpu import convolution, epilogues, loops, matmul, pooling
 from tf2xla_py.backends.cpu.codegen import call
 from tf2xla_py.jaxprs import dataflow, primitives
-from tf2xla_py.jaxprs.unstable import ClosedJaxpr, JaxprEqn, Var
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Jaxpr, JaxprEqn, Var
 
-MIN_TERMS = {"conv_general_dilated": 1 << 13, "dot_general": 1 << 15, "reduce_window": 1 << 15}
+MIN_TERMS = {"conv_general_dilated": 1 << 13, "dot_general": 1 << 16, "reduce_window": 1 << 15}
 """Less work is left to XLA, which spares a small graph the loading of LLVM."""
+_STEPS = 16
+"""How often a loop's body counts."""
 
 
 def generate(closed: ClosedJaxpr) -> ClosedJaxpr:
     if not call.is_available():
         return closed
-    return dataflow.eliminate_dead_code(epilogues.fuse(jaxprs.substitute(closed, _replacement)))
+
+    def in_loops(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+        edit = functools.partial(jaxprs.substitute, replacement=functools.partial(_replacement, times=_STEPS))
+        return (
+            jaxprs.map_bodies(eqn, edit) if eqn.primitive.name in loops.LOOPS else eqn for eqn in jaxpr.eqns
+        )
+
+    closed = jaxprs.substitute(jaxprs.rewrite(closed, in_loops), _replacement)
+    return dataflow.eliminate_dead_code(epilogues.fuse(closed))
 
 
-def _replacement(eqn: JaxprEqn) -> Callable[..., Array] | None:
+def _replacement(eqn: JaxprEqn, times: int = 1) -> Callable[..., Array] | None:
     name = "reduce_window" if eqn.primitive.name in pooling.WINDOWS else eqn.primitive.name
     avals: list[Any] = [atom.aval for atom in (*eqn.invars, *eqn.outvars)]
     if name not in MIN_TERMS or not all(map(_is_float, avals)):
@@ -34,7 +44,7 @@ def _replacement(eqn: JaxprEqn) -> Callable[..., Array] | None:
         avals[-1],
         np.prod(eqn.params.get("window_dimensions") or primitives.contraction_size(eqn)),
     )
-    if terms < 2 or terms * result.size < MIN_TERMS[name]:
+    if terms < 2 or times * terms * result.size < MIN_TERMS[name]:
         return None
     if name == "reduce_window":
         return pooling.as_kernel(eqn)
@@ -51,8 +61,15 @@ def _is_float(aval: Any) -> bool:
 
 def pack_weights(closed: ClosedJaxpr, weights: hoist.Weights) -> ClosedJaxpr:
     """Leaves the packing to be done on each call, until hoisted."""
-    fixed = weights.derived(closed)
+    return _with_packing(closed, weights.derived(closed))
 
+
+def pack_before_loops(closed: ClosedJaxpr) -> ClosedJaxpr:
+    """A recurrent cell's weights are packed once for all steps."""
+    return loops.hoist_layouts(closed, _with_packing)
+
+
+def _with_packing(closed: ClosedJaxpr, fixed: Collection[Any]) -> ClosedJaxpr:
     def edit(eqn: JaxprEqn) -> Iterator[JaxprEqn | jaxprs.Inline]:
         if eqn.primitive is call.kernel_p and _gains(eqn) and eqn.invars[1] in fixed:
             x, w, *rest = eqn.invars
@@ -66,7 +83,8 @@ def pack_weights(closed: ClosedJaxpr, weights: hoist.Weights) -> ClosedJaxpr:
 
 def _gains(eqn: JaxprEqn) -> bool:
     kernel, w = eqn.params["kernel"], eqn.invars[1]
-    return kernel.tile.is_dense and isinstance(w, Var) and kernel.columns > kernel.tile.width
+    is_plain = isinstance(w, Var) and getattr(w.aval, "ndim", 0) == 4
+    return kernel.tile.is_dense and is_plain and kernel.columns > kernel.tile.width
 
 
 @functools.lru_cache(256)  # A network repeats its layers.

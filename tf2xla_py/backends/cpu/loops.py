@@ -1,6 +1,6 @@
-"""Hoists out of a scan the matmuls that need no earlier step, such as an RNN's with its input."""
+"""Hoists work out of loops: an RNN's matmul with its input, and the layout of its weights."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -8,8 +8,10 @@ from jax import Array, lax
 
 from tf2xla_py import jaxprs
 from tf2xla_py.jaxprs import primitives
-from tf2xla_py.jaxprs.unstable import ClosedJaxpr, JaxprEqn
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Jaxpr, JaxprEqn, Var, scan_arity
 
+LOOPS = ("scan", "while")
+_LAYOUTS = ("convert_element_type", "pad", "reshape", "rev", "squeeze", "transpose")
 _MAX_ELEMENTS = 1 << 24
 """The most to hold for all steps at once."""
 _HOISTABLE = primitives.ELEMENTWISE | primitives.DATA_MOVEMENT
@@ -26,10 +28,8 @@ def _replacement(eqn: JaxprEqn) -> Callable[..., Sequence[Array]] | None:
     if eqn.primitive is not lax.scan_p or eqn.effects or eqn.params["jaxpr"].consts:
         return None
     body, length = eqn.params["jaxpr"].jaxpr, eqn.params["length"]
-    # The arguments are constants, then the carry, then rows. JAX's own counts of these differ by version.
-    first_row = _count_unstacked(eqn.invars, body.invars)
-    carried = _count_unstacked(eqn.outvars, body.outvars)
-    fixed = first_row - carried
+    fixed, carried = scan_arity(eqn)
+    first_row = fixed + carried
 
     pinned = [var for inner in body.eqns if inner.primitive.name not in _HOISTABLE for var in inner.outvars]
     sequential = jaxprs.dependents(body.eqns, [*body.invars[fixed:first_row], *pinned])
@@ -63,5 +63,55 @@ def _replacement(eqn: JaxprEqn) -> Callable[..., Sequence[Array]] | None:
     return scan
 
 
-def _count_unstacked(outside: Sequence[Any], inside: Sequence[Any]) -> int:
-    return sum(getattr(a.aval, "ndim", 0) == getattr(b.aval, "ndim", 0) for a, b in zip(outside, inside))
+def hoist_layouts(
+    closed: ClosedJaxpr, prepare: Callable[[ClosedJaxpr, Collection[Any]], ClosedJaxpr]
+) -> ClosedJaxpr:
+    """Lays out before a loop each constant that its body reads in one layout only.
+
+    First the body may `prepare` layouts, given the values for which they would cost it nothing.
+    """
+
+    def hoisted(loop: JaxprEqn) -> Iterator[JaxprEqn]:
+        if loop.primitive is lax.scan_p:
+            key, first, count = "jaxpr", 0, scan_arity(loop)[0]
+        else:
+            key, first, count = "body_jaxpr", loop.params["cond_nconsts"], loop.params["body_nconsts"]
+        body = loop.params[key]
+        body = prepare(body, _layouts(body.jaxpr, count)[0])
+        (last, chains), operands, moved = _layouts(body.jaxpr, count), list(loop.invars), set()
+        for place, chain in enumerate(chains, first):
+            for eqn in chain:
+                moved.add(id(eqn))
+                yield (
+                    eqn := eqn.replace(
+                        invars=[operands[place], *eqn.invars[1:]], outvars=[Var(eqn.outvars[0].aval)]
+                    )
+                )
+                operands[place] = eqn.outvars[0]
+        eqns = [eqn for eqn in body.jaxpr.eqns if id(eqn) not in moved]
+        jaxpr = body.jaxpr.replace(invars=[*last, *body.jaxpr.invars[count:]], eqns=eqns)
+        yield loop.replace(invars=operands, params=loop.params | {key: ClosedJaxpr(jaxpr, body.consts)})
+
+    def edit(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+        for eqn in jaxpr.eqns:
+            yield from hoisted(eqn) if eqn.primitive.name in LOOPS else [eqn]
+
+    return jaxprs.rewrite(closed, edit, within=primitives.CONTROL_FLOW)
+
+
+def _layouts(body: Jaxpr, constants: int) -> tuple[list[Any], list[list[JaxprEqn]]]:
+    """For each constant, the last value that is only another layout of it, and the equations up to that."""
+    graph, last = jaxprs.DefUse(body), list(body.invars[:constants])
+    chains: list[list[JaxprEqn]] = [[] for _ in last]
+    for place, chain in enumerate(chains):
+        while graph.uses(var := last[place]) == len(graph.readers[var]) == 1:
+            (eqn,) = graph.readers[var]
+            if (
+                eqn.primitive.name not in _LAYOUTS
+                or jaxprs.variables(eqn.invars) != [var]
+                or eqn.invars[0] is not var
+            ):
+                break
+            chain.append(eqn)
+            last[place] = eqn.outvars[0]
+    return last, chains

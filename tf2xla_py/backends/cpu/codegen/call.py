@@ -51,9 +51,9 @@ def run(
     """`w` is [outer, rows, groups, columns]."""
     registers: Any = machine.registers()
     reducer, w = (w, x) if isinstance(w, Reducer) else (None, w)
-    rows, vector = nest.count(nests[0].rows), registers.vector(x.dtype)
-    tile = nest.choose_tile(rows, w.shape[-1], vector, registers.number, is_dense)
-    return kernel_p.bind(x, w, kernel=Kernel(tuple(nests), tuple(shape), w.shape[-1], tile, reducer))
+    tile = nest.choose_tile(nests[0], w.shape[-1], registers.vector(x.dtype), registers.number, is_dense)
+    kernel = Kernel(tuple(nests), tuple(shape), w.shape[-1], tile, reducer)
+    return kernel_p.bind(x, packed(w, 1) if tile.is_narrow else w, kernel=kernel)
 
 
 def packed(w: Array, width: int) -> Array:

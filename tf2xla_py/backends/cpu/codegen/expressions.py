@@ -46,21 +46,61 @@ def _maximum(x: Value, y: Value) -> Value:
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """The highest power comes first."""
-    first, *rest = (x.f.value(float(np.float32(c)), x.type) for c in coefficients)
+    """The lowest power comes first."""
+    first, *rest = (x.f.value(float(np.float32(c)), x.type) for c in reversed(coefficients))
     return functools.reduce(lambda total, c: _fma(total, x, c), rest, first)
 
 
-def _logistic(x: Value) -> Value:
-    """1 / (1 + 2ⁿ eʳ), where n is whole and |r| ≤ ln(2) / 2. It is 0 once n overflows."""
-    f, shifter = x.f, 1.5 * 2**23 + 127  # A sum with it leaves n's biased exponent in the low bits.
-    x = f.select(x < -89.0, -89.0, f.select(x > 80.0, 80.0, x))
-    shifted = _polynomial(x, [-1 / math.log(2), shifter])
-    n, high = shifted - shifter, float(np.float32(math.log(2)))
+def _fitted(x: Value, function: Callable[[float], float], low: float, high: float, degree: int) -> Value:
+    """The polynomial that meets the function at the Chebyshev points of that range."""
+    points = np.interp(np.polynomial.chebyshev.chebpts1(degree + 1), [-1, 1], [low, high])
+    return _polynomial(
+        x, np.polynomial.polynomial.polyfit(points, list(map(function, points)), degree).tolist()
+    )
+
+
+def _decay(x: Value) -> Value:
+    """exp(-x), as 2ⁿ exp(-r) with a whole n and |r| ≤ ln(2) / 2. It is 0 from 87.7 up, and inf from -88.4 down."""
+    shifter, high = 1.5 * 2**23 + 127, float(np.float32(math.log(2)))
+    x = _minimum(_maximum(x, x.f.value(-89.0, x.type)), 88.0)
+    shifted = _polynomial(x, [shifter, -1 / math.log(2)])  # Its low bits are the biased exponent of 2ⁿ.
+    n, power = shifted - shifter, (shifted.convert("bitcast", "i32") << 23).convert("bitcast", "float")
     r = _fma(n, float(np.float32(math.log(2) - high)), _fma(n, high, x))
-    power = (shifted.convert("bitcast", "i32") << 23).convert("bitcast", "float")
-    series = _polynomial(r, [(-1) ** k / math.factorial(k) for k in range(7, -1, -1)])
-    return f.value(1.0, x.type) / _fma(series, power, 1.0)
+    return _fma(r, _fitted(r, lambda r: math.expm1(-r) / r, -0.347, 0.347, 5), 1.0) * power
+
+
+def _reciprocal(x: Value) -> Value:
+    return x.f.value(1.0, x.type) / x
+
+
+def _tanh_tail(x: Value) -> Value:
+    decayed = _decay(x + x)
+    return (decayed + decayed) / (decayed + 1.0)
+
+
+def _erf_tail(x: Value) -> Value:
+    """erfc(x) for x ≥ 0. Over exp(-x²) it is smooth in t = 1 / (x + 2)."""
+
+    def smooth(u: float) -> float:
+        x = 1 / (t := u + 0.25) - 2
+        return math.erfc(x) * math.exp(x * x) / t
+
+    x = _minimum(x, 10.0)
+    t, square = _reciprocal(x + 2.0), x * x
+    scaled = _fitted(t - 0.25, smooth, 1 / 12 - 0.25, 0.25, 9) * t
+    return _fma(scaled, _fma(x, -x, square), scaled) * _decay(square)  # With what rounding took from x².
+
+
+def _odd(function: Callable[[float], float], tail: Callable[[Value], Value], x: Value) -> Value:
+    """One that rises from 0 to 1, of which `tail` gives what is left."""
+    f, size = x.f, x.f.intrinsic("fabs", x)
+    near = size * _fitted(x * x, lambda square: function(square**0.5) / square**0.5, 0, 0.5, 5)
+    return f.intrinsic("copysign", f.select(size < 0.703125, near, -tail(size) + 1.0), x)
+
+
+def _erfc(x: Value) -> Value:
+    tail = _erf_tail(x.f.intrinsic("fabs", x))
+    return x.f.select(x < 0.0, -tail + 2.0, tail)
 
 
 RULES: dict[str, Callable[..., Any]] = {
@@ -75,9 +115,14 @@ RULES: dict[str, Callable[..., Any]] = {
     "max": _maximum,
     "min": _minimum,
     "ne": Value.differs,
-    "neg": lambda x: x.f.emit(x.type, f"fneg {x}"),
+    "neg": operator.neg,
     "or": operator.or_,
     "select_n": lambda condition, x, y: x.f.select(condition, y, x),
     "square": lambda x: x * x,
 }
-FLOAT32_RULES: dict[str, Callable[..., Any]] = {"logistic": _logistic}
+FLOAT32_RULES: dict[str, Callable[..., Any]] = {
+    "erf": functools.partial(_odd, math.erf, _erf_tail),
+    "erfc": _erfc,
+    "logistic": lambda x: _reciprocal(_decay(x) + 1.0),
+    "tanh": functools.partial(_odd, math.tanh, _tanh_tail),
+}

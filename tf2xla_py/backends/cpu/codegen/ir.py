@@ -70,6 +70,14 @@ class Value:
     is_index_of = _arithmetic("icmp ult")
     """Whether it is at least 0, and less than a size."""
 
+    def __neg__(self) -> "Value":
+        return self.f.emit(self.type, f"fneg {self}")
+
+    def total(self) -> "Value":
+        """Of a vector's lanes, in any order."""
+        scalar, name = Type(self.type.element), f"llvm.vector.reduce.fadd.{_suffix(self.type)}"
+        return self.f.external(name, scalar, self.f.value(-0.0, scalar), self, flags="reassoc")
+
     def convert(self, instruction: str, element: str) -> "Value":
         result = Type(element, self.type.lanes)
         return self.f.emit(result, f"{instruction} {self} to {result}")
@@ -86,15 +94,15 @@ class Variable:
     """A value that a loop or a branch changes. LLVM keeps it in a register."""
 
     def __init__(self, f: "Function", first: Any) -> None:
-        self._f, self._type = f, f.value(first).type
-        self._slot = f.allocate(str(self._type))
+        self._f, self.type = f, f.value(first).type
+        self._slot = f.allocate(str(self.type))
         self.set(first)
 
     def get(self) -> Value:
-        return self._f.emit(self._type, f"load {self._type}, {self._slot}")
+        return self._f.emit(self.type, f"load {self.type}, {self._slot}")
 
     def set(self, value: Any) -> None:
-        self._f.do(f"store {self._f.value(value, self._type)}, {self._slot}")
+        self._f.do(f"store {self._f.value(value, self.type)}, {self._slot}")
 
 
 class Function:
@@ -150,12 +158,12 @@ class Function:
         values = self.alike(*args)
         return self.external(f"llvm.{name}.{_suffix(values[0].type)}", values[0].type, *values)
 
-    def external(self, name: str, result: Type | None, *args: Any) -> Any:
+    def external(self, name: str, result: Type | None, *args: Any, flags: str = "") -> Any:
         values = list(map(self.value, args))
         self.declarations[f"declare {result or 'void'} @{name}({', '.join(str(x.type) for x in values)})"] = (
             None
         )
-        call = f"call {result or 'void'} @{name}({', '.join(map(str, values))})"
+        call = f"call {flags} {result or 'void'} @{name}({', '.join(map(str, values))})"
         return self.emit(result, call) if result else self.do(call)
 
     def call(self, callee: "Function | Value", *args: Any) -> Value:
@@ -253,6 +261,14 @@ class Function:
     def range(self, stop: Any, step: Any = 1) -> Iterator[Value]:
         with self.when(self.value(stop) > 0), self.loop(stop, step) as index:
             yield index
+
+    def by_vectors(self, count: Value, vector: Type, step: Callable[[Value, Value | None], None]) -> None:
+        """Covers so many elements. A step is given its offset in bytes and, if they end within it, a mask."""
+        whole, tail = (count & -vector.lanes) * vector.itemsize, count & (vector.lanes - 1)
+        with self.range(whole, vector.size) as offset:
+            step(offset, None)
+        with self.when(tail > 0):
+            step(whole, self.first_lanes(tail, vector))
 
     def _label(self) -> str:
         return f"b{next(self._numbers)}"

@@ -72,10 +72,12 @@ class Tile(NamedTuple):
     vectors: int
     vector: Type
     is_dense: bool
+    is_narrow: bool = False
+    """With too few columns to fill a vector, each has one of its own, which lies along the run."""
 
     @property
     def width(self) -> int:
-        return self.vectors * self.vector.lanes
+        return self.vectors * (1 if self.is_narrow else self.vector.lanes)
 
 
 class Cut(NamedTuple):
@@ -124,23 +126,25 @@ def merged(axes: Sequence[Axis]) -> tuple[Axis, ...]:
     return tuple(found)
 
 
-def choose_tile(rows: int, columns: int, vector: Type, registers: int, is_dense: bool) -> Tile:
-    """The one that takes the fewest cycles, with two loads and two multiply-adds in each."""
+def choose_tile(nest: Nest, columns: int, vector: Type, registers: int, is_dense: bool) -> Tile:
+    """The one that takes the fewest cycles. A core needs eight sums to be busy, and `w` comes from afar."""
 
-    def cycles(shape: tuple[int, int]) -> float:
+    def cost(shape: tuple[int, int]) -> float:
         height, vectors = shape
         loads = height + vectors + (0 if is_dense else height * vectors)
-        tiles = _ceil(rows, height) * _ceil(columns, vectors * vector.lanes)
-        return tiles * (max(height * vectors, loads, 8) + loads / 4)
+        tiles = _ceil(count(nest.rows), height) * _ceil(columns, vectors * vector.lanes)
+        return tiles * (max(height * vectors, loads, 8) + vectors / 2 + 1)
 
+    if is_dense and columns <= min(vector.lanes // 2, 4) and nest.run.x == 1 and nest.run.size >= 16:
+        return Tile(min((registers - columns - 1) // columns, 6), columns, vector, is_dense, is_narrow=True)
     if not is_dense:
-        shapes = [(4, 3), (4, 2), (8, 1), (1, 8)]
+        shapes = [(4, 3), (4, 2), (3, 3), (8, 1), (1, 8)]
     elif registers < 32:
         shapes = [(6, 2), (4, 3), (8, 1), (2, 4), (1, 8)]
     else:
         shapes = [(6, 4), (8, 3), (8, 2), (8, 1), (4, 4), (2, 4), (1, 8)]
-    best = min(map(cycles, shapes))
-    return Tile(*next(shape for shape in shapes if cycles(shape) <= 1.03 * best), vector, is_dense)
+    best = min(map(cost, shapes))  # Each shape costs a compile, so a near miss will do.
+    return Tile(*next(shape for shape in shapes if cost(shape) <= 1.03 * best), vector, is_dense)
 
 
 def plan(nests: Sequence[Nest], columns: int, w: Sequence[int], tile: Tile, residual: int) -> np.ndarray:
@@ -159,16 +163,19 @@ def _part(nest: Nest, columns: int, w: Sequence[int], tile: Tile, share: int) ->
     most = min(FILTER // (tile.width * itemsize), 512 if nest.run.x == 1 else 256)
     block_run = _evenly(run, most)
     block_taps = _evenly(taps, min(most // block_run, MAX_TAPS) if tile.is_dense else MAX_TAPS)
-    height, width = _block(nest, columns, tile, min(TABLE // block_taps - MARGIN, MAX_ROWS), share)
+    by_columns = tile.is_dense and columns * taps > rows  # Threads share out the larger operand.
+    max_rows = min(TABLE // block_taps - MARGIN, MAX_ROWS)
+    height, width = _block(nest, columns, tile, max_rows, share, by_columns)
     down, across = _ceil(rows, height), _ceil(columns, width)
-    # Threads share out the larger operand, and each reads all of the other.
-    periods = (1, down) if tile.is_dense and columns * taps > rows else (across, 1)
+    cuts = Cut(height, 1 if by_columns else across, down), Cut(width, down if by_columns else 1, across)
 
-    pitch, group, panel = (
-        (w[4], math.prod(w[2:]), w[3] * w[4]) if is_packed else (w[2] * w[3], w[3], tile.width)
-    )
-    is_reread = height > 2 * tile.rows and pitch > 2 * tile.width
-    copy_from = columns if is_packed else 0 if is_reread else columns - columns % tile.width
+    if is_packed:
+        pitch, panel, group = steps(w)[3], steps(w)[2], steps(w)[1]
+        copy_from, pace = columns, _ceil(pitch * itemsize * tile.rows, height)
+    else:
+        pitch, panel, group = steps(w)[1], tile.width, steps(w)[2]
+        is_reread = height > 2 * tile.rows and pitch > 2 * tile.width
+        copy_from, pace = 0 if is_reread else columns - columns % tile.width, 0
 
     def in_bytes(axis: Axis, w: int | None = None) -> Axis:
         return Axis(axis.size, *(itemsize * x for x in (axis.x, axis.w * pitch if w is None else w, axis.y)))
@@ -177,22 +184,28 @@ def _part(nest: Nest, columns: int, w: Sequence[int], tile: Tile, share: int) ->
         return [Axis()] * (4 - len(axes)) + list(map(in_bytes, axes))
 
     bounds = [Bound()] * (3 - len(nest.bounds)) + list(nest.bounds)
-    batch = list(map(in_bytes, nest.batch, [math.prod(w[1:]), group]))
+    batch = list(map(in_bytes, nest.batch, [steps(w)[0], group]))
     nest = Nest(four(nest.rows), four(nest.taps), in_bytes(nest.run), bounds, batch, in_bytes(nest.start))
-    cuts = Cut(height, periods[0], down), Cut(width, periods[1], across)
-    pace = _ceil(pitch * itemsize * tile.rows, height) if is_packed else 0
     return Part(nest, columns, panel * itemsize, copy_from, *cuts, block_taps, block_run, pace)
 
 
-def _block(nest: Nest, columns: int, tile: Tile, max_rows: int, share: int) -> tuple[int, int]:
+def _block(
+    nest: Nest, columns: int, tile: Tile, max_rows: int, share: int, by_columns: bool
+) -> tuple[int, int]:
     """The rows and columns of a task: large for the caches, but small enough to keep all threads busy."""
     tiles, panels = _ceil(count(nest.rows), tile.rows), _ceil(columns, tile.width)
     size, depth = tile.rows * tile.vectors, count(nest.taps) * nest.run.size
-    wanted = _ceil(16 * (os.cpu_count() or 1), share * count(nest.batch))
-    area = max(tiles * panels // wanted, _MIN_TASK // (size * (depth + 4)), 1)
-    area = min(area, SUMS // (size * tile.vector.size) // (1 if depth > 64 else 3))
-    # A square block reads least of a dense nest's operands. Channelwise, whole pixels are adjacent.
-    across = math.isqrt(area * tile.rows // (2 * tile.width)) if tile.is_dense and depth > 64 else area // 2
+    threads = (os.cpu_count() or 1) / (share * count(nest.batch))
+    area = max(int(tiles * panels / (16 * threads)), _MIN_TASK // (size * (depth + 4)), 1)
+    if by_columns and panels >= 4 * threads:  # The next panel needs time to arrive from memory.
+        area = max(area, min(tiles, 64 // tile.rows))
+    area = min(area, SUMS // (size * tile.vector.size))
+    if (by_columns or depth > MAX_TAPS) and tiles * tile.rows <= 64:
+        across = 1
+    elif tile.is_dense and depth > 64:  # A square block reads least of the operands.
+        across = math.isqrt(area * tile.rows // (2 * tile.width))
+    else:  # Whole pixels are adjacent in memory.
+        across = area // 2
     down = min(tiles, max_rows // tile.rows, area // min(max(across, 1), panels))
     across = min(area // down, BLANK // (tile.vectors * tile.vector.size))
     return _evenly(tiles, down) * tile.rows, _evenly(panels, across) * tile.width

@@ -25,7 +25,10 @@ class Epilogue(NamedTuple):
 @functools.cache
 def task(tile: Tile, reducer: tiles.Reducer | None, is_ragged: bool) -> int:
     """The address of its code."""
-    sweep = tiles.dense_sweep(tile) if tile.is_dense else tiles.channelwise_sweep(tile, reducer, is_ragged)
+    if tile.is_dense:
+        sweep = (tiles.narrow_sweep if tile.is_narrow else tiles.dense_sweep)(tile)
+    else:
+        sweep = tiles.channelwise_sweep(tile, reducer, is_ragged)
     fill, f = _fill_table(tile), Function("task", 2)
     (job, index), itemsize = f.args, tile.vector.itemsize
     plan = job[threads.PLAN]
@@ -56,7 +59,9 @@ def task(tile: Tile, reducer: tiles.Reducer | None, is_ragged: bool) -> int:
         fetched = (f.select(is_last, array, 0) for array in outputs)
         lists = table, (rows + nests.MARGIN) * 8, rows, taps, filters
         block = tiles.Block(*lists, sums, pitch, is_first, targets, *fetched)
-        if tile.is_dense:
+        if tile.is_narrow:
+            f.call(sweep, *block, run, part.panel_step)
+        elif tile.is_dense:
             beside = w + part.column_cut.size // tile.width * part.panel_step
             following = f.select(is_last, beside, filters[0] + taps * run * nest.run.w)
             _sweep_panels(sweep, tile, part, block, column, columns, run, following)
@@ -83,7 +88,9 @@ def _sweep_panels(sweep: Function, tile: Tile, part: Part, block: tiles.Block, *
         shift = column * vector.itemsize
         panel = block._replace(filters=f.select(is_copied, copies, block.filters), sums=block.sums + shift)
         steps = step.x, f.select(is_copied, size, step.w)
-        ahead = f.select(column + tile.width < columns, block.filters[0] + offset + part.panel_step, following)
+        ahead = f.select(
+            column + tile.width < columns, block.filters[0] + offset + part.panel_step, following
+        )
         f.call(sweep, *panel, shift, f.select(is_copied, 0, offset), run, *steps, ahead, part.pace)
 
 
@@ -169,7 +176,6 @@ def epilogue(vector: Type, spec: Epilogue) -> Function:
     f = Function("epilogue", 7)
     job, sums, pitch, targets, rows, first_column, columns = f.args
     result, operands = job[threads.RESULT], [job[threads.OPERANDS + 2 + i] for i in range(len(spec.operands))]
-    whole, tail = (columns & -vector.lanes) * vector.itemsize, columns & (vector.lanes - 1)
 
     def finish(source: Value, target: Value, at: Value, mask: Value | None) -> None:
         def read(address: Value, kind: str) -> Value:
@@ -182,9 +188,5 @@ def epilogue(vector: Type, spec: Epilogue) -> Function:
         f.store(result + target + at, expressions.evaluate(spec.expression, *arguments), mask)
 
     with f.loop(rows) as row:
-        source, target = sums + row * pitch, targets[row]
-        with f.range(whole, vector.size) as at:
-            finish(source, target, at, None)
-        with f.when(tail > 0):
-            finish(source, target, whole, f.first_lanes(tail, vector))
+        f.by_vectors(columns, vector, functools.partial(finish, sums + row * pitch, targets[row]))
     return f

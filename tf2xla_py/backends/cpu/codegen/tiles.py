@@ -1,5 +1,6 @@
 """The innermost loops, which keep a tile of sums in registers."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -52,14 +53,33 @@ def dense_sweep(tile: Tile) -> Function:
             with f.repeat(lambda: w.get().differs(end)):
                 weights = [f.load(w.get() + j * vector.size, vector) for j in range(tile.vectors)]
                 for source, totals in zip(sources, sums):
-                    x = f.value(f.load(source + at.get(), vector._replace(lanes=0)), vector)
-                    for weight, total in zip(weights, totals):
-                        total.set(f.intrinsic("fma", x, weight, total.get()))
+                    x = f.load(source + at.get(), vector._replace(lanes=0))
+                    _accumulate(f.value(x, vector), weights, totals)
                 at.set(at.get() + x_step)
                 w.set(w.get() + w_step)
                 f.prefetch(ahead.get())
                 ahead.set(ahead.get() + pace)
-        _save(block, tile, sums, row, 0, lambda a, b: a + b)
+        _save(block, sums, row, 0, operator.add)
+    return f
+
+
+def narrow_sweep(tile: Tile) -> Function:
+    """Runs down a block whose columns are so many bytes apart in `w`."""
+    f = Function("sweep", len(Block._fields) + 2)
+    *fields, run, column_step = f.args
+    block, vector = Block(*fields), tile.vector
+    with f.loop(block.rows, tile.rows) as row:
+        sums = _variables(f, tile, 0.0)
+        with f.range(block.taps) as tap:
+            sources, w = _sources(block, tile, tap, row), block.filters[tap]
+
+            def multiply(at: Value, mask: Value | None) -> None:
+                weights = [f.load(w + j * column_step + at, vector, mask) for j in range(tile.vectors)]
+                for source, totals in zip(sources, sums):
+                    _accumulate(f.load(source + at, vector, mask), weights, totals)
+
+            f.by_vectors(run, vector, multiply)
+        _save(block, [[Variable(f, x.get().total()) for x in xs] for xs in sums], row, 0, operator.add)
     return f
 
 
@@ -85,8 +105,13 @@ def channelwise_sweep(tile: Tile, reducer: Reducer | None, is_ragged: bool) -> F
                 for source, totals in zip(sources, sums):
                     x, total = f.load(source + offset + j * vector.size, vector, mask), totals[j].get()
                     totals[j].set(combine(total, x) if reducer else f.intrinsic("fma", x, w, total))
-        _save(block, tile, sums, row, offset, combine)
+        _save(block, sums, row, offset, combine)
     return f
+
+
+def _accumulate(x: Value, weights: list[Value], totals: list[Variable]) -> None:
+    for weight, total in zip(weights, totals):
+        total.set(x.f.intrinsic("fma", x, weight, total.get()))
 
 
 def _variables(f: Function, tile: Tile, start: float) -> list[list[Variable]]:
@@ -97,7 +122,7 @@ def _fetch_targets(block: Block, tile: Tile, row: Value, offset: Any) -> None:
     for array in block.result, block.residual:
         with row.f.when(array.differs(0)):
             for target in (array + offset + block.targets[row + index] for index in range(tile.rows)):
-                for line in range(0, tile.vectors * tile.vector.size, 64):
+                for line in range(0, tile.width * tile.vector.itemsize, 64):
                     row.f.prefetch(target + line)
 
 
@@ -107,19 +132,14 @@ def _sources(block: Block, tile: Tile, tap: Value, row: Value) -> list[Value]:
 
 
 def _save(
-    block: Block,
-    tile: Tile,
-    sums: list[list[Variable]],
-    row: Value,
-    offset: Any,
-    combine: Callable[..., Value],
+    block: Block, sums: list[list[Variable]], row: Value, offset: Any, combine: Callable[..., Value]
 ) -> None:
     """Each block is summed apart and then added, so that a long sum keeps its precision."""
     f, first = row.f, block.sums + row * block.sums_pitch + offset
-    starts = [first + index * block.sums_pitch for index in range(tile.rows)]
-    places = [(start, j * tile.vector.size, x) for start, xs in zip(starts, sums) for j, x in enumerate(xs)]
+    starts = [first + index * block.sums_pitch for index in range(len(sums))]
+    places = [(start, j * x.type.size, x) for start, xs in zip(starts, sums) for j, x in enumerate(xs)]
     with f.when(block.is_first.equals(0)):
         for start, at, total in places:
-            total.set(combine(f.load(start + at, tile.vector), total.get()))
+            total.set(combine(f.load(start + at, total.type), total.get()))
     for start, at, total in places:
         f.store(start + at, total.get())
