@@ -20,8 +20,10 @@ lint: $(VENV)/.has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# MODELS=folder times the models in it. AVX2=1 holds us, TensorFlow and OpenVINO to that width.
 bench: $(VENV)/.has-bench
-	$(BIN)/python benchmarks/speed.py $(ARGS)
+	$(if $(AVX2),XLA_FLAGS=--xla_cpu_max_isa=AVX2 ONEDNN_MAX_CPU_ISA=AVX2) \
+	$(BIN)/python benchmarks/$(if $(MODELS),models.py $(MODELS),speed.py) $(ARGS)
 
 clean:
 	rm -rf $(VENV) build dist

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 import timing
+from timing import Process
 
 RANDOM = np.random.default_rng(0)
 RIVALS = {"tf2xla_py": None, "TensorFlow": "0", "TensorFlow with oneDNN": "1"}
@@ -172,23 +173,6 @@ def shifted(feeds: Feeds) -> Feeds:
     """One of ten pictures of one size."""
     n = RANDOM.integers(10)
     return {key: np.roll(x, (3 * n, -5 * n), (-3, -2)) if x.ndim > 2 else x for key, x in feeds.items()}
-
-
-class Process:
-    """Runs functions of this module, in a process of its own."""
-
-    def __init__(self) -> None:
-        self._pool = multiprocessing.get_context("spawn").Pool(1)
-
-    def __call__(
-        self, function: Callable[..., object], *args: object, patience: float | None = None
-    ) -> object:
-        try:
-            return self._pool.apply_async(function, args).get(patience)
-        except multiprocessing.TimeoutError:
-            self._pool.terminate()
-            self.__init__()
-            raise
 
 
 def measure(work: Work, processes: dict[str, Process], rounds: int) -> dict[str, float]:

@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 import timing
 import workloads
+from timing import print_header, print_row
 from workloads import Workload
 
 import tf2xla_py as tx
@@ -89,10 +90,6 @@ def dot_peak() -> float:
     return 2 * 2048**3 / timing.in_turns({"dot": lambda: dot(x, x).block_until_ready()})["dot"]
 
 
-def print_row(*cells: str) -> None:
-    print(f"| {' | '.join(cells)} |", flush=True)
-
-
 def ratios(times: dict[str, float], peers: list[str]) -> list[str]:
     return [f"{times[peer] / times[OURS]:.2f}×" if peer in times else "" for peer in peers]
 
@@ -146,8 +143,7 @@ def main() -> None:
         f"jax {jax.__version__}, TensorFlow {tf.__version__}; a large dot runs at {peak / 1e9:.0f} GFLOP/s."
     )
     print("A ratio is the peer's time over ours.\n")
-    print_row("Work", "Ours, ms", *args.peers, "Share of dot")
-    print_row(*["---"] * (len(args.peers) + 3))
+    print_header("Work", "Ours, ms", *args.peers, "Share of dot")
     rows = []
     for shape in workloads.CONVOLUTIONS:
         for direction in workloads.PASSES:

@@ -1,10 +1,29 @@
 """Times rivals in turns, so that a noisy machine slows them alike."""
 
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Mapping
 
 import numpy as np
+
+
+class Process:
+    """Runs functions in a process of its own, which first calls `setup` with the `options`."""
+
+    def __init__(self, setup: Callable[..., object] = tuple, *options: object) -> None:
+        self._setup, self._pool = (setup, *options), multiprocessing.get_context("spawn").Pool(1)
+        self(*self._setup)
+
+    def __call__(
+        self, function: Callable[..., object], *args: object, patience: float | None = None
+    ) -> object:
+        try:
+            return self._pool.apply_async(function, args).get(patience)
+        except multiprocessing.TimeoutError:
+            self._pool.terminate()
+            self.__init__(*self._setup)
+            raise
 
 
 def in_turns(
@@ -33,3 +52,12 @@ def error(actual: object, expected: object) -> float:
     actual, expected = np.asarray(actual), np.asarray(expected)
     assert actual.shape == expected.shape, f"shape {actual.shape}, expected {expected.shape}"
     return float(np.abs(actual - expected).max(initial=0) / (np.abs(expected).max(initial=0) or 1))
+
+
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def print_header(*cells: str) -> None:
+    print_row(*cells)
+    print_row(*["---"] * len(cells))

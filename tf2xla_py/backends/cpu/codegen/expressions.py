@@ -60,7 +60,7 @@ def _fitted(x: Value, function: Callable[[float], float], low: float, high: floa
 
 
 def _decay(x: Value) -> Value:
-    """exp(-x), as 2ⁿ exp(-r) with a whole n and |r| ≤ ln(2) / 2. It is 0 from 87.7 up, and inf from -88.4 down."""
+    """exp(-x), as 2ⁿ exp(-r) with a whole n and |r| ≤ ln(2) / 2. It is 0 past 87.7, and inf below -88.4."""
     shifter, high = 1.5 * 2**23 + 127, float(np.float32(math.log(2)))
     x = _minimum(_maximum(x, x.f.value(-89.0, x.type)), 88.0)
     shifted = _polynomial(x, [shifter, -1 / math.log(2)])  # Its low bits are the biased exponent of 2ⁿ.

@@ -1,9 +1,9 @@
 """Takes a call from XLA's FFI, and shares its tasks between the calling thread and XLA's pool.
 
 A call posts its tasks in a slot, as one range for each thread. A thread works through its own range, and so
-keeps to one part of the image from layer to layer; then it steals from the ends of the others. So a call needs
-no help to finish. A helper looks for more work before it goes back to the pool, as waking it takes as long as
-a small layer.
+keeps to one part of the image from layer to layer; then it steals from the ends of the others. So a call
+needs no help to finish. A helper looks for more work before it goes back to the pool, as waking it takes as
+long as a small layer.
 """
 
 import ctypes
