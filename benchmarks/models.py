@@ -296,9 +296,8 @@ def main() -> None:
             times = {name: run(one_op, name) for name, run in rivals.items() if name != "OpenVINO"}
             print(f"\n`tx.ops.Conv2D`, 3×3 at 28²×64: {times_as_fast(ratio(times, 'TensorFlow'))}")
         if "command" in args.ways and saved:
-            print(
-                f"\n`tf2xla run` on {saved[0]}: {times_as_fast(ratio(command(saved[1], scratch), 'TensorFlow'))}"
-            )
+            times = command(saved[1], scratch)
+            print(f"\n`tf2xla run` on {saved[0]}: {times_as_fast(ratio(times, 'TensorFlow'))}")
 
 
 def times_as_fast(value: float | None) -> str:
