@@ -204,3 +204,30 @@ def test_without_the_extra_the_error_says_what_to_install(monkeypatch):
         monkeypatch.delitem(sys.modules, name)
     with pytest.raises(tx.Error, match=r"needs pygraphviz.*\[report\]"):
         __import__("tf2xla_py.report")
+
+
+@pytest.mark.parametrize("on_host", [False, True])
+def test_a_profile_gives_the_time_to_the_nodes_that_take_it(on_host):
+    g = tx.Graph()
+    x, calls = g.placeholder("x", (256, 256), "float32"), g.variable("calls", 0)
+    (y,) = g.op("While", [0, x], cond=lambda i, y: i < 9, body=lambda i, y: (i + 1, y @ x), name="loop")[1:]
+    y = g.op("MatMul", y[:2], x, name="small", after=[g.op("AssignAdd", calls, 1)])
+    model = tx.translate(g, outputs={"y": g.op("AsString", y[0], name="text") if on_host else y})
+    data = contents(model, np.eye(256), is_timed=True)
+    seconds = {name: node["seconds"] for name, node in by_name(data).items()}
+    assert seconds["loop/MatMul"] > 5 * seconds["small"] > 0
+    assert sum(seconds.values()) <= data["profile"]["timed"] * (1 + 1e-9)
+    assert max(kernel["seconds"] for kernel in data["kernels"]) >= seconds["loop/MatMul"] / 2
+    assert not on_host or seconds["text"] > 0
+    assert model.variables["calls"] == 0
+    with pytest.raises(tx.Error, match="give arrays"):
+        contents(model, None, is_timed=True)
+
+
+def test_a_run_of_boxes_is_labelled_by_its_layers():
+    g = tx.Graph()
+    y = g.placeholder("x", (2,), "float32")
+    for index in range(130):
+        y = g.op("Tanh", y, name=f"net/layer_{index}/Tanh")
+    labels = [box["label"] for box in contents(tx.translate(g), None)["boxes"] if box["parent"] == 0]
+    assert labels[1:-1] == ["layer_0 … layer_42", "layer_43 … layer_85", "layer_86 … layer_129"]

@@ -1,6 +1,7 @@
 """Uses the report as a person would, in headless Chromium."""
 
 import os
+import re
 import shutil
 
 import numpy as np
@@ -33,8 +34,10 @@ def show(browser, tmp_path):
     page.on("console", troubles.append)
     page.on("request", lambda request: request.url.startswith(file.as_uri()) or troubles.append(request.url))
 
-    def show(graph, output, title="model", feeds=None):
-        file.write_text(report.page(tx.translate(graph, outputs={"y": output}), feeds, title), "utf-8")
+    def show(graph, output, title="model", feeds=None, profile=False):
+        file.write_text(
+            report.page(tx.translate(graph, outputs={"y": output}), feeds, title, profile), "utf-8"
+        )
         page.goto(file.as_uri())
         return page
 
@@ -192,3 +195,11 @@ def test_5000_nodes_in_one_scope_never_fill_the_page(show):
         page.locator("#columns").get_by_text("Node").click()
         expect(page.locator("#rows .name").first).to_have_text(first)
     assert max(*counts, elements()) < 5000
+
+
+def test_a_profile_shows_times_for_nodes_and_kernels(show):
+    page = show(*layers(), feeds=floats(2, 8), profile=True)
+    expect(page.locator("#totals")).to_contain_text("One call")
+    expect(page.locator("#details .kernel summary").first).to_contain_text(re.compile(r"\d [nµm]s · [\d.]+%"))
+    page.click("#table-tab")
+    expect(page.locator("th[aria-sort=descending]")).to_have_text("Time")

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import math
 import sys
 
@@ -129,8 +130,9 @@ def _report(request: Request, args: argparse.Namespace) -> None:
     from tf2xla_py.report import page
 
     model = request.model
+    draw = functools.partial(page, model, title=args.model, profile=args.profile)
     with progress("compiling and drawing"):
-        html = request.on_shapes_or_data(lambda feeds: page(model, feeds, args.model))
+        html = draw(request.arrays) if args.profile else request.on_shapes_or_data(draw)
     _emit(html, args)
     print(f"Wrote {printable(str(args.out))}.")
 

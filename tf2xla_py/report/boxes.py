@@ -30,6 +30,8 @@ class Box:
     children: list["Box"] = dataclasses.field(default_factory=list)
     hidden: list[Entry] = dataclasses.field(default_factory=list)
     """The entries in this scope that are not drawn."""
+    layers: tuple[str, str] | None = None
+    """For a run of boxes, its first and its last layer."""
 
     @property
     def opens(self) -> bool:
@@ -88,7 +90,7 @@ def _scope(label: str, members: Sequence[Member]) -> Box:
             box.label = f"{label}/{lone.label}"
         else:
             for child in lone.children:
-                child.label = f"{lone.label}/{child.label}"
+                child.label = child.label if child.layers else f"{lone.label}/{child.label}"
         box.children[at : at + 1] = lone.children
         box.hidden += lone.hidden
     box.children = _in_runs(box.children)
@@ -114,9 +116,16 @@ def _in_runs(boxes: list[Box]) -> list[Box]:
         count = math.ceil(len(boxes) / _RUN)
         cuts = [len(boxes) * part // count for part in range(count + 1)]
         runs = [boxes[start:stop] for start, stop in itertools.pairwise(cuts)]
-        boxes = [Box(_span(run[0].label, run[-1].label), None, run) for run in runs]
+        boxes = list(map(_run, runs))
     return boxes
 
 
-def _span(first: str, last: str) -> str:
-    return f"{first.partition(' … ')[0]} … {last.rpartition(' … ')[2]}"
+def _run(boxes: list[Box]) -> Box:
+    first, last = _layers(boxes[0])[0], _layers(boxes[-1])[1]
+    return Box(first if first == last else f"{first} … {last}", None, boxes, layers=(first, last))
+
+
+def _layers(box: Box) -> tuple[str, str]:
+    """A label may go on past its layer, as in "conv1/Relu"."""
+    layer = box.label.partition("/")[0]
+    return box.layers or (layer, layer)

@@ -44,7 +44,7 @@ def launches(model: Model, feeds: Any, entries: Entries) -> list[Launch]:
 
     model.dry_run(feeds)  # Real shapes may change the plan.
     found: dict[Any, Launch] = {}
-    model.dry_run(feeds, functools.partial(_Watcher, runner.plan, entries, found))
+    model.dry_run(feeds, functools.partial(_Counter, found, runner.plan, entries))
     on_host = {node for step in runner.plan.walk() for node in _host_nodes(step)}
     for entry in entries.all:
         entry.is_on_host = entry.node in on_host
@@ -55,14 +55,13 @@ def _host_nodes(step: Region | HostStep | Control) -> list[Node]:
     return step.nodes if isinstance(step, HostStep) else [step.node] if isinstance(step, Control) else []
 
 
-class _Watcher(Recorder, HostContext):
+class Watcher(Recorder, HostContext):
     """Runs a plan node by node, where its generated code would pass `run` by."""
 
-    def __init__(self, plan: Plan, entries: Entries, found: dict[Any, Launch], *args: Any) -> None:
+    def __init__(self, plan: Plan, entries: Entries, *args: Any) -> None:
         super().__init__(entries, None, *args)
         inner = [body for step in plan.walk() if isinstance(step, Control) for body in step.plans]
         self._steps = {each.function: each.steps for each in (plan, *inner)}
-        self._found = found
 
     def call(self, function: Function | FunctionRef, args: Sequence[Value]) -> list[Value]:
         if (function := self.resolve(function, args)) not in self._steps:
@@ -78,16 +77,22 @@ class _Watcher(Recorder, HostContext):
                     self.step(node, env)
         return read(env, function.results)
 
+    def may_vary(self, entry: Entry) -> bool:
+        """A host value is data, of which the page shows only the shape."""
+        return entry.node.op != "Const"
+
+
+class _Counter(Watcher):
+    def __init__(self, found: dict[Any, Launch], *args: Any) -> None:
+        super().__init__(*args)
+        self._found = found
+
     def run_region(self, region: Region, args: list[Value]) -> list[Value]:
         program, leaves = region.find(args, region.state_for(args, self.state), self.options)
         first = Launch(Visit(region, args, program, leaves), self.caller, 0)
         launch = self._found.get((program, self.caller), first)
         self._found[program, self.caller] = launch._replace(times=launch.times + 1)
         return super().run_region(region, args)
-
-    def may_vary(self, entry: Entry) -> bool:
-        """A host value is data, of which the page shows only the shape."""
-        return entry.node.op != "Const"
 
     def visiting(self, entry: Entry) -> contextlib.AbstractContextManager[Any]:
         entry.host_runs += 1

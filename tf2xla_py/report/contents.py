@@ -13,7 +13,7 @@ from tf2xla_py.inspection import hlo
 from tf2xla_py.inspection.translation import Translation
 from tf2xla_py.model import Model
 from tf2xla_py.registry import schema_of
-from tf2xla_py.report import boxes, costs, fusions, layout, trace
+from tf2xla_py.report import boxes, costs, fusions, layout, profile, trace
 from tf2xla_py.report.call import Launch, launches
 from tf2xla_py.report.entries import Entries, Entry, place
 from tf2xla_py.runtime.visits import Visit
@@ -21,7 +21,7 @@ from tf2xla_py.runtime.visits import Visit
 _MAX_TEXT = 1000
 
 
-def contents(model: Model, feeds: Any) -> dict[str, Any]:
+def contents(model: Model, feeds: Any, is_timed: bool = False) -> dict[str, Any]:
     entries = Entries(model.runner.main, model.runner.source.library, [*model.inputs], [*model.outputs])
     found = _Programs(model, launches(model, feeds, entries), entries)
     paths = list(boxes.tree(entries.main).walk())
@@ -30,6 +30,8 @@ def contents(model: Model, feeds: Any) -> dict[str, Any]:
     homes = {entry: number for box, number in numbers.items() for entry in [box.entry, *box.hidden]}
     # Nodes in two branches may share a name, which is all that optimized HLO has.
     names = {entry.name: entry.index for entry in entries.all if not entry.is_end}
+    timed = profile.measure(model, feeds, entries) if is_timed else profile.Profile(0, {})
+    seconds = _seconds_by_node(timed, found, entries, names)
     return {
         "nodes": [
             _node(entry, found.costs[entry.index])
@@ -37,6 +39,7 @@ def contents(model: Model, feeds: Any) -> dict[str, Any]:
                 "shortName": short_name,
                 "box": homes[entry],
                 "hloKey": None if entry.is_end else names[entry.name],
+                "seconds": seconds.get(entry.index, 0),
                 "hlo": list(map(_cut, found.hlo.get(entry.index, ()))),
             }
             for entry, short_name in zip(entries.all, entries.short_names())
@@ -55,10 +58,12 @@ def contents(model: Model, feeds: Any) -> dict[str, Any]:
             {
                 "name": kernel.name,
                 "opcode": kernel.opcode,
-                "lines": [(_cut(x.text), names.get(prefix + x.node) if x.node else None) for x in parts],
+                "lines": [(_cut(x.text), names.get(_full_name(part, x))) for x in lines],
+                "seconds": timed.seconds.get(part, 0),
             }
-            for prefix, kernel, parts in found.kernels
+            for part, kernel, lines in found.kernels
         ],
+        "profile": {"call": timed.call, "timed": sum(timed.seconds.values())} if is_timed else None,
         "memory": found.memory,
         "regions": found.regions,
         "platform": jax.export.default_export_platform(),
@@ -71,7 +76,7 @@ class _Programs:
     def __init__(self, model: Model, launched: Sequence[Launch], entries: Entries) -> None:
         self.costs = collections.defaultdict[int | None, costs.Cost](costs.Cost)
         self.hlo: dict[int, list[str]] = {}
-        self.kernels: list[tuple[str, fusions.Instruction, list[fusions.Instruction]]] = []
+        self.kernels: list[tuple[profile.Part, fusions.Instruction, list[fusions.Instruction]]] = []
         self.memory = {"arguments": 0, "results": 0, "temporaries": 0}
         programs = [x.visit.program for x in launched if x.visit.region is not model.runner.whole]
         numbers = {program: number for number, program in enumerate(dict.fromkeys(programs))}
@@ -81,13 +86,42 @@ class _Programs:
             is_first = (visit.region, caller) not in shown
             shown.add((visit.region, caller))
             if is_first:
-                prefix = f"{caller.name}/" if caller else ""
-                self.kernels += [(prefix, *x) for x in fusions.kernels(_optimized_hlo(model, visit))]
+                kernels = fusions.kernels(_optimized_hlo(model, visit))
+                self.kernels += [
+                    (profile.Part(visit.region, caller, x.name), x, lines) for x, lines in kernels
+                ]
             marked = trace.trace(model, visit, caller, numbers.get(visit.program), entries)
             costs.add_costs(self.costs, marked.jaxpr, times)
             if is_first:
                 self.hlo |= trace.hlo_lines(marked)
             self.memory = max(self.memory, _memory(visit), key=lambda sizes: sum(sizes.values()))
+
+
+def _full_name(part: profile.Part, line: fusions.Instruction) -> str:
+    return f"{part.caller.name}/{line.node}" if part.caller and line.node else line.node or ""
+
+
+def _seconds_by_node(
+    timed: profile.Profile, found: _Programs, entries: Entries, names: dict[str, int]
+) -> dict[int, float]:
+    """The nodes of a fusion share its time by their FLOPs. So do those of a region that ran in NumPy."""
+    owners = {part: {names.get(_full_name(part, x)) for x in lines} for part, _, lines in found.kernels}
+    compiled = {x._replace(kernel=None) for x in timed.seconds if isinstance(x, profile.Part) and x.kernel}
+    seconds = collections.defaultdict[int, float](float)
+    for subject, time in timed.seconds.items():
+        if isinstance(subject, Entry):
+            indices = [subject.index]
+        elif subject.kernel or subject in compiled:
+            indices = [index for index in owners.get(subject, ()) if index is not None]
+        else:
+            inner = (
+                entries.inner.get((subject.caller, node)) for node in subject.region.function.nodes.values()
+            )
+            indices = [entry.index for entry in inner if entry and entry.is_drawn]
+        weights = [found.costs[index].flops or 1 for index in indices]
+        for index, weight in zip(indices, weights):
+            seconds[index] += time * weight / sum(weights)
+    return seconds
 
 
 def _optimized_hlo(model: Model, visit: Visit) -> str:

@@ -9,6 +9,7 @@ _COMPUTATION = re.compile(r"(?ms)^(?:ENTRY )?%(\S+) [^\n]*\{\n(.*?)^\}$")
 _INSTRUCTION = re.compile(r"(?m)^ +(?:ROOT )?%(\S+) = .*? ([a-z][\w-]*)\(.*")
 _METADATA = re.compile(r', metadata=\{(?:[^}"]|"(?:[^"\\]|\\.)*")*\}')
 _CALLEE = re.compile(r"\b(?:calls|to_apply|select|scatter)=%([\w.-]+)")
+_SETTINGS = re.compile(r", (?:operand_layout_constraints|backend_config)=.*")
 _FREE = frozenset({"bitcast", "constant", "get-tuple-element", "parameter", "tuple"})
 
 
@@ -44,4 +45,6 @@ def kernels(text: str) -> list[tuple[Instruction, list[Instruction]]]:
 
 def _read(match: re.Match[str]) -> Instruction:
     line, name, opcode = match[0], match[1], match[2]
-    return Instruction(name, opcode, without_metadata(line), None if opcode in _FREE else node_of(line))
+    return Instruction(
+        name, opcode, _SETTINGS.sub("", without_metadata(line)), None if opcode in _FREE else node_of(line)
+    )

@@ -74,11 +74,11 @@ def picture(scope: Box, edges: Sequence[Edge], numbers: dict[Box, int]) -> dict[
 
 def _size(box: Box, is_inside: bool) -> tuple[float, int]:
     """The page cuts off text that turns out wider than this."""
-    text = 7.2 * min(cell_len(box.label), 36)
+    text = 8.0 * min(cell_len(box.label), 72 if box.layers else 36)
     entry = box.entry
     if not is_inside or (entry and entry.node.op in ("Argument", "Result")):
         return max(0.9 * text + 26, 60), 26
-    detail = len(entry.node.op) + len(entry.outputs.get(0, "float32[0,000]")) + 2 if entry else 24
+    detail = len(entry.node.op) + len(entry.outputs.get(0, "float32[0,000]")) + 2 if entry else 34
     text += 6 * len(box.place) + 10 * bool(box.place)
     return max(text, 6.3 * min(detail, 46)) + (52 if box.opens else 34), 48
 

@@ -14,23 +14,38 @@ function pairs(rows) {
 }
 
 function costFigures(cost) {
-  const counted = [["FLOPs", flopsText(cost)], ["Of the model", shareText(cost)], ["Bytes", bytesText(cost)]];
+  const counted = [["FLOPs", flopsText(cost)], ["Bytes", bytesText(cost)]];
+  if (!profile) counted.splice(1, 0, ["Of the model", shareText(cost)]);
   const rows = cost.isOnHost ? [] : counted;
+  if (profile) rows.unshift(["Time", timeText(cost.seconds)], ["Of the call", shareText(cost)]);
   if (cost.place) rows.unshift(["Place", cost.place]);
   if (cost.runs > 1) rows.push(["Runs", `${cost.runs}×${plus(cost)}`]);
   return element("dl.figures", {}, figures(rows));
 }
 
 function describeScope(scope) {
-  const costliest = scope.members.filter((node) => node.flops).sort((a, b) => b.flops - a.flops);
+  const costliest = scope.members.filter(weight).sort((a, b) => weight(b) - weight(a));
   const labels = pathTo(scope).slice(1).map((box) => box.label);
   return [
     element("h2", {}, scope === root ? "Model" : "Scope"),
     element("p.path", {}, labels.join(" › ") || "Click a scope to open it, or a node to see inside it."),
     costFigures(scope),
     scope === root && describeMemory(),
-    section("Most FLOPs", some(costliest, (node) => nodeLink(node, flopsText(node)), 8)),
+    section(
+      profile ? "Most time" : "Most FLOPs",
+      some(costliest, (node) => nodeLink(node, profile ? weightText(node) : flopsText(node)), 8),
+    ),
+    scope === root && profile && describeProfile(),
     describeHidden(scope),
+  ];
+}
+
+function describeProfile() {
+  const slowest = kernels.filter(weight).sort((a, b) => b.seconds - a.seconds);
+  const rest = { seconds: Math.max(0, profile.timed - root.seconds) };
+  return [
+    section("Slowest kernels and fusions", some(slowest, (kernel) => describeKernel(kernel), 6)),
+    note(`${weightText(rest)} of the profiled call is no node's: dispatch, and kernels that carry no name.`),
   ];
 }
 
@@ -83,15 +98,17 @@ function describeKernels(node) {
   );
 }
 
-function describeKernel({ name, opcode, lines }, node, open) {
+function describeKernel(kernel, node = {}, open = false) {
+  const { name, opcode, lines } = kernel;
   const others = [...new Set(lines.map(([, key]) => key))].filter((key) => key !== null && key !== node.hloKey);
+  const remark = [node.name ? opcode : shorten(nodes[others.at(-1)]?.shortName ?? opcode, 24), profile && weightText(kernel)];
   // In a long fusion, start near the node's own lines.
   const start = lines.length > 40 ? Math.max(0, lines.findIndex(([, key]) => key === node.hloKey) - 4) : 0;
   return element(
     "details.kernel",
     { open },
-    element("summary", {}, element("span.name", {}, name), element("span.remark", {}, opcode)),
-    others.length > 0 && [note("Fused with"), some(others, (key) => nodeLink(nodes[key]), 6)],
+    element("summary", {}, element("span.name", {}, name), element("span.remark", {}, remark.filter(Boolean).join(" · "))),
+    others.length > 0 && [note(node.name ? "Fused with" : "Computes"), some(others, (key) => nodeLink(nodes[key]), 6)],
     start > 0 && note(`After ${count(start, "line")}:`),
     code(lines.slice(start), node.hloKey),
   );
@@ -101,7 +118,7 @@ function describeKernel({ name, opcode, lines }, node, open) {
 function code(lines, own) {
   const render = ([text, key]) => {
     const [, before, opcode, after] = text.match(/^(.*? = .*? )([a-z][\w-]*)(\(.*)$/s) ?? [text, text];
-    return element(key === own ? "code" : "code.faint", {}, before, element("b", {}, opcode), after);
+    return element(own === undefined || key === own ? "code" : "code.faint", {}, before, element("b", {}, opcode), after);
   };
   return element("div.code", {}, some(lines, render, 40));
 }

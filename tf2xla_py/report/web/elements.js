@@ -15,11 +15,12 @@ function fill(parent, ...children) {
   return parent;
 }
 
-/** The end of a name says the most, so its leading scopes go first. */
+/** The end of a name says the most, so its leading scopes go first. The last one, its layer, never goes whole. */
 function shorten(name, length) {
+  if (name.includes(" … ")) return name.split(" … ", 2).map((end) => shorten(end, length)).join(" … ");
   if (name.length <= length) return name;
   const cut = name.indexOf("/", name.length - length + 1);
-  return "…" + name.slice(cut < 0 ? 1 - length : cut);
+  return "…" + name.slice(cut < 0 || cut === name.lastIndexOf("/") ? 1 - length : cut);
 }
 
 function scaled(value, base, units) {
@@ -33,8 +34,12 @@ const size = (bytes) => scaled(bytes, 1024, [" B", " KiB", " MiB", " GiB", " TiB
 const plus = (cost) => (cost.isPartial ? "+" : "");
 const flopsText = (cost) => scaled(cost.flops, 1000, ["", " K", " M", " G", " T", " P"]) + plus(cost);
 const bytesText = (cost) => size(cost.bytes) + plus(cost);
-const share = (cost) => (root.flops ? cost.flops / root.flops : 0);
+const timeText = (seconds) => scaled(seconds * 1e9, 1000, [" ns", " µs", " ms", " s"]);
+// What bars and shares stand for: measured time if there is any, and else FLOPs.
+const weight = (cost) => (profile ? cost.seconds : cost.flops);
+const share = (cost) => weight(cost) / (profile?.timed ?? root.flops) || 0;
 const shareText = (cost) => `${(100 * share(cost)).toFixed(1)}%`;
+const weightText = (cost) => (profile ? `${timeText(cost.seconds)} · ${shareText(cost)}` : `${flopsText(cost)} FLOPs`);
 
 function bar(fraction) {
   return element("i.bar", { style: `width: ${100 * fraction}%` });

@@ -81,6 +81,7 @@ fill(byId("totals"), figures([
   ["Nodes", root.members.length.toLocaleString("en")],
   ...(hasHostSteps ? [["On the host", root.members.filter((node) => node.isOnHost).length.toLocaleString("en")]] : []),
   ...(hasHostSteps ? [["Regions", regions.toLocaleString("en")]] : []),
+  ...(profile ? [["One call", timeText(profile.call)]] : []),
   ["FLOPs", flopsText(root)],
   ["Bytes", bytesText(root)],
   ["Fusions", kernels.filter(({ opcode }) => opcode === "fusion").length.toLocaleString("en")],

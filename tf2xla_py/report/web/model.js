@@ -1,6 +1,6 @@
 // The data that contents.py wrote, with positions turned into references and costs summed over scopes.
 
-const { nodes, boxes, kernels, memory, regions, platform } = JSON.parse(document.getElementById("data").textContent);
+const { nodes, boxes, kernels, memory, regions, platform, profile } = JSON.parse(document.getElementById("data").textContent);
 const root = boxes[0];
 const hasHostSteps = nodes.some((node) => node.isOnHost);
 
@@ -11,7 +11,7 @@ function pathTo(box) {
 
 for (const box of boxes) {
   Object.assign(box, { parent: boxes[box.parent], node: nodes[box.node], members: [], hidden: [] });
-  Object.assign(box, { flops: 0, bytes: 0, isPartial: false });
+  Object.assign(box, { flops: 0, bytes: 0, seconds: 0, isPartial: false });
 }
 for (const node of nodes) Object.assign(node, { box: boxes[node.box], users: new Set() });
 for (const node of nodes) {
@@ -24,6 +24,7 @@ for (const node of nodes) {
     box.members.push(node);
     box.flops += node.flops;
     box.bytes += node.bytes;
+    box.seconds += node.seconds;
     box.isPartial ||= node.isPartial;
   }
 }

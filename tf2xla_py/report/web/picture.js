@@ -17,7 +17,7 @@ function drawScope(scope) {
   for (const [tail, head, d] of edges) {
     lines.append(Object.assign(svgElement("path", { d, class: "edge" }), { ends: [boxes[tail], boxes[head]] }));
   }
-  const costliest = Math.max(1, ...scope.picture.boxes.map(([at]) => boxes[at].parent === scope && boxes[at].flops));
+  const costliest = Math.max(...scope.picture.boxes.map(([at]) => boxes[at].parent === scope && weight(boxes[at])));
   const drawn = scope.picture.boxes.map(([at, x, y, w, h]) => {
     const made = boxes[at].parent === scope ? drawBox(boxes[at], costliest) : drawNeighbour(boxes[at]);
     made.style.cssText = `left: ${x}px; top: ${y}px; width: ${w}px; height: ${h}px`;
@@ -44,15 +44,15 @@ function drawBox(box, costliest) {
     return element("button.box.end.port", { title: node.name, onclick: () => visit(box) }, shorten(box.label, 36));
   }
   const detail = node
-    ? [element("b", {}, node.op), box.picture ? `${flopsText(box)} FLOPs` : resultOf(node)]
-    : [count(box.members.length, "node"), box.flops > 0 && ` · ${flopsText(box)} FLOPs`];
+    ? [element("b", {}, node.op), box.picture || (profile && box.seconds) ? weightText(box) : resultOf(node)]
+    : [count(box.members.length, "node"), weight(box) > 0 && ` · ${weightText(box)}`];
   return element(
     `button.box.${node ? kindOf(node) : "scope"}${box.picture ? ".opens" : ""}`,
     { title: node?.name ?? box.label, onclick: () => visit(box) },
     box.place && element("span.place", {}, box.place),
     element("span.label", {}, shorten(box.label, 36)),
     element("span.detail", {}, detail),
-    bar(box.flops / costliest),
+    bar(weight(box) / costliest || 0),
   );
 }
 

@@ -7,17 +7,18 @@ const COLUMNS = [
   { title: "Output", cell: resultOf },
   { title: "Runs", key: "runs", isNumber: true, cell: (node) => `${node.runs}${plus(node)}` },
   { title: "FLOPs", key: "flops", isNumber: true, cell: flopsText },
-  { title: "Share", cell: (node) => element("div.share", { title: shareText(node) }, bar(share(node))) },
+  ...(profile ? [{ title: "Time", key: "seconds", isNumber: true, cell: (node) => timeText(node.seconds) }] : []),
+  { title: "Share", cell: (node) => [profile && shareText(node), element("div.share", { title: shareText(node) }, bar(share(node)))] },
   { title: "Bytes", key: "bytes", isNumber: true, cell: bytesText },
 ];
 const collator = new Intl.Collator("en", { numeric: true });
-const order = { column: COLUMNS.find(({ key }) => key === "flops"), sign: -1 };
+const order = { column: COLUMNS.find(({ key }) => key === (profile ? "seconds" : "flops")), sign: -1 };
 
 function drawTable(limit = PAGE) {
   const { key, isNumber } = order.column;
   const compare = isNumber ? (a, b) => a - b : collator.compare;
   const listed = search(byId("search").value)
-    .filter((node) => node.flops || node.bytes)
+    .filter((node) => node.flops || node.bytes || node.seconds)
     .sort((a, b) => order.sign * compare(a[key], b[key]));
   fill(byId("columns"), COLUMNS.map(drawHeading));
   fill(byId("rows"), listed.slice(0, limit).map(drawRow));
@@ -44,7 +45,7 @@ function drawHeading(column) {
 function drawRow(node) {
   const cells = COLUMNS.map(({ key, isNumber, cell }) =>
     isNumber
-      ? element("td.number", { title: node[key].toLocaleString("en") }, cell(node))
+      ? element("td.number", { title: node[key].toLocaleString("en", { maximumFractionDigits: 9 }) }, cell(node))
       : element("td", {}, cell(node)),
   );
   return element("tr", {}, cells);
