@@ -1,6 +1,7 @@
 """A translated graph with its variables."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import os
@@ -31,7 +32,7 @@ from tf2xla_py.passes.statistics import batch_norm_statistics
 from tf2xla_py.passes.support import check_support, unsupported
 from tf2xla_py.passes.thaw import Thaw
 from tf2xla_py.runtime import feeds as feeding
-from tf2xla_py.runtime.family import Family, Selection
+from tf2xla_py.runtime.family import Choice, Family, Selection
 from tf2xla_py.runtime.host import HostContext
 from tf2xla_py.runtime.init import initial_state
 from tf2xla_py.runtime.mesh import automatic
@@ -65,6 +66,8 @@ class Model:
         graph: GraphData | Selection,
         *,
         signature: str | None = None,
+        function: str | None = None,
+        arguments: Mapping[str, Any] | None = None,
         inputs: Ends = None,
         outputs: Ends = None,
         checks: bool = True,
@@ -78,7 +81,7 @@ class Model:
         require(precision in PRECISIONS, f"precision must be one of {PRECISIONS}, got {precision!r}")
         selection = graph if isinstance(graph, Selection) else Selection(Family(graph, thaw))
         self._family = family = selection.family
-        self._choice = {"signature": signature}
+        self._choice = Choice(signature, function, copy.copy(arguments))
         self._settings: dict[str, Any] = {
             "checks": checks,
             "tune": tune,
@@ -87,7 +90,7 @@ class Model:
             "mesh": mesh,
             "custom_calls": custom_calls,
         }
-        graph, thawed = selection.graph(signature, outputs is not None), family.thawed
+        graph, thawed = selection.graph(self._choice, outputs is not None), frozenset(family.thawed)
         library = Library(graph, family.kernels)
         ends = cut(library, signature, inputs, outputs)
         check_support(ends.main, library)
@@ -152,19 +155,29 @@ class Model:
 
     @collector.paused()
     def select(
-        self, *, signature: str | None = None, inputs: Ends = None, outputs: Ends = None, **options: Any
+        self,
+        *,
+        signature: str | None = None,
+        function: str | None = None,
+        arguments: Mapping[str, Any] | None = None,
+        inputs: Ends = None,
+        outputs: Ends = None,
+        **options: Any,
     ) -> "Model":
-        """Another signature or cut of the same graph, which shares this model's variables and tables.
+        """Another signature, function or cut of the same graph, which shares variables and tables with this.
 
-        With no `signature`, it keeps the ends that you leave out. The `options` default to this model's.
+        A cut keeps the ends that you leave out, and `arguments` alone picks another trace of this model's
+        function. The `options` are this model's unless you give others.
         """
         require("thaw" not in options, "Selected models share their variables, so `thaw` goes to load")
-        choice, kept = {"signature": signature}, None
-        if signature is None:
+        choice, kept = Choice(signature, function, arguments), None
+        if signature is None and function is None and arguments is None:
             choice, kept = self._choice, self._cut_at()
             if outputs is not None:
                 outputs = {name: kept.outputs.get(str(x), x) for name, x in by_name(outputs).items()}
-        options = self._settings | options | choice
+        elif signature is None and function is None and isinstance(arguments, Mapping):
+            choice = Choice(None, self._choice.function, {**(self._choice.arguments or {}), **arguments})
+        options = self._settings | options | choice._asdict()
         return Model(Selection(self._family, kept), inputs=inputs, outputs=outputs, **options)
 
     def _cut_at(self) -> Signature:
@@ -356,6 +369,9 @@ def load(
     **options: Any,
 ) -> Model:
     """Reads a SavedModel, a frozen graph or a `.meta` file. The `options` are those of `Model`."""
+    if formats.weights.are_in(checkpoint):  # It may have values for what is yet to thaw.
+        family = Family(formats.read(path, tags), options.pop("thaw", False), checkpoint)
+        return Model(Selection(family), **options)
     return Model(formats.read(path, tags, checkpoint), **options)
 
 

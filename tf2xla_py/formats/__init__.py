@@ -1,16 +1,19 @@
 """From TensorFlow's files and objects to `GraphData`, without TensorFlow."""
 
+import functools
 import os
 from collections.abc import Collection
 from pathlib import Path
 
 from tf2xla_py.errors import InvalidArgumentError
-from tf2xla_py.formats import assets, concrete, graph_file, graph_writer, locate, meta_graph, protos
-from tf2xla_py.formats.files import about, opened, replacing
+from tf2xla_py.formats import assets, concrete, graph_file, graph_writer, locate, meta_graph, protos, weights
+from tf2xla_py.formats.checkpoint import Checkpoint
+from tf2xla_py.formats.files import Held, about, opened, replacing
+from tf2xla_py.formats.origin import Origin
 from tf2xla_py.formats.protos import Message
 from tf2xla_py.graph import GraphData
 
-__all__ = ["convert", "read", "read_graph_def", "write_graph_def"]
+__all__ = ["convert", "read", "read_graph_def", "with_weights", "write_graph_def"]
 
 
 def read(
@@ -25,17 +28,27 @@ def read(
     """
     file, prefix = locate.graph_file(_path(path))
     kind, chosen = _parse(file, tags)
-    if checkpoint is not None:
+    if checkpoint is not None and not weights.are_in(checkpoint):
         prefix = locate.checkpoint_prefix(_path(checkpoint))
     elif kind == "SavedModel":
         prefix = locate.variables_of(file.parent)
     elif kind == "MetaGraphDef":
         prefix = prefix or file.with_suffix("")
-    graph = meta_graph.to_graph(chosen, str(file), prefix, with_shapes)
+    stored = None if prefix is None else Checkpoint(prefix.absolute())
+    others, origin = assets.Assets(file.parent), None
+    if kind == "SavedModel" and stored is not None:
+        others.hold()
+        origin = functools.partial(Origin, file=Held(file), checkpoint=stored, other_files=others.files)
+    graph = meta_graph.to_graph(chosen, str(file), stored, with_shapes, origin)
     graph.kind = kind
     with about(file):
-        assets.bind(graph, chosen, file.parent)
-    return graph
+        assets.bind(graph, chosen, others)
+    return with_weights(graph, checkpoint)
+
+
+def with_weights(graph: GraphData, checkpoint: str | os.PathLike | None) -> GraphData:
+    """If the checkpoint is an .npz or a safetensors file, the graph with its values."""
+    return weights.applied(graph, _path(checkpoint)) if weights.are_in(checkpoint) else graph
 
 
 def read_graph_def(path: str | os.PathLike, tags: Collection[str] | str | None = None) -> bytes:

@@ -1,12 +1,13 @@
 """Checkpoints: V2 (an index and raw data shards) and V1 (tables of TensorProtos)."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,9 +15,9 @@ import numpy as np
 
 from tf2xla_py import dtypes
 from tf2xla_py.buffers import aligned_empty
-from tf2xla_py.errors import ModelFileError, suggestion
+from tf2xla_py.errors import ModelFileError, UnsupportedOpError, suggestion
 from tf2xla_py.formats import protos, slices, table, tensors
-from tf2xla_py.formats.files import COPY_AGAIN, about, explaining_damage, opened, require_whole
+from tf2xla_py.formats.files import COPY_AGAIN, Held, about, explaining_damage, require_whole
 from tf2xla_py.formats.protos import Message
 from tf2xla_py.formats.slices import WHOLE_AXIS, Piece
 
@@ -27,22 +28,34 @@ _BLOCK = 1 << 18
 
 @dataclasses.dataclass
 class _Stored:
-    dtype: np.dtype
+    enum: int
     shape: Message
     pieces: list[Piece] = dataclasses.field(default_factory=list)
+    raw: Callable[[], tuple[bytes, int]] | None = None
+
+    @property
+    def dtype(self) -> np.dtype:
+        return dtypes.from_enum(self.enum)
 
 
 class Checkpoint:
-    """The tensors under a prefix. Opening reads only their list."""
+    """The tensors under a prefix, as they are now. What is wrong with the files shows when they are read."""
 
     def __init__(self, prefix: Path) -> None:
         self.prefix = prefix
-        with about(prefix.parent):
-            self._files = files_of(prefix)
-        if not self._files:
-            raise ModelFileError(f"{prefix}: {_why_missing(prefix)}")
-        is_v2 = any(suffix.startswith(".") for suffix in self._files)
-        self._tensors = _list_v2(self._file) if is_v2 else _list_v1(self._v1_shards())
+        self.files: dict[str, Held] = {}
+        with contextlib.suppress(OSError):
+            self.files = {suffix: Held(path) for suffix, path in files_of(prefix).items()}
+
+    @functools.cached_property
+    def _tensors(self) -> dict[str, _Stored]:
+        if not self.files:
+            with about(self.prefix.parent):
+                files_of(self.prefix)
+            raise ModelFileError(f"{self.prefix}: {_why_missing(self.prefix)}")
+        if any(suffix.startswith(".") for suffix in self.files):
+            return _list_v2(functools.partial(_file, self.prefix, self.files))
+        return _list_v1(self._v1_shards())
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._tensors)
@@ -59,20 +72,29 @@ class Checkpoint:
             shape, dtype = tensors.full_shape(stored.shape), tensors.storage_type(stored.dtype)
             expected, wanted = slices.parse_spec(spec) if spec else (shape, (WHOLE_AXIS,) * len(shape))
             if expected == shape:
-                held_bytes = (
-                    sum(path.stat().st_size for path in self._files.values()) if len(stored.pieces) > 1 else 0
-                )
+                held_bytes = sum(file.size for file in self.files.values()) if len(stored.pieces) > 1 else 0
                 return slices.assemble(stored.pieces, shape, dtype, wanted, held_bytes)
         raise misfit(self.prefix, f"{key!r} has the shape {list(shape)}, not {list(expected)}")
 
-    def _file(self, suffix: str) -> Path:
-        return self._files.get(suffix, Path(f"{self.prefix}{suffix}"))
+    def stored(self, key: str) -> tuple[int, tuple[int, ...]]:
+        """A tensor's DataType and shape."""
+        return self._tensors[key].enum, tensors.full_shape(self._tensors[key].shape)
 
-    def _v1_shards(self) -> Iterator[Path]:
-        if "" in self._files:
-            return iter([self.prefix])
-        count = int(min(self._files)[-5:])
-        return (self._file(f"-{shard:05}-of-{count:05}") for shard in range(count))
+    def unread(self, key: str) -> tuple[bytes, int]:
+        """The bytes of a tensor that no array can hold, such as an iterator's state, and their checksum."""
+        if (read := self._tensors[key].raw) is None:
+            raise UnsupportedOpError(f"Tensor {key!r} of {self.prefix} is of a type that cannot be copied")
+        return read()
+
+    def _v1_shards(self) -> Iterator[Held]:
+        if "" in self.files:
+            return iter([self.files[""]])
+        count = int(min(self.files)[-5:])
+        return (_file(self.prefix, self.files, f"-{shard:05}-of-{count:05}") for shard in range(count))
+
+
+def _file(prefix: Path, files: Mapping[str, Held], suffix: str) -> Held:
+    return files.get(suffix) or Held(Path(f"{prefix}{suffix}"))
 
 
 def misfit(prefix: Path, cause: str) -> ModelFileError:
@@ -104,9 +126,9 @@ def _why_missing(prefix: Path) -> str:
     return f"the checkpoint is missing ({prefix.name}.index and its data files). {advice}"
 
 
-def _list_v2(path_of: Callable[[str], Path]) -> dict[str, _Stored]:
-    index = path_of(".index")
-    with opened(index) as file, explaining_damage(file):
+def _list_v2(file_of: Callable[[str], Held]) -> dict[str, _Stored]:
+    index = file_of(".index")
+    with index.opened() as file, explaining_damage(file):
         values = dict(table.items(file))
         header = protos.parse("BundleHeaderProto", values.pop(b"", b""))
         entries = {key: protos.parse("BundleEntryProto", value) for key, value in values.items()}
@@ -114,13 +136,20 @@ def _list_v2(path_of: Callable[[str], Path]) -> dict[str, _Stored]:
         if any(a[0] == b[0] and a[1] + a[2] > b[1] for a, b in itertools.pairwise(spans)):
             raise ModelFileError("two of its tensors overlap")
     if header.endianness:
-        raise ModelFileError(f"{index}: it is big-endian. Save it again on a little-endian machine")
+        raise ModelFileError(f"{index.path}: it is big-endian. Save it again on a little-endian machine")
 
     def read(key: bytes, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
         if key not in entries:
-            raise ModelFileError(f"{index} lacks one of its slices. {COPY_AGAIN}")
-        shard = path_of(f".data-{entries[key].shard_id:05}-of-{header.num_shards:05}")
-        return _read_v2(shard, entries[key], dtype, shape)
+            raise ModelFileError(f"{index.path} lacks one of its slices. {COPY_AGAIN}")
+        return _read_v2(shard_of(entries[key]), entries[key], dtype, shape)
+
+    def raw(entry: Message) -> tuple[bytes, int]:
+        with shard_of(entry).opened() as file, explaining_damage(file):
+            _seek(file, entry)
+            return file.read(entry.size), entry.crc32c
+
+    def shard_of(entry: Message) -> Held:
+        return file_of(f".data-{entry.shard_id:05}-of-{header.num_shards:05}")
 
     listed = {}
     for key, entry in entries.items():
@@ -129,18 +158,23 @@ def _list_v2(path_of: Callable[[str], Path]) -> dict[str, _Stored]:
             keys = {box: slices.key(key, box) for box in map(slices.extents, entry.slices)}
             keys = keys or {(WHOLE_AXIS,) * len(entry.shape.dim): key}
             pieces = [Piece(box, functools.partial(read, key, dtype)) for box, key in keys.items()]
-            listed[key.decode("utf-8", "surrogateescape")] = _Stored(dtype, entry.shape, pieces)
+            stored = _Stored(entry.dtype, entry.shape, pieces, functools.partial(raw, entry))
+            listed[key.decode("utf-8", "surrogateescape")] = stored
     return listed
 
 
-def _read_v2(shard: Path, entry: Message, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
-    with opened(shard) as file, explaining_damage(file):
-        end, size = entry.offset + entry.size, file.seek(0, os.SEEK_END)
-        if not 0 <= entry.offset <= end <= size:
-            raise ModelFileError(f"it is truncated: it has {size:,} bytes, and the tensor ends at {end:,}")
+def _seek(file: BinaryIO, entry: Message) -> None:
+    end, size = entry.offset + entry.size, file.seek(0, os.SEEK_END)
+    if not 0 <= entry.offset <= end <= size:
+        raise ModelFileError(f"it is truncated: it has {size:,} bytes, and the tensor ends at {end:,}")
+    file.seek(entry.offset)
+
+
+def _read_v2(shard: Held, entry: Message, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+    with shard.opened() as file, explaining_damage(file):
+        _seek(file, entry)
         if dtype == dtypes.STRING:
             # The lengths are summed as uint32s; their own checksum lies between them and the strings.
-            file.seek(entry.offset)
             data = file.read(entry.size)
             array = tensors.split_strings(data, shape, gap=4)
             lengths = [len(string) for string in array.flat]
@@ -163,21 +197,21 @@ def _fill(target: np.ndarray, file: BinaryIO, offset: int) -> Iterator[np.ndarra
         yield block
 
 
-def _list_v1(shards: Iterable[Path]) -> dict[str, _Stored]:
+def _list_v1(shards: Iterable[Held]) -> dict[str, _Stored]:
     listed: dict[str, _Stored] = {}
-    for path in shards:
-        with opened(path) as file, explaining_damage(file):
+    for shard in shards:
+        with shard.opened() as file, explaining_damage(file):
             meta = protos.parse("SavedTensorSlices", table.lookup(file, b"")).meta
         for tensor in meta.tensor:
-            stored = listed.setdefault(tensor.name, _Stored(dtypes.from_enum(tensor.type), tensor.shape))
+            stored = listed.setdefault(tensor.name, _Stored(tensor.type, tensor.shape))
             for box in map(slices.extents, tensor.slice):
-                read = functools.partial(_read_v1, path, slices.key(tensor.name.encode(), box), stored.dtype)
+                read = functools.partial(_read_v1, shard, slices.key(tensor.name.encode(), box), stored.dtype)
                 stored.pieces.append(Piece(box, read))
     return listed
 
 
-def _read_v1(path: Path, key: bytes, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
-    with opened(path) as file, explaining_damage(file):
+def _read_v1(shard: Held, key: bytes, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+    with shard.opened() as file, explaining_damage(file):
         values = tensors.listed_values(
             protos.parse("SavedTensorSlices", table.lookup(file, key)).data.data, dtype
         )

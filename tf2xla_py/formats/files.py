@@ -6,6 +6,8 @@ import os
 import re
 import secrets
 import shutil
+import threading
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -18,6 +20,7 @@ USE_KERAS = (
     "(or, for only weights, `model.load_weights`). To load it here, write a SavedModel with `model.export`"
 )
 _ONLY_WEIGHTS = "which has weights but no graph. Load it with the library that saved it"
+_SMALL = 1 << 20
 
 _FOREIGN = {
     rb"\Z": f"it is empty. {COPY_AGAIN}",
@@ -69,6 +72,45 @@ def opened(path: Path) -> Iterator[BinaryIO]:
             raise ModelFileError("the file is missing. Copy or download the whole model again")
         with path.open("rb") as file:
             yield file
+
+
+class Held:
+    """A file that outlasts its being moved or deleted: a small one is read, and a large one kept open."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.size, self._lock = path, 0, threading.Lock()
+        self._file: BinaryIO | None = None
+        # Whoever needs the file is told what is wrong with it.
+        with contextlib.suppress(Error), opened(path) as file:
+            self._stamp = _stamp(file)
+            if (size := self._stamp[0]) <= _SMALL:
+                self._file, self.size = io.BytesIO(file.read()), size
+            else:
+                self._file, self.size = os.fdopen(os.dup(file.fileno()), "rb"), size
+                weakref.finalize(self, self._file.close)
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[BinaryIO]:
+        """For a reader that verifies what it reads."""
+        if self._file is None:
+            with opened(self.path) as file:
+                yield file
+        else:
+            with self._lock, about(self.path):
+                self._file.seek(0)
+                yield self._file
+
+    def read(self) -> bytes:
+        with self.opened() as file:
+            data = file.read()
+            if file is self._file and not isinstance(file, io.BytesIO) and _stamp(file) != self._stamp:
+                raise ModelFileError("it was overwritten after the model was loaded. Load the model again")
+            return data
+
+
+def _stamp(file: BinaryIO) -> tuple[int, int]:
+    status = os.fstat(file.fileno())
+    return status.st_size, status.st_mtime_ns
 
 
 @contextlib.contextmanager

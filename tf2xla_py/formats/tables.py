@@ -83,3 +83,14 @@ def restore(graph: GraphData, restore_op: str) -> dict[str, Entry | Node]:
         graph.nodes[name] = Node(name, node.op, tuple(inputs), node.attrs)
     graph.initializers = (*imports, *graph.initializers)
     return entries
+
+
+def restored(graph: GraphData) -> dict[Tensor, tuple[str, str]]:
+    """By a table's handle, the nodes of the two variables that `restore` has added for it."""
+    nodes = (graph.nodes[name] for name in graph.initializers if name in graph.nodes)
+    imports = (x.inputs for x in nodes if x.op.startswith("LookupTableImport") and len(x.inputs) == 3)
+    return {
+        handle: (keys.node, values.node)
+        for handle, keys, values in imports
+        if getattr(graph.nodes.get(keys.node), "op", None) == "VariableV2"
+    }

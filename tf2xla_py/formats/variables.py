@@ -2,27 +2,33 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Container, Mapping
-from pathlib import Path
+from collections.abc import Container, Mapping
 
 import numpy as np
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import ModelFileError, UnsupportedOpError
 from tf2xla_py.formats import saver, tables
-from tf2xla_py.formats.checkpoint import Checkpoint, files_of, misfit
+from tf2xla_py.formats.checkpoint import Checkpoint, misfit
 from tf2xla_py.formats.initializers import variable_defs
 from tf2xla_py.formats.lazy import Lazy
 from tf2xla_py.formats.objects import Objects
 from tf2xla_py.formats.protos import Message
 from tf2xla_py.formats.saver import Entry
-from tf2xla_py.graph import VARIABLE_OPS, GraphData, Node, TensorSpec, variable_name
+from tf2xla_py.graph import VARIABLE_OPS, GraphData, Node, Tensor, TensorSpec, variable_name
 from tf2xla_py.graph.names import Names
 
 
-def bind(graph: GraphData, meta_graph: Message, objects: Objects, prefix: Path | None) -> None:
-    """Sets `graph.variables`, `graph.trainable` and the `shared_name` of every variable node."""
-    entries = _entries(graph, meta_graph, prefix) if prefix else {}
+def bind(
+    graph: GraphData, meta_graph: Message, objects: Objects, checkpoint: Checkpoint | None
+) -> dict[str, Entry]:
+    """Sets `graph.variables`, `graph.trainable` and the `shared_name` of every variable node.
+
+    Returns where the checkpoint has each variable.
+    """
+    entries = {} if checkpoint is None else _entries(graph, meta_graph, checkpoint)
+    handles = {keys: handle for handle, (keys, _) in tables.restored(graph).items()}
+    objects.settle({handles.get(k, Tensor(k)): x.key for k, x in entries.items() if isinstance(x, Entry)})
     nodes = {name: node for name, node in graph.nodes.items() if node.op in VARIABLE_OPS}
     copies = _copies(graph.nodes, objects.names())
     copies |= {replica: copies.get(first, first) for replica, first in objects.replicas().items()}
@@ -36,8 +42,7 @@ def bind(graph: GraphData, meta_graph: Message, objects: Objects, prefix: Path |
 
     trainable = objects.trainable() | variable_defs(meta_graph, "trainable_variables").keys()
     graph.trainable = frozenset(names[node] for node in trainable if node in names)
-    if prefix:
-        checkpoint = functools.cache(functools.partial(Checkpoint, prefix.absolute()))
+    if checkpoint is not None:
         graph.variables = Lazy(
             {
                 names[name]: functools.partial(_read, checkpoint, node, entries[name])
@@ -45,11 +50,12 @@ def bind(graph: GraphData, meta_graph: Message, objects: Objects, prefix: Path |
                 if name in entries
             }
         )
+    return {names[name]: x for name, x in entries.items() if name in names and isinstance(x, Entry)}
 
 
-def _entries(graph: GraphData, meta_graph: Message, prefix: Path) -> dict[str, Entry | Node]:
+def _entries(graph: GraphData, meta_graph: Message, checkpoint: Checkpoint) -> dict[str, Entry | Node]:
     """Where the checkpoint has each variable node that it should supply."""
-    restore_op = meta_graph.saver_def.restore_op_name or _best_fit(graph, prefix)
+    restore_op = meta_graph.saver_def.restore_op_name or _best_fit(graph, checkpoint)
     if restore_op and (restored := saver.restored(graph, restore_op) | tables.restore(graph, restore_op)):
         return restored
     # With no saver, TensorFlow makes one that saves each global variable under its node's name.
@@ -60,12 +66,12 @@ def _entries(graph: GraphData, meta_graph: Message, prefix: Path) -> dict[str, E
     return {name: Entry(name) for name in nodes if name not in local}
 
 
-def _best_fit(graph: GraphData, prefix: Path) -> str | None:
+def _best_fit(graph: GraphData, checkpoint: Checkpoint) -> str | None:
     """The restore op of the saver that wrote the checkpoint. Another one may be there for a warm start."""
     savers = {name: saver.restored(graph, name) for name in saver.restore_ops(graph)}
-    if len(savers) < 2 or not files_of(prefix):
+    if len(savers) < 2 or not checkpoint.files:
         return next(iter(savers), None)
-    stored = set(Checkpoint(prefix))
+    stored = set(checkpoint)
 
     def fit(name: str) -> tuple[int, int]:
         keys = {entry.key for entry in savers[name].values() if isinstance(entry, Entry)}
@@ -75,8 +81,8 @@ def _best_fit(graph: GraphData, prefix: Path) -> str | None:
     for name in savers:
         if fit(name) == fit(best) and fit(best)[0] and savers[name] != savers[best]:
             raise ModelFileError(
-                f"the savers {best!r} and {name!r} both fit {prefix}, but restore it differently. "
-                "Load the .meta file that was written with the checkpoint"
+                f"the savers {best!r} and {name!r} both fit {checkpoint.prefix}, but restore it "
+                "differently. Load the .meta file that was written with the checkpoint"
             )
     return best
 
@@ -120,24 +126,21 @@ def _names(
     return names
 
 
-def _read(open_checkpoint: Callable[[], Checkpoint], node: Node, entry: Entry | Node) -> np.ndarray:
+def _read(checkpoint: Checkpoint, node: Node, entry: Entry | Node) -> np.ndarray:
     if isinstance(entry, Node):
         raise UnsupportedOpError(
             f"Variable {node.name!r} is restored through {entry.op}, so the checkpoint does not hold its "
             "value. Freeze the graph in TensorFlow, and load that"
         )
-    checkpoint = open_checkpoint()
     is_tensor_name = entry.key not in checkpoint and f"{entry.key}:0" in checkpoint
     value = checkpoint.read(f"{entry.key}:0" if is_tensor_name else entry.key, entry.spec)
     found = TensorSpec(value.shape, dtypes.STRING if value.dtype.hasobject else value.dtype)
-    if mismatch := _mismatch(node, found):
-        raise misfit(
-            checkpoint.prefix, f"{entry.key!r} is {found}, but variable {node.name!r} has {mismatch}"
-        )
+    if wrong := mismatch(node, found):
+        raise misfit(checkpoint.prefix, f"{entry.key!r} is {found}, but variable {node.name!r} has {wrong}")
     return value
 
 
-def _mismatch(node: Node, found: TensorSpec) -> str | None:
+def mismatch(node: Node, found: TensorSpec) -> str | None:
     dtype, shape, sizes = node.attrs.get("dtype"), node.attrs.get("shape"), found.shape or ()
     if isinstance(dtype, np.dtype) and dtype != found.dtype:
         return f"the type {dtypes.name(dtype)}"

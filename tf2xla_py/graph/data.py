@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,9 @@ from tf2xla_py import dtypes
 from tf2xla_py.errors import require
 from tf2xla_py.registry import schema_of
 from tf2xla_py.registry.schema import FunctionRef, Shape, as_shape
+
+if TYPE_CHECKING:
+    from tf2xla_py.formats.origin import Origin
 
 
 class Tensor(NamedTuple):
@@ -121,6 +124,8 @@ class Signature:
     defaults: Mapping[Tensor, np.ndarray] = dataclasses.field(default_factory=dict)
     is_ordered: bool = False
     """Whether `inputs` is in the order of a function's arguments."""
+    aliases: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """Other names for the keys of `inputs`."""
 
     def nodes(self) -> list[str]:
         """Those that it names."""
@@ -145,6 +150,10 @@ class GraphData:
     """The nodes to run at load: those that restore tables, then the init op."""
     read_asset: Callable[[str], bytes] | None = None
     """Reads a file that the graph names, if the model's folder has it."""
+    collections: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    """TF1's lists of nodes and tensors, such as "update_ops"."""
+    origin: "Origin | None" = None
+    """The SavedModel that has this very graph."""
 
     def snapshot(self) -> "GraphData":
         """As plain data, which later edits leave alone."""

@@ -1,7 +1,8 @@
 """Settles a model's inputs and outputs, and cuts the graph between them."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -65,6 +66,8 @@ class Cut:
 def cut(library: Library, signature: str | None, inputs: Ends, outputs: Ends) -> Cut:
     graph = library.graph
     declared = choose_signature(graph, signature, needed=outputs is None)
+    if outputs is not None and graph.collections:
+        outputs = dict(_with_members(by_name(outputs), declared, graph))
     lookup = Lookup(library, declared)
     fetches = _usual_outputs(graph, declared) if outputs is None else named(outputs, declared.outputs, lookup)
     fetches, effects = _split_effects(fetches, graph)
@@ -124,7 +127,15 @@ def cut(library: Library, signature: str | None, inputs: Ends, outputs: Ends) ->
         values,
         frozenset(optional).difference(unread, values),
         unread,
-        Signature(feeds, fetches, specs, effects, {feeds[k]: x for k, x in values.items()}, is_ordered),
+        Signature(
+            feeds,
+            fetches,
+            specs,
+            effects,
+            {feeds[k]: x for k, x in values.items()},
+            is_ordered,
+            declared.aliases,
+        ),
     )
 
 
@@ -202,6 +213,20 @@ def named(ends: Ends, keys: Mapping[str, Tensor], lookup: Lookup) -> dict[str, T
     return {name: keys.get(str(end)) or lookup.tensor(end) for name, end in by_name(ends).items()}
 
 
+def _with_members(
+    ends: Mapping[str, Any], declared: Signature, graph: GraphData
+) -> Iterator[tuple[str, Any]]:
+    """A TF1 collection stands for its members. Updates are run, and give no result."""
+    collections = graph.collections.keys() - graph.nodes.keys() - declared.outputs.keys()
+    for key, end in ends.items():
+        if not (isinstance(end, str) and end in collections):
+            yield key, end
+            continue
+        for member in graph.collections[end]:
+            is_update = end in ("update_ops", "train_op") or ":" not in member
+            yield member, f"^{Tensor.parse(member).node}" if is_update else member
+
+
 def _split_effects(
     fetches: Mapping[str, Tensor], graph: GraphData
 ) -> tuple[dict[str, Tensor], tuple[str, ...]]:
@@ -225,9 +250,13 @@ def _short_name(tensor: Tensor) -> str:
 
 def _usual_outputs(graph: GraphData, declared: Signature) -> Mapping[str, Tensor]:
     if graph.kind == "SavedModel" and not (declared.outputs or declared.effects):
+        functions = [*graph.origin.objects.functions()] if graph.origin else []
+        advice = (
+            f"Pass one of {functions[:20]} as `function`" if functions else "Save it again with `signatures`"
+        )
         raise UnsupportedOpError(
-            "The SavedModel has no signature to say what it computes. "
-            "Save it again with `signatures`, or name tensors of its graph with `outputs`"
+            f"The SavedModel has no signature or `__call__` to say what it computes. {advice}, "
+            "or name tensors of its graph with `outputs`"
         )
     return declared.outputs if graph.signatures else final_tensors(graph)
 

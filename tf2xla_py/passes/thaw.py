@@ -19,16 +19,18 @@ from tf2xla_py.registry.inputs import Mode
 
 Thaw = bool | TensorLike | Iterable[TensorLike]
 """The names of the constants, or True for all weights."""
+Place = tuple[str, str]
+"""A function, or "" for the graph itself, and a node in it."""
 
 _SHAPE_OPS = ("Shape", "ShapeN", "Size", "Rank")
 # What tf.zeros and tf.ones call their nodes: an RNN's first state, say, but never a frozen variable.
 _FILLER = re.compile(r"(^|/)(zeros|ones)(_like)?(_\d+)?$")
 
 
-def thaw_constants(graph: GraphData, which: Thaw) -> tuple[GraphData, frozenset[str]]:
-    """A copy of the graph in which the constants are variables, and the names of these."""
+def thaw_constants(graph: GraphData, which: Thaw) -> tuple[GraphData, dict[str, Place]]:
+    """A copy of the graph in which the constants are variables, and where each of these was."""
     if which is False:
-        return graph, frozenset()
+        return graph, {}
     prefixes = _prefixes(graph)
     bodies = {key: dict(graph.functions[key].nodes if key else graph.nodes) for key in prefixes}
     names = Names(
@@ -65,7 +67,7 @@ def thaw_constants(graph: GraphData, which: Thaw) -> tuple[GraphData, frozenset[
         variables=collections.ChainMap(values, graph.variables),  # type: ignore[arg-type]
         trainable=graph.trainable | {name for name in floats if not (which is True and _FILLER.search(name))},
     )
-    return thawed, frozenset(values)
+    return thawed, {name: (constants[name][0], constants[name][1].name) for name in values}
 
 
 def _prefixes(graph: GraphData) -> dict[str, str]:

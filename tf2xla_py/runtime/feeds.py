@@ -1,7 +1,7 @@
 """Checks what the caller passes against what the graph declares."""
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ import numpy as np
 from tf2xla_py import dtypes
 from tf2xla_py.buffers import snapshot
 from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError, require
+from tf2xla_py.formats.structures import parts
 from tf2xla_py.graph import TensorSpec
 from tf2xla_py.graph.names import NoSuchNameError, full_name
 from tf2xla_py.jaxprs.x64 import X64Function
@@ -39,7 +40,30 @@ def named(ends: Cut, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Mapping[
         if twice := kwargs and feeds.keys() & kwargs.keys():
             raise InvalidArgumentError(f"Input {min(twice)!r} is given twice")
         feeds = {**feeds, **kwargs} if kwargs else feeds
-    return feeds if feeds.keys() == ends.inputs.keys() else respell(ends.inputs, feeds, ends.unread)
+    if feeds.keys() == ends.inputs.keys():
+        return feeds
+    aliases, flat = ends.signature.aliases if ends.signature else {}, {}
+    for path, value in _flattened(feeds, {*ends.inputs, *ends.unread, *aliases}):
+        require((name := aliases.get(path, path)) not in flat, f"Input {name!r} is given twice")
+        flat[name] = value
+    return respell(ends.inputs, flat, ends.unread)
+
+
+def _flattened(feeds: Mapping[Any, Any], paths: Collection[str]) -> Iterator[tuple[Any, Any]]:
+    """A nested, sparse or ragged value stands for the inputs whose paths start with its name."""
+    for key, value in feeds.items():
+        if key in paths or not any(path.startswith(f"{key}/") for path in paths):
+            yield key, value
+            continue
+        if hasattr(value, "dense_shape"):
+            value = {name: getattr(value, name) for name in ("indices", "values", "dense_shape")}
+        elif hasattr(value, "nested_row_splits"):
+            value = {f"component_{i}": x for i, x in enumerate([value.flat_values, *value.nested_row_splits])}
+        if (items := parts(value)) is None:
+            raise InvalidArgumentError(
+                f"Input {key!r} has parts: {sorted(x for x in paths if x.startswith(f'{key}/'))}"
+            )
+        yield from _flattened({f"{key}/{name}": x for name, x in items.items() if x is not None}, paths)
 
 
 def _stand_in(spec: TensorSpec) -> np.ndarray:
@@ -56,7 +80,7 @@ def _by_position(ends: Cut, args: Sequence[Any], kwargs: Mapping[str, Any]) -> d
         raise InvalidArgumentError(f"The model takes the inputs {names}, but got {len(args)} arrays")
     if ends.is_ordered or len(names) == 1:
         return dict(zip(names, args))
-    settled = {*respell(ends.inputs, kwargs, ends.unread), *ends.defaults, *ends.optional}
+    settled = {*named(ends, (), kwargs), *ends.defaults, *ends.optional}
     left = [name for name in names if name not in settled]
     left = [name for name in left if name not in ends.unread] or left
     if len(args) == len(left) == 1:
