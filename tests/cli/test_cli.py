@@ -132,6 +132,33 @@ def test_an_input_with_a_default_gets_no_random_data(tf2xla):
     assert "x  float32[]  has a default" in tf2xla("show", "m")[1]
 
 
+def test_a_saved_function_and_its_arguments(tf2xla):
+    m = tf.Module()
+    m.w = tf.Variable(2.0)
+    m.words = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([1], [3.0]), 0)
+    m.__call__ = tf.function(
+        lambda n, training: m.w * m.words.lookup(n) if training else -m.w, autograph=False
+    )
+    for training in True, False:
+        m.__call__.get_concrete_function(tf.TensorSpec([], tf.int32), training)
+    tf.saved_model.save(m, "m")
+    status, out, _ = tf2xla("show", "m")
+    assert status == 0 and "__call__  (n=int32[], training=True)" in out and "--arguments" in out
+    assert tf2xla("run", "m", "--arguments", "training=True")[1].endswith("\n6.0\n")
+    assert tf2xla("run", "m", "--function", "__call__", "--arguments", '{"training": false}')[1].endswith(
+        "-2.0\n"
+    )
+    assert "All outputs agree" in tf2xla("verify", "m", "--arguments", "training=true")[1]
+    assert "2 traces that fit" in tf2xla("run", "m")[2]
+
+
+def test_a_default_that_is_computed_gets_no_random_data(tf2xla):
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder_with_default(tf.sqrt(9.0), [])
+        v1.saved_model.simple_save(session, "m", {"x": x}, {"y": -x})
+    assert tf2xla("run", "m")[:2] == (0, "y: float32[]\n-3.0\n")
+
+
 def test_run_saves_what_the_library_computes(tf2xla):
     np.save("x.npy", images := floats(3, 8, 8, 1, dtype=np.float64))
     for out in "r.npz", "r.npy":

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import os
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from tf2xla_py import collector, formats
 from tf2xla_py.builder.graph import Graph
 from tf2xla_py.errors import Error
+from tf2xla_py.formats import saved_functions
 from tf2xla_py.graph import Function, GraphData, Signature, Tensor
 from tf2xla_py.passes.ends import choose_signature
 from tf2xla_py.passes.inline import callee
@@ -25,9 +26,15 @@ def read_graph(
     *,
     tags: Collection[str] | str | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    function: str | None = None,
+    arguments: Mapping[str, Any] | None = None,
 ) -> Graph:
-    """Reads whatever `load` does, with its variables and signatures. Function calls are inlined."""
-    data = inlined(formats.read(path, tags, checkpoint, with_shapes=True))
+    """Reads whatever `load` does, with its variables and signatures. Function calls are inlined.
+
+    A saved `function`, or with no signature `__call__`, becomes the graph's only signature.
+    """
+    data = formats.read(path, tags, checkpoint, with_shapes=True)
+    data = inlined(saved_functions.chosen(data, None, function, arguments, has_outputs=True))
     values = {}
     for name in data.variables:
         with contextlib.suppress(Error):  # It is raised again if an output needs the variable.
@@ -78,6 +85,7 @@ def _inlined(graph: GraphData, signatures: dict[str, Signature]) -> GraphData:
         graph.kind,
         graph.initializers,
         graph.read_asset,
+        graph.collections,
     )
 
 

@@ -1,8 +1,10 @@
 """The commands and their flags."""
 
 import argparse
+import ast
 import contextlib
 import functools
+import json
 import math
 import re
 from pathlib import Path
@@ -83,8 +85,20 @@ def _add_model_flags(sub: argparse.ArgumentParser) -> None:
     add = sub.add_argument
     add("model", metavar="MODEL", help="a SavedModel folder, a .pb or .pbtxt graph, or a .meta file")
     add("--signature", metavar="KEY", help="default: serving_default, or the only one")
+    add("--function", metavar="NAME", help="a saved function; default: __call__, if there is no signature")
+    add(
+        "--arguments",
+        action="extend",
+        type=_arguments,
+        metavar="NAME=VALUE",
+        help="picks one of the function's traces, as in training=True; or a JSON object of several",
+    )
     add("--tags", metavar="TAG,TAG", help="picks one of a SavedModel's meta graphs")
-    add("--checkpoint", metavar="PREFIX", help="take the variables from here")
+    add(
+        "--checkpoint",
+        metavar="PREFIX",
+        help="take the variables from here, or from an .npz or a .safetensors file",
+    )
     add(
         "--input",
         action="append",
@@ -135,6 +149,23 @@ def _assignment(text: str) -> tuple[str, str]:
     if not (name and equals):
         raise argparse.ArgumentTypeError(f"expected an input's name, '=' and a value, got {text!r}")
     return name, value
+
+
+def _arguments(text: str) -> list[tuple[str, object]]:
+    if text.startswith("{") and isinstance(values := _literal(text), dict):
+        return list(values.items())
+    name, equals, value = text.partition("=")
+    if not (name.isidentifier() and equals):
+        raise argparse.ArgumentTypeError(f"expected a name, '=' and a value, or a JSON object, got {text!r}")
+    return [(name, _literal(value))]
+
+
+def _literal(text: str) -> object:
+    """A value as JSON or Python spells it. Anything else is a string."""
+    for parse in json.loads, ast.literal_eval:
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
+            return parse(text)
+    return text
 
 
 def _strings(kind: str, text: str) -> tuple[str, str, str]:

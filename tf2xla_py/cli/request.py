@@ -14,8 +14,9 @@ from tf2xla_py.api import Model
 from tf2xla_py.cli import files, inputs, terminal
 from tf2xla_py.cli.arrays import Rows
 from tf2xla_py.cli.images import Images
-from tf2xla_py.errors import DynamicShapeError, InvalidArgumentError, UnsupportedOpError, require
-from tf2xla_py.graph import Tensor, TensorSpec
+from tf2xla_py.errors import DynamicShapeError, Error, InvalidArgumentError, UnsupportedOpError, require
+from tf2xla_py.formats import saved_functions
+from tf2xla_py.graph import GraphData, Tensor, TensorSpec
 from tf2xla_py.passes.ends import choose_signature, cut
 from tf2xla_py.passes.library import Library
 from tf2xla_py.passes.lookup import Lookup
@@ -48,7 +49,7 @@ class Request:
             self._given[name] = _batch(name, items, self._given[name]) if name in self._given else items
         with terminal.progress("reading the model"):
             with_shapes = getattr(args, "nodes", None) is not None
-            self.graph = formats.read(args.model, args.tags, args.checkpoint, with_shapes)
+            self.whole = formats.read(args.model, args.tags, args.checkpoint, with_shapes)
         if inputs.UNNAMED in self._given:
             self._given[self._only_input()] = self._given.pop(inputs.UNNAMED)
         has_images = any(isinstance(value, Images) for _, value in values)
@@ -68,6 +69,13 @@ class Request:
         return names[0]
 
     @functools.cached_property
+    def graph(self) -> GraphData:
+        """The saved function that the flags name, if any, is its signature."""
+        args = self.args
+        arguments = args.arguments and dict(args.arguments)
+        return saved_functions.chosen(self.whole, args.signature, args.function, arguments, bool(args.output))
+
+    @functools.cached_property
     def ends(self) -> dict[str, Any]:
         return {"signature": self.args.signature, "inputs": self._inputs(), "outputs": self.args.output}
 
@@ -76,7 +84,10 @@ class Request:
         args = self.args
         with terminal.progress("loading the weights"):
             options = {name: getattr(args, name) for name in ("checks", "tune", "precision", "seed")}
-            return Model(self.graph, **self.ends, **options)
+            model = Model(self.graph, **self.ends, **options)
+            with contextlib.suppress(Error):  # A default that cannot be computed gets random data too.
+                return model.for_feeds(self._given)[0]
+            return model
 
     def _inputs(self) -> dict[str, Tensor] | None:
         """The tensors that the flags name, then those of the model's own inputs that are still needed."""

@@ -12,6 +12,7 @@ from tf2xla_py.cli import plan
 from tf2xla_py.cli.request import Request
 from tf2xla_py.cli.terminal import explain, printable, progress, table
 from tf2xla_py.errors import DynamicShapeError, Error, InvalidArgumentError
+from tf2xla_py.formats import saved_functions
 from tf2xla_py.graph import VARIABLE_OPS, GraphData, Node, Signature, Tensor, TensorSpec, variable_name
 from tf2xla_py.passes.ends import choose_signature, cut
 from tf2xla_py.passes.library import Library
@@ -20,16 +21,25 @@ from tf2xla_py.passes.support import obstacles, unsupported
 
 
 def sections(request: Request) -> Iterator[str]:
-    graph, args = request.graph, request.args
-    if graph.signatures:
+    whole, args = request.whole, request.args
+    if whole.signatures or whole.kind == "SavedModel":
         rows = [
-            (k, f"({', '.join(s.inputs)}) -> ({', '.join(s.outputs)})") for k, s in graph.signatures.items()
+            (k, f"({', '.join(s.inputs)}) -> ({', '.join(s.outputs)})") for k, s in whole.signatures.items()
         ]
         yield table("Signatures", rows)
-    elif graph.kind == "SavedModel" and not (args.signature or args.output):
-        yield table("Signatures", [])
+    if functions := saved_functions.listed(whole):
+        traces = [(name, str(trace)) for name, saved in functions.items() for trace in saved]
+        yield table("Functions", dict.fromkeys(traces))
+    try:
+        graph = request.graph
+    except InvalidArgumentError:
+        if args.function or args.arguments:
+            raise
+        graph = whole
+    if graph.kind == "SavedModel" and not (graph.signatures or args.signature or args.output):
         yield _variables(graph, list(graph.nodes.values()))
-        yield "With no signature, it runs only the tensors of its graph that --output names.\n"
+        ways = "the trace that --function and --arguments name, or " * bool(functions)
+        yield f"With no signature, it runs only {ways}the tensors of its graph that --output names.\n"
         return
     library = Library(graph)
     try:
@@ -40,9 +50,8 @@ def sections(request: Request) -> Iterator[str]:
         yield f"{printable(str(error))} with --signature.\n"
         return
     is_supported = not obstacles(ends.main, library)
-    yield table(
-        "Inputs", [(k, spec, "has a default" * (k in ends.defaults)) for k, spec in ends.inputs.items()]
-    )
+    optional = ends.optional.union(ends.defaults)
+    yield table("Inputs", [(k, spec, "has a default" * (k in optional)) for k, spec in ends.inputs.items()])
     yield table("Outputs", (_outputs(request) if is_supported else ends.outputs).items())
 
     nodes = [node for function in library.closure(ends.main) for node in function.nodes.values()]

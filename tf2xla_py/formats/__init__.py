@@ -6,7 +6,17 @@ from collections.abc import Collection
 from pathlib import Path
 
 from tf2xla_py.errors import InvalidArgumentError
-from tf2xla_py.formats import assets, concrete, graph_file, graph_writer, locate, meta_graph, protos, weights
+from tf2xla_py.formats import (
+    assets,
+    concrete,
+    graph_file,
+    graph_writer,
+    locate,
+    meta_graph,
+    protos,
+    tables,
+    weights,
+)
 from tf2xla_py.formats.checkpoint import Checkpoint
 from tf2xla_py.formats.files import Held, about, opened, replacing
 from tf2xla_py.formats.origin import Origin
@@ -51,10 +61,16 @@ def with_weights(graph: GraphData, checkpoint: str | os.PathLike | None) -> Grap
     return weights.applied(graph, _path(checkpoint)) if weights.are_in(checkpoint) else graph
 
 
-def read_graph_def(path: str | os.PathLike, tags: Collection[str] | str | None = None) -> bytes:
-    """The GraphDef that `read` decodes, serialized."""
+def read_graph_def(path: str | os.PathLike, tags: Collection[str] | str | None, graph: GraphData) -> bytes:
+    """The GraphDef that `read` made `graph` from, serialized, with the nodes that call a saved function."""
     file, _ = locate.graph_file(_path(path))
-    return _parse(file, tags)[1].graph_def.SerializeToString()
+    proto = _parse(file, tags)[1].graph_def
+    own = {node_def.name for node_def in proto.node}
+    if any(name not in own for signature in graph.signatures.values() for name in signature.nodes()):
+        own.update(*tables.restored(graph).values(), tables.restore_ops(graph))
+        added = {name: node for name, node in graph.nodes.items() if name not in own}
+        proto.node.extend(graph_writer.to_graph_def(GraphData(added)).node)
+    return proto.SerializeToString()
 
 
 def write_graph_def(graph: GraphData, path: str | os.PathLike) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from tf2xla_py import dtypes
 from tf2xla_py.errors import InvalidArgumentError, ModelFileError, UnsupportedOpError, require, suggestion
 from tf2xla_py.formats import saver, tables, traces
+from tf2xla_py.formats.graph_writer import legal_names
 from tf2xla_py.formats.objects import Objects
 from tf2xla_py.formats.structures import Composite, parts, slots
 from tf2xla_py.formats.traces import Trace
@@ -79,7 +80,7 @@ class _Caller:
             require(
                 dtype != dtypes.RESOURCE, f"Argument {key!r} of {name} is a variable, which cannot be fed"
             )
-            inputs[key] = tensor = Tensor(self._names.claim(key))
+            inputs[key] = tensor = Tensor(self._claim(key))
             specs[tensor], attrs = (
                 TensorSpec(slot.spec.shape, dtype),
                 {"dtype": dtype, "shape": slot.spec.shape},
@@ -98,6 +99,10 @@ class _Caller:
         }
         return Signature(inputs, outputs, specs, () if outputs else (call,), defaults, True, aliases)
 
+    def _claim(self, name: str) -> str:
+        """A name that TensorFlow allows too: `__call__` becomes `call`."""
+        return self._names.claim(*legal_names([name.replace("__", "").lstrip("_") or "_"]).values())
+
     def _types(self, trace: Trace, count: int) -> list[Any]:
         if trace.function not in self._graph.functions:
             raise ModelFileError(
@@ -115,7 +120,7 @@ class _Caller:
             "Tin": (*self._types(trace, len(arguments)),),
         }
         attrs["Tout"] = result_types(self._graph.functions[trace.function], self._graph)
-        name = self._names.claim(name)
+        name = self._claim(name)
         self._graph.nodes[name] = Node(name, "StatefulPartitionedCall", inputs, attrs)
         return name
 

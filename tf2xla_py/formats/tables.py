@@ -18,6 +18,8 @@ from tf2xla_py.graph import (
 )
 from tf2xla_py.graph.names import Names
 
+_RESTORES = "_restores_table"
+
 
 def bind(graph: GraphData, meta_graph: Message) -> None:
     """Nodes with one shared name share a table. But where a SavedModel initializes each of them,
@@ -80,17 +82,20 @@ def restore(graph: GraphData, restore_op: str) -> dict[str, Entry | Node]:
             graph.nodes[name], entries[name] = Node(name, "VariableV2", attrs=attrs), source
             inputs.append(Tensor(name))
         imports.append(name := names.claim(f"{handle.node}/restore"))
-        graph.nodes[name] = Node(name, node.op, tuple(inputs), node.attrs)
+        graph.nodes[name] = Node(name, node.op, tuple(inputs), {**node.attrs, _RESTORES: True})
     graph.initializers = (*imports, *graph.initializers)
     return entries
 
 
+def restore_ops(graph: GraphData) -> list[str]:
+    """The initializers that `restore` has added."""
+
+    return [
+        name for name in graph.initializers if name in graph.nodes and _RESTORES in graph.nodes[name].attrs
+    ]
+
+
 def restored(graph: GraphData) -> dict[Tensor, tuple[str, str]]:
-    """By a table's handle, the nodes of the two variables that `restore` has added for it."""
-    nodes = (graph.nodes[name] for name in graph.initializers if name in graph.nodes)
-    imports = (x.inputs for x in nodes if x.op.startswith("LookupTableImport") and len(x.inputs) == 3)
-    return {
-        handle: (keys.node, values.node)
-        for handle, keys, values in imports
-        if getattr(graph.nodes.get(keys.node), "op", None) == "VariableV2"
-    }
+    """By a table's handle, the nodes of the two variables that it is imported from."""
+    imports = (graph.nodes[name].inputs for name in restore_ops(graph))
+    return {handle: (keys.node, values.node) for handle, keys, values in imports}

@@ -73,7 +73,7 @@ class Verifier:
         self._main = model.runner.main
         self._feeds = dict(zip(self._main.params, map(np.asarray, model.arguments(feeds))))
         init = needed_initializers(self._main, model.runner.source.library, Library(graph))
-        self._reference = Reference(formats.read_graph_def(path, tags), graph, init.effects)
+        self._reference = Reference(formats.read_graph_def(path, tags, graph), graph, init.effects)
 
     def outputs(self) -> dict[str, Comparison]:
         require(self._main.results, "The model has no output to compare")
