@@ -6,6 +6,7 @@ sizes that pass the guards, refusals included.
 """
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -45,6 +46,10 @@ def _comparison(sign: str, function: Callable[[int, int], bool]) -> Any:
         ):
             return NotImplemented
         holds = function(self.example, _example(other))
+        is_unequal = sign in ("==", "!=") and self.example != _example(other) != 0
+        # To JAX, unequal symbols are only not known to be equal, so it draws no conclusion from that.
+        if is_unequal and sys._getframe(1).f_globals["__name__"].startswith("jax."):
+            return holds
         if not isinstance(other, Size) or (self.form - other.form).constant is None:
             self.scope[f"{'' if holds else 'not '}{self} {sign} {other}"] = None
         return holds
@@ -106,7 +111,8 @@ class Size:
         return other - other // self * self
 
     def max(self, other: Any) -> Any:
-        return other if other >= self else self
+        """A tie goes to the symbol, which stays right for larger sizes."""
+        return self if self >= other else other
 
     def min(self, other: Any) -> Any:
         return other if other <= self else self

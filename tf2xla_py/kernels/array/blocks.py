@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.errors import require
+from tf2xla_py.jaxprs.unstable import max_dim
 from tf2xla_py.kernels.helpers.arguments import may_ascend, require_numbers, require_rank, valid_shape, vector
 from tf2xla_py.registry import Static, register_op
 
@@ -37,7 +38,9 @@ def batch_to_space_nd(input: Array, block_shape: Static, crops: Static) -> Array
     require(all(map(may_ascend, map(sum, pairs), space)), f"crops {pairs} take more than the sizes {space}")
     x = lax.reshape(input, (*blocks, batch, *grid, math.prod(rest)))
     x = lax.reshape(lax.transpose(x, np.argsort(_blocks_first(m)).tolist()), (batch, *space, *rest))
-    return _pad_space(x, [[-low, -high] for low, high in pairs])
+    # JAX wants proof that no size is negative.
+    kept = [max_dim(n - low - high, 0) for n, (low, high) in zip(space, pairs)]
+    return _pad_space(x, [[-low, m + low - n] for m, n, (low, _) in zip(kept, space, pairs)])
 
 
 @register_op("SpaceToBatch")

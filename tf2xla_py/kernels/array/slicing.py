@@ -12,7 +12,7 @@ from jax import Array, lax
 from tf2xla_py.errors import require
 from tf2xla_py.jaxprs.unstable import InconclusiveDimensionOperation, max_dim, min_dim
 from tf2xla_py.kernels.array.shapes import checked_stretch
-from tf2xla_py.kernels.helpers.arguments import as_indices, require_rank, valid_shape, vector
+from tf2xla_py.kernels.helpers.arguments import as_indices, may_ascend, require_rank, valid_shape, vector
 from tf2xla_py.registry import MaybeStatic, Static, register_op
 from tf2xla_py.translator import check, is_static, known_entry
 from tf2xla_py.translator.control.counting import at_most
@@ -30,7 +30,7 @@ def slice_(input: Array, begin: MaybeStatic, size: Static) -> Array:
     for axis, (n, length) in enumerate(zip(input.shape, sizes)):
         if length == -1:
             length = n - known_entry(begin, axis, "begin")
-        require(not isinstance(length, int) or length >= 0, f"size {sizes} does not fit in axis {axis}")
+        require(may_ascend(0, length), f"size {sizes} does not fit in axis {axis}")
         spans.append(Span(_start(begin, axis, length, n, from_end=False), length))
     return Window(spans, tuple(span.length for span in spans)).read(input)
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tf2xla_py.errors import InvalidArgumentError, require
-from tf2xla_py.kernels.helpers.arguments import require_numbers
+from tf2xla_py.kernels.helpers.arguments import may_ascend, require_numbers
 from tf2xla_py.registry import Value, register_op
 from tf2xla_py.registry.schema import Shape
 from tf2xla_py.translator import Context, static_ints
@@ -73,5 +73,5 @@ def rank(ctx: Context, input: Value) -> np.ndarray:
 
 def _sizes(sizes: int | tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     for n in sizes if isinstance(sizes, tuple) else [sizes]:
-        require(not isinstance(n, int) or n <= np.iinfo(dtype).max, f"the size {n} does not fit in {dtype}")
+        require(may_ascend(n, np.iinfo(dtype).max), f"the size {n} does not fit in {dtype}")
     return static_ints(sizes, dtype)

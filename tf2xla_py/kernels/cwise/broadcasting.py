@@ -33,20 +33,27 @@ class BCast:
             raise InvalidArgumentError(f"incompatible shapes: {list(lhs)} and {list(rhs)} do not broadcast")
         self.output_shape = tuple(n if m == 1 else m for m, n in pairs)
         # As in TensorFlow, equal shapes sum nothing, and unequal ones every axis of size 1.
-        self.lhs_reduce_axes = tuple(axis for axis, (m, _) in enumerate(pairs) if m == 1 and lhs != rhs)
-        self.rhs_reduce_axes = tuple(axis for axis, (_, n) in enumerate(pairs) if n == 1 and lhs != rhs)
+        pairs = [] if _are_same(lhs, rhs) else pairs
+        self.lhs_reduce_axes = tuple(axis for axis, (m, _) in enumerate(pairs) if m == 1)
+        self.rhs_reduce_axes = tuple(axis for axis, (_, n) in enumerate(pairs) if n == 1)
 
 
 def broadcast(lhs: Array, rhs: Array) -> tuple[Array, Array]:
     """Both arrays, stretched to their common shape."""
-    if lhs.shape == rhs.shape:
+    if _are_same(lhs.shape, rhs.shape):
         return lhs, rhs
     shape = BCast(lhs.shape, rhs.shape).output_shape
     return stretch(lhs, shape), stretch(rhs, shape)
 
 
 def stretch(x: Array, shape: tuple[int, ...]) -> Array:
-    return x if x.shape == shape else lax.broadcast_in_dim(x, shape, range(len(shape) - x.ndim, len(shape)))
+    axes = range(len(shape) - x.ndim, len(shape))
+    return x if _are_same(x.shape, shape) else lax.broadcast_in_dim(x, shape, axes)
+
+
+def _are_same(a: Sequence[int], b: Sequence[int]) -> bool:
+    """Tuples would compare their sizes before their lengths, and each comparison of a symbol is a guard."""
+    return len(a) == len(b) and a == b
 
 
 def binary_op(*names: str, **options: Any) -> Callable[[F], F]:

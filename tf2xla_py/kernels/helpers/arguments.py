@@ -79,7 +79,7 @@ def may_ascend(*sizes: Any) -> bool:
 
 def valid_shape(sizes: Sequence[Any], name: str) -> tuple[Any, ...]:
     fixed = [n for n in sizes if isinstance(n, int)]
-    require(min(fixed, default=0) >= 0, f"{name} must be non-negative, got {list(sizes)}")
+    require(all(may_ascend(0, n) for n in sizes), f"{name} must be non-negative, got {list(sizes)}")
     require(math.prod(fixed) < _MAX_ELEMENTS, f"{name} {list(sizes)} has too many elements")
     return tuple(sizes)
 

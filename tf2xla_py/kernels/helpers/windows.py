@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from tf2xla_py.errors import require
 from tf2xla_py.jaxprs.unstable import max_dim
+from tf2xla_py.kernels.helpers.arguments import may_ascend
 
 Ints = tuple[int, ...]
 _INT32_MAX = 2**31 - 1
@@ -48,7 +49,8 @@ class Window:
             span = (size - 1) * dilation + 1
             if padding == "SAME":
                 count = (n + stride - 1) // stride
-                total = max_dim((count - 1) * stride + span - n, 0)
+                # A window of one never overhangs, whatever a symbolic size leaves over.
+                total = 0 if span == 1 else max_dim((count - 1) * stride + span - n, 0)
                 low, high = total // 2, total - total // 2
             else:
                 count = (n + low + high - span) // stride + 1
@@ -75,8 +77,7 @@ class Window:
 
 
 def _require_room(room: int, span: int, shape: Sequence[int], sizes: Sequence[int]) -> None:
-    if isinstance(room - span, int):
-        require(span <= room, f"a window of {list(sizes)} does not fit in an input of {list(shape)}")
+    require(may_ascend(span, room), f"a window of {list(sizes)} does not fit in an input of {list(shape)}")
 
 
 def channel_axis(data_format: str, rank: int) -> int:

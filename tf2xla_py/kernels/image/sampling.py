@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from tf2xla_py.errors import require
 from tf2xla_py.kernels.array.gather import take
+from tf2xla_py.kernels.helpers.arguments import may_ascend
 from tf2xla_py.kernels.helpers.calculus import widen
 from tf2xla_py.translator.values import fits
 
@@ -18,7 +19,7 @@ def require_images(name: str, shape: Sequence[int]) -> None:
 
 
 def require_size(name: str, size: Sequence[int]) -> None:
-    is_valid = len(size) == 2 and all(not isinstance(n, int) or n > 0 for n in size)
+    is_valid = len(size) == 2 and all(may_ascend(1, n) for n in size)
     require(is_valid, f"{name} must be a positive height and width, got {list(size)}")
 
 

@@ -8,7 +8,7 @@ from jax import Array, lax
 from tf2xla_py.bounds import limits
 from tf2xla_py.errors import InvalidArgumentError
 from tf2xla_py.kernels.array.selection import on_host, rows_or_default
-from tf2xla_py.kernels.helpers.arguments import as_indices, check_indices
+from tf2xla_py.kernels.helpers.arguments import as_indices, check_indices, may_ascend
 from tf2xla_py.registry import MaybeStatic
 from tf2xla_py.translator.values import is_traced
 
@@ -35,7 +35,7 @@ def shape_of(
     shape = tuple(sizes.tolist())
     if len(shape) < least_rank:
         raise InvalidArgumentError(f"the sparse tensor must have at least rank {least_rank}, got {shape}")
-    if any(type(n) is int and n < 0 for n in shape):
+    if not all(may_ascend(0, n) for n in shape):
         raise InvalidArgumentError(f"the dense shape must be non-negative, got {list(shape)}")
     return shape
 

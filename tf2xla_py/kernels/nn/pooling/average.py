@@ -37,10 +37,10 @@ def _average(value: Array, window: Window) -> Array:
     for axis, (n, size, stride, (low, high)) in enumerate(
         zip(x.shape, window.sizes, window.strides, window.padding)
     ):
-        if low == high == 0:
+        if isinstance(low + high, int) and low == high == 0:
             count *= size
         else:
             shape = [m if a == axis else 1 for a, m in enumerate(total.shape)]
             start = lax.broadcasted_iota(np.int32, shape, axis) * stride - low
-            count *= jnp.minimum(start + size, n) - jnp.maximum(start, 0)
+            count *= jnp.minimum(start + size, jnp.asarray(n, np.int32)) - jnp.maximum(start, 0)
     return (total / jnp.asarray(count, x.dtype)).astype(value.dtype)
