@@ -41,6 +41,7 @@ from tf2xla_py.runtime.runner import Runner
 from tf2xla_py.runtime.seeds import Generators, key_from_rng, key_from_seed
 from tf2xla_py.runtime.store import Store, on_device, variables_in
 from tf2xla_py.runtime.visits import Visit, standalone, visits
+from tf2xla_py.runtime.warming import symbols_of, warm
 from tf2xla_py.translator.context import Source
 from tf2xla_py.translator.draws import NO_KEY, first_state
 from tf2xla_py.translator.state import RNG, Key, Kind, State, opened_by
@@ -308,7 +309,12 @@ class Model:
         self.runner(self.arguments(feeds), self._store.current(), self.options, False, context)
 
     def compile(self, feeds: Any = None) -> None:
-        """Compiles now what a call on these arrays or shapes would, and changes no state."""
+        """Compiles now what a call on these arrays or shapes would, and changes no state.
+
+        Sizes may be symbolic, with bounds: `jax.export.symbolic_shape("n", constraints=["n <= 128"])`.
+        """
+        if symbols_of(args := self.arguments(feeds)):
+            return warm(self.runner, args, self._store.current(), self.options)
         model, feeds = self.for_feeds(feeds)
         for visit in model._visits(feeds):
             visit.program.compile(visit.leaves)

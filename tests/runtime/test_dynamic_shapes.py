@@ -78,7 +78,7 @@ def test_new_numbers_of_rows_share_a_compile(compiles):
     for count in (16, 15):
         model(IMAGES, np.arange(16) < count)
     before = len(compiles)
-    for count in (14, 9, 5):
+    for count in (14, 9, 11):
         assert_same(
             model(IMAGES, scores := np.float32(np.arange(16) < count))["output_0"], function(IMAGES, scores)
         )

@@ -48,7 +48,7 @@ def rows(count, total=40):
 @pytest.fixture
 def compiled_regions(monkeypatch):
     """These regions are so small that they would run in NumPy."""
-    monkeypatch.setattr("tf2xla_py.runtime.program._WORK_OF_A_DISPATCH", 0)
+    monkeypatch.setattr("tf2xla_py.jaxprs.work.DISPATCH", 0)
 
 
 @pytest.fixture

@@ -42,15 +42,15 @@ def _has_arithmetic(dtype: Any) -> bool:
     return dtype.kind in "biu" or (CAN_FLUSH and dtype in (np.float32, np.float64))
 
 
-def as_numpy(closed: ClosedJaxpr) -> Callable[..., list[np.ndarray]]:
-    """A function that evaluates the jaxpr, on arrays of any kind."""
+def as_numpy(closed: ClosedJaxpr, symbols: Sequence[str] = ()) -> Callable[..., list[np.ndarray]]:
+    """A function that evaluates the jaxpr, on arrays of any kind. It takes the `symbols` by name."""
     code, names = Code(), [f"x{index}" for index in range(len(closed.jaxpr.invars))]
     code.lines.append(f"return [{', '.join(code.call(closed, names))}]")
-    function = code.function(names)
+    function = code.function([*names, *symbols])
 
-    def evaluate(*args: Any) -> list[np.ndarray]:
+    def evaluate(*args: Any, **sizes: int) -> list[np.ndarray]:
         with xla_arithmetic():
-            return function(*map(np.asarray, args))
+            return function(*map(np.asarray, args), **sizes)
 
     return evaluate
 

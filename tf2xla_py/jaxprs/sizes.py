@@ -5,9 +5,10 @@ answers from an example instead, and records the answer as a guard. What was tra
 sizes that pass the guards, refusals included.
 """
 
+import copy
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -26,6 +27,13 @@ size_p.def_abstract_eval(lambda *, size: ShapedArray((), np.int64, weak_type=Tru
 def is_symbolic_size(size: Any) -> bool:
     """Whether it is one of ours or one of JAX's."""
     return type(size) is Size or jax.export.is_symbolic_dim(size)
+
+
+def substituted(tree: Any, values: Mapping[str, int]) -> Any:
+    """A pytree with the same leaves, and with numbers for the sizes that its nodes hold."""
+    memo: dict[Any, Any] = {id(leaf): leaf for leaf in jax.tree.leaves(tree)}
+    memo[Size] = values
+    return copy.deepcopy(tree, memo)
 
 
 def _arithmetic(function: Callable[[Any, Any], Any]) -> Any:
@@ -85,6 +93,9 @@ class Size:
     def __hash__(self) -> int:
         """A hit in JAX's caches from another trace would skip the comparisons, and so lose their guards."""
         return hash((self.source, id(self.scope)))
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Any:
+        return eval(self.source, {}, memo[Size]) if Size in memo else self
 
     def __bool__(self) -> bool:
         return self != 0

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import math
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -11,11 +10,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from tf2xla_py import collector, jaxprs
+from tf2xla_py import collector
 from tf2xla_py.backends.pipeline import Pipeline
 from tf2xla_py.errors import UnsupportedOpError
 from tf2xla_py.graph import Function, Node
-from tf2xla_py.jaxprs import numpy_code
+from tf2xla_py.jaxprs import numpy_code, work
 from tf2xla_py.jaxprs.settings import tracing
 from tf2xla_py.registry import Opaque, Value
 from tf2xla_py.runtime import mesh as meshes
@@ -26,12 +25,10 @@ from tf2xla_py.translator.context import Context, Source
 from tf2xla_py.translator.control.forms import Unused
 from tf2xla_py.translator.origins import Argument
 from tf2xla_py.translator.state import STATUS, Kind, State
-from tf2xla_py.translator.values import HostOnly, concrete, describe, is_static
+from tf2xla_py.translator.values import HostOnly, concrete, describe, dtype_of, is_static, is_symbolic
 
 CAPACITY = 256
 """How many programs a region keeps."""
-_WORK_OF_A_CALL, _WORK_OF_A_DISPATCH = 5_000, 200_000
-"""In elements that NumPy could have worked on meanwhile."""
 
 Results = tuple[list[Value], State]
 """A function's results, and the state that it changed."""
@@ -47,9 +44,29 @@ class Options(NamedTuple):
         return Pipeline(self.tune, self.precision)
 
 
+class Inputs(NamedTuple):
+    """The arguments and the state of a call, flattened."""
+
+    leaves: list[Any]
+    tree: Any
+    options: Options
+
+    @classmethod
+    def of(cls, args: Sequence[Value], state: State, options: Options) -> "Inputs":
+        leaves, tree = jax.tree.flatten((list(args), state))
+        if any(leaf.dtype == object for leaf in leaves):
+            kept = [HostOnly() if leaf.dtype == object else leaf for leaf in leaves]
+            leaves, tree = jax.tree.flatten(jax.tree.unflatten(tree, kept))
+        return cls(leaves, tree, options)
+
+    @property
+    def types(self) -> Hashable:
+        return self.tree, self.options, *[(leaf.shape, leaf.dtype) for leaf in self.leaves]
+
+
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True, eq=False)
-class _Known:
+class Known:
     """A result that was settled at compile time, and stays on the host."""
 
     value: np.ndarray
@@ -64,17 +81,9 @@ class Program:
     A `whole` program is a model's, so its results are arrays, and its temporary state is dropped.
     """
 
-    def __init__(
-        self,
-        source: Source,
-        function: Function,
-        args: Sequence[Value],
-        state: State,
-        options: Options,
-        whole: bool,
-    ) -> None:
-        self.options, self._mesh, self._is_whole = options, source.mesh, whole
-        leaves, self.in_tree = jax.tree.flatten((list(args), state))
+    def __init__(self, source: Source, function: Function, inputs: Inputs, whole: bool) -> None:
+        leaves, self.in_tree, self.options = inputs
+        self._mesh, self.is_whole, args = source.mesh, whole, jax.tree.unflatten(self.in_tree, leaves)[0]
         self._count_of_args = len(jax.tree.leaves(args))
         self.failures: list[Any] = []
         self.needed: set[int] = set()
@@ -85,13 +94,13 @@ class Program:
             args, state = jax.tree.unflatten(self.in_tree, tracers)
             if whole and source.mesh:
                 args = [meshes.split_batch(x, source.mesh) for x in args]
-            context = Context(source, state, options.checks)
+            context = Context(source, state, self.options.checks)
             arguments = declare_arguments(context, function, args, state, leaves, whole)
             results, updates = context.call(function, args), context.updates()
             self.failures, self.specialized = context.failures, context.specialized
             self.needed = {index for index, argument in enumerate(arguments) if argument.is_needed}
             if not whole:
-                return [_Known(x) if is_static(x) else x for x in results], updates
+                return [Known(x) if is_static(x) else x for x in results], updates
             results, updates = finish(context, function, results, updates)
             if source.mesh:
                 results = [meshes.split_batch(y, source.mesh) if self._is_batch(y) else y for y in results]
@@ -150,17 +159,15 @@ class Program:
     def is_spread(self, leaves: Sequence[Any]) -> bool:
         return bool(self._mesh) or meshes.is_in_use(leaves)
 
+    @property
+    def suits_numpy(self) -> bool:
+        is_plain = self.options.pipeline == Pipeline(tune=True)
+        return is_plain and not self.is_whole and numpy_code.can_evaluate(self.jaxpr)
+
     @functools.cached_property
     def is_tiny(self) -> bool:
         """Whether NumPy would be done with this part of a plan before XLA had started it."""
-        if (
-            self._is_whole
-            or self.options.pipeline != Pipeline(tune=True)
-            or not numpy_code.can_evaluate(self.jaxpr)
-        ):
-            return False
-        eqns = jaxprs.inline_calls(self.jaxpr).jaxpr.eqns
-        return sum(_WORK_OF_A_CALL + _work(eqn) for eqn in eqns) < _WORK_OF_A_DISPATCH
+        return self.suits_numpy and work.in_numpy(self.jaxpr.jaxpr) < work.DISPATCH
 
     def _in_numpy(self, leaves: Sequence[Any]) -> Callable[[Sequence[Any]], list[Any]]:
         function, count = numpy_code.as_numpy(self.jaxpr), self._count_of_args
@@ -187,7 +194,15 @@ class Program:
         results, updates = jax.tree.unflatten(self.out_tree, outputs)
         if STATUS in updates:
             raise_on_failure(updates.pop(STATUS), self.failures)
-        return [x.value if type(x) is _Known else x for x in results], updates
+        return [x.value if type(x) is Known else x for x in results], updates
+
+    def result_shapes(self, shapes: Sequence[Any] | None = None) -> Results:
+        """What a call would give, with no arrays. `shapes` replace those of the jaxpr's results."""
+        avals = self.jaxpr.out_avals
+        specs = map(jax.ShapeDtypeStruct, shapes or [x.shape for x in avals], [x.dtype for x in avals])
+        results, updates = jax.tree.unflatten(self.out_tree, specs)
+        updates.pop(STATUS, None)
+        return [x.value if type(x) is Known else x for x in results], updates
 
 
 def declare_arguments(
@@ -208,7 +223,7 @@ def declare_arguments(
             not whole
             and is_static(argument.value)
             and argument.value.shape == ()
-            and argument.value.dtype.kind == "i"
+            and dtype_of(argument.value).kind == "i"
         )
         context.origins.add_argument(argument)
     return arguments
@@ -231,17 +246,8 @@ def finish(context: Context, function: Function, results: Sequence[Value], updat
     return list(map(context.array, results)), {name: context.array(x) for name, x in lasting.items()}
 
 
-def _work(eqn: Any) -> int:
-    """A matmul does some thirty multiplications in the time of one elementwise step."""
-    size = sum(var.aval.size for var in eqn.outvars)
-    if eqn.primitive.name != "dot_general":
-        return size
-    depth = math.prod(eqn.invars[0].aval.shape[axis] for axis in eqn.params["dimension_numbers"][0][0])
-    return size * depth // 30 + sum(x.aval.size for x in eqn.invars) // 2
-
-
 def spec_of(leaf: Any) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype)
+    return jax.ShapeDtypeStruct(leaf.shape, dtype_of(leaf) if is_symbolic(leaf) else leaf.dtype)
 
 
 @dataclasses.dataclass(eq=False)
@@ -262,33 +268,29 @@ class Programs:
     """A function's programs, by input types and baked-in values."""
 
     def __init__(self, source: Source, function: Function, whole: bool) -> None:
-        self._trace: Callable[..., Program] = functools.partial(Program, source, function, whole=whole)
+        self.trace: Callable[[Inputs], Program] = functools.partial(Program, source, function, whole=whole)
         self._families: Cache[_Family] = Cache(CAPACITY)
         self._programs: Cache[Program] = Cache(CAPACITY)
 
-    def find(
-        self,
-        args: Sequence[Value],
-        state: State,
-        options: Options,
-        before_trace: Callable[[list[set[Node]]], None] = lambda _: None,
-    ) -> tuple[Program, list[Any]]:
-        """The program for these inputs, and its leaves. `before_trace` gets `_Family.specialized`."""
-        leaves, tree = jax.tree.flatten((args, state))
-        if any(leaf.dtype == object for leaf in leaves):
-            args, state = jax.tree.unflatten(
-                tree, [HostOnly() if leaf.dtype == object else leaf for leaf in leaves]
-            )
-            leaves, tree = jax.tree.flatten((args, state))
-        types = tree, options, *[(leaf.shape, leaf.dtype) for leaf in leaves]
-        family = self._families.get(types) or self._families.put(types, _Family())
-        if program := self._programs.get(family.key(leaves)):
-            return program, leaves
+    def get(self, inputs: Inputs) -> Program | None:
+        family = self._families.get(inputs.types)
+        return self._programs.get(family.key(inputs.leaves)) if family else None
+
+    def add(
+        self, inputs: Inputs, before_trace: Callable[[list[set[Node]]], None] = lambda _: None
+    ) -> Program:
+        """Traces the program, unless it is there. `before_trace` gets `_Family.specialized`."""
+        family = self._families.put(inputs.types, _Family())
         with family.lock:
-            if program := self._programs.get(family.key(leaves)):
-                return program, leaves
+            if program := self._programs.get(family.key(inputs.leaves)):
+                return program
             before_trace(family.specialized)
-            program = self._trace(args, state, options)
+            program = self.trace(inputs)
             family.needed = tuple(sorted({*family.needed, *program.needed}))
             family.specialized = [*family.specialized[-7:], program.specialized]
-            return self._programs.put(family.key(leaves), program), leaves
+            return self._programs.put(family.key(inputs.leaves), program)
+
+    def find(self, args: Sequence[Value], state: State, options: Options) -> tuple[Program, list[Any]]:
+        """The program for these inputs, and its leaves."""
+        inputs = Inputs.of(args, state, options)
+        return self.get(inputs) or self.add(inputs), inputs.leaves

@@ -1,22 +1,23 @@
 """A function that runs as one XLA program."""
 
+import contextlib
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from tf2xla_py.errors import DynamicShapeError
+from tf2xla_py.errors import DynamicShapeError, InvalidArgumentError
 from tf2xla_py.graph import Function, Node
 from tf2xla_py.registry import Value
 from tf2xla_py.runtime import mesh
-from tf2xla_py.runtime.buckets import Buckets
 from tf2xla_py.runtime.cache import Cache
-from tf2xla_py.runtime.program import CAPACITY, Options, Program, Programs, Results
+from tf2xla_py.runtime.program import CAPACITY, Inputs, Options, Program, Programs, Results
+from tf2xla_py.runtime.varying import VaryingSizes
 from tf2xla_py.translator.context import Source
 from tf2xla_py.translator.state import RNG, Kind, State, Variable, opened_by, reachable
-from tf2xla_py.translator.values import is_traced
+from tf2xla_py.translator.values import concrete, is_traced
 
 PATIENCE = 3
 """How many programs may differ only in the values that they are specialized to."""
@@ -41,7 +42,8 @@ class Region:
         self._keys = opened_by(functions)
         if not all(source.library.is_repeatable(node) or node.functions() for node in nodes):
             self._keys.append(RNG)
-        self._buckets = Buckets()
+        self.varying = VaryingSizes(self.programs.trace, whole)
+        self._has_mesh = source.mesh is not None
         self._baked: tuple[int, ...] = ()
         """The positions of the arguments that some program is specialized to."""
         self._ready: Cache[tuple[Any, Callable[[Sequence[Any]], Results]]] = Cache(CAPACITY)
@@ -56,7 +58,10 @@ class Region:
         ready = self._ready.get(types)
         if ready and ready[0] is state and not mesh.is_in_use(args):
             return ready[1](args)
-        program, leaves = self.find(args, state, options)
+        inputs = Inputs.of(args, state, options)
+        if not isinstance(found := self._exact_or_results(inputs, pure), Program):
+            return found
+        program, leaves = found, inputs.leaves
         if program.needed or not (call := program.for_any_args(leaves)):
             return program(leaves, pure)
         self._remember(types, state, call, is_stale=bool(ready))
@@ -68,15 +73,31 @@ class Region:
         ready = None not in types and self._ready.get(self._key(types, args))
         if ready and len(values) == len(ready[0]) and all(map(operator.is_, values, ready[0])):
             return ready[1](args)
-        program, leaves = self.find(args, state, options)
-        is_plain = None not in types and not any(map(is_traced, leaves))
-        is_padded = not program.is_tiny and self._buckets.pads(program, leaves)
-        if is_plain and not is_padded and (call := program.for_any_args(leaves)):
+        inputs = Inputs.of(args, state, options)
+        leaves, pure = inputs.leaves, any(map(is_traced, inputs.leaves))
+        if not isinstance(program := self._exact_or_results(inputs, pure), Program):
+            return program
+        if None not in types and not pure and (call := program.for_any_args(leaves)):
             baked = {id(leaves[index]) for index in program.needed}
             self._baked = tuple(sorted({*self._baked, *(i for i, x in enumerate(args) if id(x) in baked)}))
             self._remember(self._key(types, args), values, call, is_stale=bool(ready))
             return call(args)
-        return self._buckets.run(program, leaves)
+        return program(leaves, pure)
+
+    def _exact_or_results(self, inputs: Inputs, pure: bool) -> Program | Results:
+        """The exact program, or the results of one that serves many sizes."""
+        if program := self.programs.get(inputs):
+            return program
+        # Under the caller's `jit`, each shape is compiled anyway.
+        is_abstract = pure and any(is_traced(x) and concrete(x) is None for x in inputs.leaves)
+        if is_abstract or self._has_mesh or mesh.is_in_use(inputs.leaves):
+            return self.add(inputs)
+        if call := self.varying.find(inputs):
+            # The exact program words a failure with real sizes, and may need less memory.
+            with contextlib.suppress(InvalidArgumentError, jax.errors.JaxRuntimeError, MemoryError):
+                return call(inputs.leaves, pure)
+        self.varying.note(program := self.add(inputs), inputs)
+        return program
 
     def _key(self, types: Hashable, args: Sequence[Value]) -> Hashable:
         baked = self._baked
@@ -92,12 +113,22 @@ class Region:
     def find(
         self, args: list[Value], state: State, options: Options, patient: bool = False
     ) -> tuple[Program, Any]:
+        inputs = Inputs.of(args, state, options)
+        return self.programs.get(inputs) or self.add(inputs, patient), inputs.leaves
+
+    def add(self, inputs: Inputs, patient: bool = False) -> Program:
         def before_trace(specialized: list[set[Node]]) -> None:
             if not patient and len(specialized) >= PATIENCE and (nodes := specialized[-1] - self.expected):
                 raise SizedByData(nodes)
 
+        with self.naming_nodes():
+            return self.programs.add(inputs, before_trace)
+
+    @contextlib.contextmanager
+    def naming_nodes(self) -> Iterator[None]:
+        """Tells the runner which node of a trace turned out to be sized by data."""
         try:
-            return self.programs.find(args, state, options, before_trace)
+            yield
         except DynamicShapeError as error:
             if error.outermost is None:
                 raise

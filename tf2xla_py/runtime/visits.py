@@ -41,17 +41,8 @@ def visits(runner: Runner, args: list[Any], state: State, options: Options) -> l
         if runner.plan.steps == [runner.whole]:
             return [Visit(runner.whole, args, *runner.whole.programs.find(args, state, options))]
 
-    def is_kept(x: Any) -> bool:
-        """A string, or what a program may be specialized to."""
-        return isinstance(x, np.ndarray | jax.Array) and (x.dtype == object or x.size <= SMALL)
-
-    def call(*arrays: Any) -> None:
-        rest = iter(arrays)
-        runner([x if is_kept(x) else next(rest) for x in args], state, options, True, context)
-
     try:
-        with tracing():
-            jax.eval_shape(call, *[spec_of(x) for x in args if not is_kept(x)])
+        run_on_shapes(runner, args, state, options, context)
     except DynamicShapeError:
         missed = {step for step in runner.plan.walk() if isinstance(step, Region)}
         if missed - {visit.region for visit in found.values()}:
@@ -60,6 +51,19 @@ def visits(runner: Runner, args: list[Any], state: State, options: Options) -> l
             found.clear()
             runner(args, state, options, False, context)
     return list(found.values())
+
+
+def run_on_shapes(runner: Runner, args: list[Any], state: State, options: Options, context: Any) -> None:
+    def is_kept(x: Any) -> bool:
+        """A string, or what a program may be specialized to."""
+        return isinstance(x, np.ndarray | jax.Array) and (x.dtype == object or x.size <= SMALL)
+
+    def call(*arrays: Any) -> None:
+        rest = iter(arrays)
+        runner([x if is_kept(x) else next(rest) for x in args], state, options, True, context)
+
+    with tracing():
+        jax.eval_shape(call, *[spec_of(x) for x in args if not is_kept(x)])
 
 
 class _Recorder(HostContext):
