@@ -52,6 +52,12 @@ def declared(number: int) -> np.dtype:
     return np.dtype(dtype, metadata={"enum": number}) if number in _QUANTIZED.values() else dtype
 
 
+def if_quantized(value: Any) -> np.dtype | None:
+    """The `declared` type for a quantized one of ours or of TensorFlow's."""
+    dtype = declared(value.as_datatype_enum) if hasattr(value, "as_datatype_enum") else value
+    return dtype if isinstance(dtype, np.dtype) and dtype.metadata else None
+
+
 def to_enum(dtype: np.dtype) -> int:
     return dtype.metadata["enum"] if dtype.metadata else list(_BY_ENUM.values()).index(dtype)
 

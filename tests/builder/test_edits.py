@@ -1,5 +1,6 @@
 """Reading a graph, naming its nodes, editing it, and saving it for TensorFlow."""
 
+import copy
 import pathlib
 import shutil
 
@@ -118,6 +119,14 @@ def test_insertion_undoing_and_a_head_of_another_size(saved):
     assert model(X)["y"][:, 0].tolist() == [1, 4]
 
 
+def test_a_copy_is_edited_by_itself(saved):
+    g = tx.read_graph(saved)
+    other = copy.deepcopy(g)
+    g.replace("first/Relu", g.variable("v", X))
+    assert "v" not in other.variables
+    np.testing.assert_array_equal(tx.translate(other)(-X)["y"], tx.load(saved)(-X)["y"])
+
+
 def test_a_result_keeps_its_name():
     g = tx.Graph()
     x = g.placeholder("x", (2, 2), "float32")
@@ -181,6 +190,17 @@ def test_a_training_graph_is_frozen_without_its_training(tmp_path):
     tx.read_graph(tmp_path / "model.meta").save(tmp_path / "frozen.pb")
     assert not tx.read_graph(tmp_path / "frozen.pb").find(op=["VariableV2", "Assign", "SaveV2", "ApplyAdam"])
     np.testing.assert_array_equal(in_tensorflow(tmp_path / "frozen.pb", "y:0", {"x:0": X}), X @ W)
+
+
+def test_a_signature_that_starts_inside_the_graph_is_frozen_from_there(tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.data.make_one_shot_iterator(v1.data.Dataset.from_tensors((X, X))).get_next()[1]
+        unread = v1.placeholder(tf.float32)
+        v1.saved_model.simple_save(session, str(tmp_path / "model"), {"x": x, "unread": unread}, {"y": -x})
+    tx.read_graph(tmp_path / "model").save(tmp_path / "frozen.pb")
+    assert {k: v.tolist() for k, v in tx.load(tmp_path / "frozen.pb")(x=W, unread=0).items()} == {
+        "y": (-W).tolist()
+    }
 
 
 def test_a_unique_ending_names_a_node_everywhere(saved):

@@ -46,6 +46,13 @@ def test_quantized_types_stay_quantized():
     assert run(written(formats.convert(graph.as_graph_def())), "y:0").tolist() == [1, 200]
 
 
+def test_a_built_graph_may_have_quantized_types():
+    g = tx.Graph()
+    levels, low, high = g.op("QuantizeV2", [1.0, 200.0], 0.0, 255.0, T=tf.quint8)
+    g.op("Dequantize", g.op("Identity", levels), low, high, name="y")
+    assert run(written(g.snapshot()), "y:0").tolist() == [1, 200]
+
+
 def test_a_built_graph_with_a_removed_op_and_names_that_tensorflow_refuses():
     g, body = tx.Graph(), tx.Graph()
     negate = g.function("negate", body, [body.op("Neg", body.placeholder("a b", None, "float32"), name="_n")])

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -38,9 +37,8 @@ class Draft:
         """The names that have left the graph at some time. They are not made up again."""
         self._facts: dict[str, list[Facts]] = {}
         self._repeats = collections.Counter[str]()
-        self._clock = itertools.count()
         self._is_sorted = False
-        self.ranks = {name: next(self._clock) for name in self.in_order()}
+        self.ranks = {name: rank for rank, name in enumerate(self.in_order())}
         """No node's rank is below that of an input, which bounds the search for a cycle."""
         for node in data.nodes.values():
             self._link(node)
@@ -82,7 +80,7 @@ class Draft:
             self._unlink(old)
             self._is_sorted = False
         else:
-            self.ranks[node.name] = next(self._clock)
+            self.ranks[node.name] = len(self.ranks)
         self.data.nodes[node.name] = node
         self._link(node)
         self.revive(node.predecessors())

@@ -48,6 +48,14 @@ class Graph:
         signatures = f", signatures {[*self.signatures]}" * bool(self.signatures)
         return f"<Graph of {len(self.nodes):,} nodes, {len(self.variables):,} variables{signatures}>"
 
+    def __deepcopy__(self, memo: object = None) -> "Graph":
+        """Nodes and arrays never change, so the copy shares them."""
+        copy = Graph(self.snapshot())
+        copy._given = self._given
+        return copy
+
+    __copy__ = __deepcopy__
+
     # Looking into it.
 
     @property
@@ -125,7 +133,9 @@ class Graph:
 
     def snapshot(self, with_dropped: bool = False) -> GraphData:
         """The graph as plain data, which later edits leave alone."""
-        return self.draft.snapshot(with_dropped)
+        data: Any = self.draft.snapshot(with_dropped)
+        data.functions, data.variables = data.functions.copy(), data.variables.copy()
+        return data
 
     # Adding to it.
 
@@ -203,8 +213,9 @@ class Graph:
         # In a TF1 loop, a constant belongs to the frame of what it waits for.
         frame = [x.node for x in call.inputs if isinstance(x, Tensor) and x.node in self.draft.enclosed][:1]
         edges = [self._edge(x, f"{name}/input_{index}", frame) for index, x in enumerate(call.inputs)]
-        types = [dtype for output in call.output_types for dtype in output]
-        self.draft.add(PlainNode(name, op, tuple(edges), call.attrs, tuple(waits)), types)
+        quantized = {key: dtype for key, x in attrs.items() if (dtype := dtypes.if_quantized(x)) is not None}
+        node = PlainNode(name, op, tuple(edges), call.attrs | quantized, tuple(waits))
+        self.draft.add(node, types := node.output_types())
         return (
             call.package([Tensor(self, name, port) for port in range(len(types))])
             if call.output_types
