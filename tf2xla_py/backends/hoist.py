@@ -1,5 +1,6 @@
 """Constant folding on weights: what depends on them alone, such as a batch norm's scale, is computed once."""
 
+import functools
 import weakref
 from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any
@@ -9,7 +10,14 @@ import numpy as np
 
 from tf2xla_py import jaxprs
 from tf2xla_py.jaxprs import numpy_code
-from tf2xla_py.jaxprs.unstable import ClosedJaxpr, default_device, device_put, eval_context
+from tf2xla_py.jaxprs.unstable import (
+    ClosedJaxpr,
+    JaxprEqn,
+    default_device,
+    device_put,
+    eval_context,
+    jaxpr_as_fun,
+)
 
 Values = Mapping[Any, Any]
 """Arrays, by their variable in a jaxpr."""
@@ -26,7 +34,7 @@ class Weights:
 
     def __init__(self, arguments: Values) -> None:
         self.values = arguments
-        self.once = jaxprs.assemble([], [], [])
+        self._latest = self.once = jaxprs.assemble([], [], [])
         """From weights to the arguments that `precompute` added."""
         self._decisions: list[tuple[Callable[[Values], Any], Any]] = []
 
@@ -36,10 +44,13 @@ class Weights:
     def derived(self, closed: ClosedJaxpr) -> Collection[Any]:
         """The weights that are small enough to work on once, and the values that can be made from them."""
         # The number of weights that each value is made from.
-        mass = {var: var.aval.size for var in self.of(closed) if var.aval.size <= _MAX_ELEMENTS}
+        weights = self.of(closed)
+        mass = {var: var.aval.size for var in weights if var.aval.size <= _MAX_ELEMENTS}
         for eqn in closed.jaxpr.eqns:
             operands = jaxprs.variables(eqn.invars)
-            if (
+            if _narrows(eqn) and operands and operands[0] in weights:
+                mass[eqn.outvars[0]] = operands[0].aval.size
+            elif (
                 not eqn.effects
                 and all(var in mass for var in operands)
                 and numpy_code.can_evaluate_equation(eqn)
@@ -64,7 +75,9 @@ class Weights:
             return None
         stale = jaxprs.dependents(once.eqns, changed)
         wanted = [var for var in once.outvars if var in stale or var not in old]
-        made = evaluate(jaxprs.assemble(once.invars, once.eqns, wanted), new)
+        if wanted != self._latest.jaxpr.outvars:  # The same part needs no new compile on an accelerator.
+            self._latest = jaxprs.assemble(once.invars, once.eqns, wanted)
+        made = evaluate(self._latest, new)
         self.values = new = new | dict(zip(wanted, map(_shared, made)))
         return new
 
@@ -75,7 +88,7 @@ def precompute(closed: ClosedJaxpr, weights: Weights) -> ClosedJaxpr:
     needed, stored = set(jaxprs.variables(jaxpr.outvars)), []
     for eqn in reversed(jaxpr.eqns):
         outputs = [var for var in eqn.outvars if var in needed]
-        if outputs and outputs[0] in known and eqn.primitive.name not in _FREE:
+        if outputs and outputs[0] in known and (eqn.primitive.name not in _FREE or _narrows(eqn)):
             stored += outputs
         elif outputs or eqn.effects:
             needed.update(jaxprs.variables(eqn.invars))
@@ -83,21 +96,46 @@ def precompute(closed: ClosedJaxpr, weights: Weights) -> ClosedJaxpr:
     return ClosedJaxpr(jaxpr.replace(invars=[*jaxpr.invars, *stored], eqns=rest.jaxpr.eqns), closed.consts)
 
 
-def evaluate(closed: ClosedJaxpr, values: Values) -> list[np.ndarray]:
-    return numpy_code.evaluate(closed, [values[var] for var in closed.jaxpr.invars])
+def _narrows(eqn: JaxprEqn) -> bool:
+    """Whether it is a cast whose result takes less reading than its operand."""
+    x: Any = eqn.invars[0] if eqn.primitive is jax.lax.convert_element_type_p else None
+    return x is not None and x.aval.dtype.itemsize > eqn.params["new_dtype"].itemsize
 
 
-def _shared(array: np.ndarray) -> jax.Array:
+def evaluate(closed: ClosedJaxpr, values: Values) -> list[Any]:
+    """On the accelerator that holds the weights. On the CPU in NumPy, which takes no compile."""
+    args = [values[var] for var in closed.jaxpr.invars]
+    return _compiled(closed)(*args) if any(map(_is_remote, args)) else numpy_code.evaluate(closed, args)
+
+
+def _is_remote(array: Any) -> bool:
+    return isinstance(array, jax.Array) and any(device.platform != "cpu" for device in array.devices())
+
+
+@functools.lru_cache(32)
+def _compiled(closed: ClosedJaxpr) -> Callable[..., list[Any]]:
+    return jax.jit(jaxpr_as_fun(closed))
+
+
+def _shared(array: Any) -> jax.Array:
     """The programs for different shapes precompute the same values, and hold one copy of each."""
-    array = np.asarray(array, order="C")
-    key = array.shape, array.dtype, array.ravel()[:: array.size // 16 + 1].tobytes(), default_device()
-    if (found := _PRECOMPUTED.get(key)) is None or not np.array_equal(_bits(found), _bits(array)):
-        _PRECOMPUTED[key] = found = device_put(array)
+    run: Any = jax.jit if _is_remote(array) else _in_numpy
+    key = array.shape, array.dtype, np.asarray(run(_sample)(array)).tobytes(), default_device()
+    if (found := _PRECOMPUTED.get(key)) is None or not run(_have_equal_bits)(found, array):
+        _PRECOMPUTED[key] = found = array if _is_remote(array) else device_put(np.asarray(array, order="C"))
     return found
 
 
-def _bits(array: Any) -> np.ndarray:
-    return np.asarray(array).ravel().view(np.uint8)
+def _in_numpy(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *arrays: function(*map(np.asarray, arrays))
+
+
+def _sample(array: Any) -> Any:
+    return array.ravel()[:: array.size // 16 + 1]
+
+
+def _have_equal_bits(a: Any, b: Any) -> Any:
+    return (a.ravel().view(np.uint8) == b.ravel().view(np.uint8)).all()
 
 
 def on_device(arrays: Collection[Any]) -> list[jax.Array]:

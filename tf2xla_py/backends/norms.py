@@ -7,6 +7,8 @@ import operator
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
@@ -40,11 +42,10 @@ def fold_batch_norms(closed: ClosedJaxpr, weights: hoist.Weights) -> ClosedJaxpr
     graph, fixed = jaxprs.DefUse(jaxpr), weights.derived(closed)
     chains = [_chain(eqn, graph, fixed) for eqn in convolutions if _can_scale(eqn, graph, fixed)]
     foldings = [chain for chain in chains if "mul" in chain.kinds]
-    pure = (eqn for eqn in jaxpr.eqns if not eqn.effects)
-    operands = jaxprs.assemble(weights.of(closed), pure, (x for f in foldings for x in f.operands))
+    operands = _operands_in_brief(closed, weights, foldings)
 
     def are_safe(values: hoist.Values) -> list[bool]:
-        arrays = iter(hoist.evaluate(operands, values))
+        arrays = iter(jax.device_get(hoist.evaluate(operands, values)))
         return [_is_safe(f.kinds, *(next(arrays) for _ in f.operands)) for f in foldings]
 
     last = {id(f.steps[-1]): f for f in itertools.compress(foldings, weights.decide(closed, are_safe))}
@@ -81,6 +82,23 @@ def _chain(convolution: JaxprEqn, graph: jaxprs.DefUse, fixed: Collection[Any]) 
         chain.operands.append(vector)
         y = eqn.outvars[0]
     return chain
+
+
+def _operands_in_brief(closed: ClosedJaxpr, weights: hoist.Weights, foldings: list[_Folding]) -> ClosedJaxpr:
+    """From the weights to the foldings' operands, with each filter's extremes in its place."""
+    steps: list[JaxprEqn | jaxprs.Inline] = [eqn for eqn in closed.jaxpr.eqns if not eqn.effects]
+    results: list[Any] = []
+    for convolution, _, (w, *vectors) in foldings:
+        extremes = Var(w.aval.update(shape=(2,)))
+        steps.append(jaxprs.inline(_extremes, [w], [extremes], convolution))
+        results += [extremes, *vectors]
+    jaxpr = jaxprs.rebuild(ClosedJaxpr(closed.jaxpr.replace(outvars=results), closed.consts), steps).jaxpr
+    return jaxprs.assemble(weights.of(closed), jaxpr.eqns, jaxpr.outvars)
+
+
+def _extremes(w: Array) -> Array:
+    sizes = abs(w)
+    return jnp.stack([jnp.where(sizes > 0, sizes, sizes.max()).min(), sizes.max()])
 
 
 def _is_safe(kinds: Sequence[str], w: np.ndarray, *vectors: np.ndarray) -> bool:

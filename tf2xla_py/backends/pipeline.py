@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tf2xla_py import jaxprs
-from tf2xla_py.backends import hoist, norms, precision
+from tf2xla_py.backends import gpu, hoist, norms, precision
 from tf2xla_py.backends.cpu import convolution, fusion, kernels, loops, memory, options, pooling
 from tf2xla_py.jaxprs import dataflow, rounding
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr
@@ -55,6 +55,20 @@ CPU = Backend(
     options.compiler_options,
     rematerializes=True,
 )
+GPU = Backend(
+    [
+        (When.ALWAYS, jaxprs.inline_calls),
+        (When.SPECIALIZED, norms.fold_batch_norms),
+        (When.TUNED, convolution.fold_pads),
+        (When.TUNED, loops.hoist_matmuls),
+        (When.WITH_PRECISION, precision.reduce_precision),
+        (When.TUNED, gpu.narrow_convolutions),
+        (When.WITH_PRECISION, _round_each_result),
+        (When.SPECIALIZED, gpu.lay_out_filters),
+        (When.SPECIALIZED, hoist.precompute),
+    ],
+    gpu.compiler_options,
+)
 GENERIC = Backend(
     [
         (When.ALWAYS, jaxprs.inline_calls),
@@ -67,7 +81,7 @@ GENERIC = Backend(
 
 
 def backend_for(platform: str) -> Backend:
-    return {"cpu": CPU}.get(platform, GENERIC)
+    return {"cpu": CPU, "gpu": GPU, "cuda": GPU}.get(platform, GENERIC)
 
 
 class Pipeline(NamedTuple):
