@@ -226,3 +226,14 @@ def test_without_tensorflow(verify, monkeypatch):
 )
 def test_compare(ours, theirs, agrees):
     assert compare(ours, theirs).agrees == agrees
+
+
+def test_a_precision_gets_its_error_and_the_first_overflow(verify, tmp_path):
+    with tf.Graph().as_default() as graph:
+        hidden = tf.matmul(v1.placeholder("float32", [2, 3], "x"), floats(3, 3), name="small")
+        tf.tanh(tf.matmul(tf.matmul(hidden * 300, floats(3, 3) * 3000, name="large"), np.eye(3, dtype="f")))
+    (path := tmp_path / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    status, out, _ = verify(path, "--precision", "float16")
+    assert status == 1 and re.search(r"first node that overflows\W+large +MatMul", out)
+    status, out, _ = verify(DIGITS, "--precision", "bfloat16", "--shape", "image=1,8,8,1")
+    assert status == 0 and "no node overflows" in out and re.search(r"e-0[234] of the largest", out)

@@ -146,17 +146,19 @@ def _verify(request: Request, args: argparse.Namespace) -> int:
         outputs = verifier.outputs()
     rows = [(name, "ok" if found.agrees else "DIFFERS", found) for name, found in outputs.items()]
     text = table("Outputs, against TensorFlow's", rows)
-    if agrees := all(found.agrees for found in outputs.values()):
-        text += "\nAll outputs agree.\n"
+    agrees, is_reduced = all(found.agrees for found in outputs.values()), args.precision != "float32"
+    with progress("comparing each node"):
+        overflow = verifier.first_to_overflow() if is_reduced else None
+        first = overflow or (None if agrees else verifier.first_to_differ())
+    if first:
+        title = f"The first node that {'overflows' if overflow else 'differs'}"
+        text += "\n" + table(title, [(first[0].name, first[0].op, first[1])])
+    elif agrees:
+        text += f"\nAll outputs agree{', and no node overflows' * is_reduced}.\n"
     else:
-        with progress("looking for the first node that differs"):
-            first = verifier.first_to_differ()
-        if first:
-            text += "\n" + table("The first node that differs", [(first[0].name, first[0].op, first[1])])
-        else:
-            text += "\nNo node differs once all of them are outputs. Try --no-tune.\n"
+        text += "\nNo node differs once all of them are outputs. Try --no-tune.\n"
     _emit(text, args)
-    return 0 if agrees else 1
+    return 0 if agrees and not first else 1
 
 
 def _emit(text: str, args: argparse.Namespace) -> None:

@@ -1,9 +1,10 @@
 """Compares a model with TensorFlow, and finds the node where they part."""
 
 import dataclasses
+import functools
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from tf2xla_py.verify.reference import Reference
 
 _TOLERANCE = {"float64": 1e-8, "complex128": 1e-8, "float32": 1e-4, "complex64": 1e-4, "float16": 1e-2}
 _COARSE_TOLERANCE = 4e-2
+_TOLERANCE_BY_PRECISION = {"tensorfloat32": 1e-2, "float16": 1e-2, "bfloat16": 8e-2}
 _STATEFUL_RANDOM = re.compile(r"Random(?!.*Grad)|Multinomial|(Parameterized)?TruncatedNormal")
 
 
@@ -27,6 +29,8 @@ _STATEFUL_RANDOM = re.compile(r"Random(?!.*Grad)|Multinomial|(Parameterized)?Tru
 class Comparison:
     agrees: bool
     summary: str
+    overflows: bool = False
+    """Whether we have an infinity or a NaN where TensorFlow has a number."""
 
     def __str__(self) -> str:
         return self.summary
@@ -38,11 +42,13 @@ def compare(ours: np.ndarray, theirs: np.ndarray, tolerance: float | None = None
     if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
         return Comparison(False, f"{spec}, but TensorFlow has {TensorSpec.of(theirs)}")
     wrong, error = ours != theirs, "exact"
+    overflows = False
     if dtypes.is_inexact(ours.dtype):
         if tolerance is None:
             tolerance = _TOLERANCE.get(ours.dtype.name, _COARSE_TOLERANCE)
         x, y = (array.astype(complex if ours.dtype.kind == "c" else float) for array in (ours, theirs))
         finite = np.isfinite(x) & np.isfinite(y)
+        overflows = bool((np.isfinite(y) & ~finite).any())
         largest, scale = (
             np.abs(x[finite] - y[finite]).max(initial=0),
             np.abs(y[finite]).max(initial=0) or 1e-3,
@@ -54,7 +60,8 @@ def compare(ours: np.ndarray, theirs: np.ndarray, tolerance: float | None = None
     at = tuple(np.argwhere(wrong)[0].tolist())
     pair = f"{ours[at]!s:.200} against {theirs[at]!s:.200}"
     where = f"{wrong.sum():,} of {wrong.size:,} differ; at {list(at)}, {pair}"
-    return Comparison(False, f"{spec}, {where}" if error == "exact" else f"{spec}, {error}; {where}")
+    summary = f"{spec}, {where}" if error == "exact" else f"{spec}, {error}; {where}"
+    return Comparison(False, summary, overflows)
 
 
 class Verifier:
@@ -69,7 +76,10 @@ class Verifier:
         feeds: Mapping[str, Any],
         tolerance: float | None = None,
     ) -> None:
-        self._graph, self._model, self._tolerance = graph, model, tolerance
+        self._graph, self._model = graph, model
+        self._tolerance = (
+            _TOLERANCE_BY_PRECISION.get(model.options.precision) if tolerance is None else tolerance
+        )
         self._main = model.runner.main
         self._feeds = dict(zip(self._main.params, map(np.asarray, model.arguments(feeds))))
         init = needed_initializers(self._main, model.runner.source.library, Library(graph))
@@ -82,20 +92,32 @@ class Verifier:
         return {name: found[tensor] for name, tensor in tensors.items()}
 
     def first_to_differ(self) -> tuple[Node, Comparison] | None:
-        """Runs each side once more, with every tensor as an output. A loop or a branch counts as one node."""
+        return self._first(lambda found: not found.agrees)
+
+    def first_to_overflow(self) -> tuple[Node, Comparison] | None:
+        """The outputs may hide it, as a `Tanh` does."""
+        return self._first(lambda found: found.overflows)
+
+    @functools.cached_property
+    def _every_tensor(self) -> dict[Tensor, Comparison]:
+        """Runs each side once more, with them all as outputs."""
         nodes = self._main.nodes
         used = {*self._main.results, *(tensor for node in nodes.values() for tensor in node.inputs)}
         place = {name: index for index, name in enumerate(nodes)}
         # TensorFlow cannot give out what is inside a TF1 loop or branch, such as the constants there.
         hidden = enclosed(self._graph.nodes) | {k for k, node in nodes.items() if node.op in VARIABLE_OPS}
         made = [tensor for tensor in used if tensor not in self._feeds and tensor.node not in hidden]
-        found = self._compare(sorted(made, key=lambda tensor: (place[tensor.node], tensor.port)))
+        return self._compare(sorted(made, key=lambda tensor: (place[tensor.node], tensor.port)))
+
+    def _first(self, is_faulty: Callable[[Comparison], bool]) -> tuple[Node, Comparison] | None:
+        """A loop or a branch counts as one node."""
+        nodes, found = self._main.nodes, self._every_tensor
 
         def unseen_sources(name: str) -> list[str]:
             return [t.node for t in nodes[name].inputs if t not in found and t not in self._feeds]
 
         for tensor, result in found.items():
-            if not result.agrees:
+            if is_faulty(result):
                 # What a loop returns may have no value to compare, as when it is a list.
                 suspects = [nodes[name] for name in postorder([tensor.node], unseen_sources)]
                 return next((node for node in suspects if any(node.functions())), nodes[tensor.node]), result
