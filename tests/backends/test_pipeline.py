@@ -65,12 +65,13 @@ def test_every_pass_leaves_a_valid_jaxpr(edits):
 
     assert_same(*translate(network)(X).values(), network(X))
     translate(with_a_cheap_value_to_drop)(X)
+    translate(network, precision="bfloat16")(X)
     assert edits == passes(pipeline.CPU, When.SPECIALIZED)
 
 
 @pytest.mark.parametrize(("tune", "most"), [(False, When.ALWAYS), (True, When.LOCAL)])
 def test_apply_runs_the_same_passes_but_those_that_need_weights(tune, most, edits):
-    model = translate(network, tune=tune)
+    model = translate(network, tune=tune, precision="float16")
     jax.jit(jax.grad(lambda x: sum(y.sum() for y in model.apply({}, x)[0].values()))).lower(X)
     assert passes(pipeline.CPU, When.ALWAYS) <= edits <= passes(pipeline.CPU, most)
     assert (edits > passes(pipeline.CPU, When.ALWAYS)) == tune

@@ -20,7 +20,7 @@ _EXTREMA = frozenset({"clamp", "max", "min"})
 _EXACT = _EXTREMA | {"abs", "neg", "reduce_window_max", "select_n"}
 _EXACT |= primitives.DATA_MOVEMENT - {"bitcast_convert_type", "iota", "optimization_barrier", "scatter"}
 """Rounding their operands is the same as rounding their results."""
-_BETWEEN = _EXACT | {"add", "add_any", "erf", "erfc", "logistic", "mul", "sub", "tanh"}
+_BETWEEN = _EXACT | {"add", "add_any", "erf", "erfc", "logistic", "mul", "reduce_window", "sub", "tanh"}
 """What an activation passes through from one layer to the next. Not a sum, a softmax or a quotient."""
 _FACTORIZATIONS = frozenset({"cholesky", "eig", "eigh", "geqrf", "lu", "qr", "svd", "triangular_solve"})
 
