@@ -9,7 +9,7 @@ import tensorflow as tf
 
 import tf2xla_py as tx
 from oracle import assert_same, bfloat16, floats, graph
-from tf2xla_py.jaxprs import inline_calls
+from tf2xla_py.jaxprs import inline_calls, rounding
 from tf2xla_py.jaxprs.rounding import round_each_result
 
 A, B = floats(32, 49, low=0.5), floats(32, 49, low=0.5, seed=1)
@@ -148,3 +148,21 @@ def test_barriers_go_only_where_xla_would_merge_two_equations():
     assert added(lambda a, w: (a * a[0] * a[1]) @ w) == (0, 1)
     # XLA would copy a `reduce_precision` into both readers, and so compute its operand twice.
     assert added(lambda a, w: ((y := (a * a[0])[::-1]) * a[1]) @ w + y @ w) == (1, 0)
+
+
+@pytest.mark.parametrize("ulps", [-2, 0, 1])
+def test_a_quotient_that_is_off_in_its_last_bits_is_corrected(ulps, monkeypatch):
+    random = np.random.default_rng(0)
+    x, y = np.float32(random.standard_normal((2, 50_000)) * 10 ** random.uniform(-12, 12, (2, 50_000)))
+    whole = np.arange(1, 1001, dtype=np.float32)
+    x, y = np.concatenate([x, whole * 49, whole]), np.concatenate([y, np.full_like(whole, 49), whole])
+    monkeypatch.setattr(rounding, "exact_quotient", lambda x, y: ((x / y).view("i4") + ulps).view("f4"))
+    assert_same(jax.jit(lambda x, y: rounding.corrected_quotient(x, y))(x, y), x / y, exact=True)
+
+
+def test_the_correction_leaves_zeros_infinities_and_tiny_numbers_alone():
+    edges = np.float32([0, -0.0, np.inf, -np.inf, np.nan, 3e38, -2e-38, 7e-33, 1, -3])
+    x, y = np.meshgrid(edges, edges)
+    actual, expected = jax.jit(rounding.corrected_quotient)(x, y), tf.realdiv(x, y).numpy()
+    assert_same(actual, expected, exact=True)
+    assert (np.signbit(actual) == np.signbit(expected))[expected == 0].all()

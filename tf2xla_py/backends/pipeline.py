@@ -31,7 +31,7 @@ class Backend(NamedTuple):
 
 def _round_each_result(closed: ClosedJaxpr, mode: str) -> ClosedJaxpr:
     """Barriers in mixed precision would keep a bias and an activation out of cuDNN's convolution."""
-    return rounding.round_each_result(closed, halves=mode not in precision.HALF_TYPES)
+    return rounding.round_each_result(closed, mode not in precision.HALF_TYPES, rounding.corrected_quotient)
 
 
 CPU = Backend(

@@ -4,7 +4,7 @@ Left alone, XLA fuses a multiplication into the addition after it, regroups arit
 reciprocal and keeps half types in float32. No option stops all that, and a caller's `jit` would not take one.
 """
 
-import functools
+import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -53,12 +53,35 @@ def exact_quotient(x: Array, y: Array) -> Array:
     return lax.div(x, jnp.where(x == y, x, y))
 
 
-def round_each_result(closed: ClosedJaxpr, halves: bool = True) -> ClosedJaxpr:
+def corrected_quotient(x: Array, y: Array) -> Array:
+    """`x / y`, also on a GPU or a TPU, whose float32 division is off in the last bits."""
+    if x.dtype.kind == "c" or x.dtype == np.float64:
+        return exact_quotient(x, y)
+    quotient = exact_quotient(x.astype(np.float32), y.astype(np.float32))
+    q, rest, divisor = lax.stop_gradient((quotient, x.astype(np.float32), y.astype(np.float32)))
+    is_normal = jnp.minimum(jnp.minimum(abs(q), abs(rest)), abs(divisor)) > 2.0**-100  # No part is flushed.
+    for a, b in itertools.product(_split(q), _split(divisor)):
+        rest = sealed(rest - a * b)
+    error = rest / divisor
+    return (quotient - jnp.where(is_normal & (abs(error) < abs(q)), -error, 0)).astype(x.dtype)
+
+
+def _split(x: Array) -> tuple[Array, Array]:
+    """Dekker's two parts of 12 bits, whose products are exact."""
+    high = lax.bitcast_convert_type(lax.bitcast_convert_type(x, np.int32) & np.int32(-1 << 12), x.dtype)
+    return high, x - high
+
+
+def round_each_result(
+    closed: ClosedJaxpr, halves: bool = True, divide: Callable[..., Array] = exact_quotient
+) -> ClosedJaxpr:
     """Takes a jaxpr without calls. Without `halves`, arithmetic in a half type may run on in float32."""
-    return jaxprs.rewrite(closed, functools.partial(_with_barriers, halves=halves), within=_BODIES)
+    return jaxprs.rewrite(closed, lambda jaxpr: _with_barriers(jaxpr, halves, divide), within=_BODIES)
 
 
-def _with_barriers(jaxpr: Jaxpr, halves: bool) -> Iterator[JaxprEqn | jaxprs.Inline]:
+def _with_barriers(
+    jaxpr: Jaxpr, halves: bool, divide: Callable[..., Array]
+) -> Iterator[JaxprEqn | jaxprs.Inline]:
     """As few as will do: each costs compile time, and may split a fusion."""
     # Under a caller's `jit` any argument may be a constant, but XLA seldom folds a matmul.
     variable = jaxprs.dependents(jaxpr.eqns, (eqn.outvars[0] for eqn in filter(jaxprs.is_matmul, jaxpr.eqns)))
@@ -73,7 +96,7 @@ def _with_barriers(jaxpr: Jaxpr, halves: bool) -> Iterator[JaxprEqn | jaxprs.Inl
         unrounded = Var(result.aval) if barrier else result
         # Only a softmax divides a bare `exp`, and there TensorFlow takes the reciprocal too.
         if kind == "div" and not graph.producer(eqn.invars[0], "exp"):
-            yield jaxprs.inline(exact_quotient, eqn.invars, [unrounded], eqn)
+            yield jaxprs.inline(divide, eqn.invars, [unrounded], eqn)
         else:
             yield eqn.replace(outvars=[unrounded]) if barrier else eqn
         if barrier:

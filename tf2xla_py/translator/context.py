@@ -314,8 +314,7 @@ class Context:
 
     def random_key(self) -> jax.Array:
         """A JAX key that no other node, loop step or call gets."""
-        key, count, self.state[RNG] = draws.advance(self.state[RNG], 0, 1)
-        words, (low, high) = (lax.bitcast_convert_type(x[0], np.uint32) for x in (key, count))
+        words, (low, high), self.state[RNG] = draws.advance(self.state[RNG], 0, 1)
         first = jax.random.wrap_key_data(words, impl="threefry2x32")
         return jax.random.fold_in(jax.random.fold_in(first, high), low)
 

@@ -4,11 +4,13 @@ Each is a row of two uint32, which a caller's 32-bit `jit` leaves alone. A draw 
 counter only, so the order in which nodes run does not show.
 """
 
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 NO_KEY = np.zeros(2, np.uint32)
 
@@ -19,8 +21,25 @@ def first_state(key: Any, counters: int) -> Any:
 
 
 def advance(state: Any, counter: int, step: Any) -> tuple[Array, Array, Array]:
-    """The key and the counter, each as a uint64[1], and the state in which that counter is `step` further."""
-    rows = lax.bitcast_convert_type(state, np.uint64)
-    count = rows[counter + 1 : counter + 2]
-    moved = lax.dynamic_update_slice(rows, count + jnp.asarray(step).astype(np.uint64), [counter + 1])
-    return rows[:1], count, lax.bitcast_convert_type(moved, np.uint32)
+    """The key and the counter, and the state in which that counter is `step` further."""
+    rows = jnp.asarray(state)
+    count = rows[counter + 1]
+    moved = jnp.stack(add_words(list(count), words_of(step)))
+    return rows[0], count, jnp.concatenate([rows[: counter + 1], moved[None], rows[counter + 2 :]])
+
+
+def words_of(x: Any) -> list[Any]:
+    """An integer's 64 bits as two uint32, the low one first. A TPU has no wider type."""
+    x = np.asarray(x % 2**64, np.uint64) if isinstance(x, int) else jnp.asarray(x)
+    if x.dtype.itemsize == 8:
+        return [x.astype(np.uint32), (x >> 32).astype(np.uint32)]
+    return [x.astype(np.uint32), -(x < 0).astype(np.uint32)]
+
+
+def add_words(a: Sequence[Any], b: Sequence[Any]) -> list[Any]:
+    """The sum in as many words as `a` has, which is no fewer than `b`."""
+    total, carry = [], np.False_
+    for x, y in itertools.zip_longest(a, b, fillvalue=np.uint32(0)):
+        total.append(word := x + y + carry.astype(np.uint32))
+        carry = (word < x) | (carry & (word == x))
+    return total

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tf2xla_py.errors import require
-from tf2xla_py.jaxprs.rounding import exact_quotient, sealed
+from tf2xla_py.jaxprs.rounding import corrected_quotient, sealed
 from tf2xla_py.kernels.cwise.broadcasting import binary_op, broadcast
 from tf2xla_py.kernels.helpers.calculus import constant, derivatives, keep
 from tf2xla_py.registry import MaybeStatic, register_op
@@ -45,7 +45,7 @@ def floor_mod(x: Array, y: MaybeStatic) -> Array:
     return _remainder(*_dividend_and_divisor(x, y))
 
 
-@derivatives(lambda dx, z, x, y: dx, lambda dy, z, x, y: -dy * lax.floor(exact_quotient(x, y)))
+@derivatives(lambda dx, z, x, y: dx, lambda dy, z, x, y: -dy * lax.floor(corrected_quotient(x, y)))
 def _remainder(x: Array, y: Array) -> Array:
     return jnp.remainder(x, y)
 
@@ -91,7 +91,7 @@ def _over(x: Array, y: Array) -> Array:
 
 def _real_quotient(x: Array, y: Array) -> Array:
     require(not jnp.iscomplexobj(x), f"a {x.dtype} quotient cannot be rounded")
-    return exact_quotient(x, y)
+    return corrected_quotient(x, y)
 
 
 def _dividend_and_divisor(x: Array, y: MaybeStatic) -> tuple[Array, Array]:

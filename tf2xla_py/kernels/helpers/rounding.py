@@ -5,11 +5,10 @@ compile; these do it in exports too.
 """
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from tf2xla_py.jaxprs.rounding import settled
+from tf2xla_py.jaxprs.rounding import corrected_quotient, settled
 
 
 def multiply(x: Array, y: ArrayLike) -> Array:
@@ -18,4 +17,4 @@ def multiply(x: Array, y: ArrayLike) -> Array:
 
 def divide(x: ArrayLike, y: ArrayLike) -> Array:
     dtype = jnp.result_type(x, y)
-    return settled((jnp.asarray(x, np.float64) / jnp.asarray(y, np.float64)).astype(dtype))
+    return settled(corrected_quotient(jnp.asarray(x, dtype), jnp.asarray(y, dtype)))

@@ -93,8 +93,9 @@ def _round_trip(
             x.min(others, keepdims=True, initial=np.inf),
             x.max(others, keepdims=True, initial=-np.inf),
         )
-    count = jnp.ones((), np.int64) << (num_bits - signed_input)
-    first, last = ((narrow_range - count) * signed_input).astype(x.dtype), (count - 1).astype(x.dtype)
+    exponent = jnp.asarray(num_bits - signed_input, np.int32) + 127
+    count = lax.bitcast_convert_type(exponent << 23, np.float32).astype(x.dtype)  # That power of two.
+    first, last = narrow_range - count if signed_input else jnp.zeros_like(count), count - 1
     from_low, from_high = largest_scale(first, low), largest_scale(last, high)
     is_low = from_low < from_high
     step = jnp.where(is_low, divide(low, first), divide(high, last))

@@ -28,9 +28,9 @@ def rng_read_and_skip(ctx: Context, resource: Variable, alg: StaticInt, delta: A
         is_valid,
         f"the generator's state must be an int64 vector of at least {size + 1}, got {describe(state)}",
     )
-    words = state.astype(np.uint64)
-    counter = Philox(words[2:3], words[:2]).counters(delta * RESERVE)[:size]
-    ctx.write(resource, jnp.concatenate([jnp.stack(counter).astype(np.int64), state[size:]]))
+    stream = Philox.of(state[size : size + 1], state[:2])
+    _, counter = Philox(stream.key, jnp.stack(stream.counters(delta * RESERVE))).as_uint64()
+    ctx.write(resource, jnp.concatenate([counter[:size].astype(np.int64), state[size:]]))
     return jnp.pad(state[: size + 1], (0, _STATE_SIZE - size - 1))
 
 

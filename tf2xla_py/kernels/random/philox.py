@@ -10,31 +10,39 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py.kernels.helpers.arguments import require_shape
+from tf2xla_py.translator.draws import add_words, words_of
 
 RESERVE = 256
 """The room that TensorFlow leaves in the stream for each result of a sampler that may have to try again."""
 
-_SEED_KEY = np.array([0x02461E293EC8F720], np.uint64)
+_SEED_KEY = np.array([0x3EC8F720, 0x02461E29], np.uint32)
 
 
 class Philox(NamedTuple):
     """An endless stream of blocks of four 32-bit words."""
 
     key: Array
-    """uint64[1]"""
+    """uint32[2]"""
     counter: Array
-    """uint64[2], the low half first."""
+    """uint32[4], the low word first."""
+
+    @classmethod
+    def of(cls, key: Array, counter: Array) -> "Philox":
+        """From a vector of one integer and a vector of two."""
+        return cls(*(jnp.stack(words_of(x), 1).ravel() for x in (key, counter)))
 
     @classmethod
     def from_seed(cls, seed: Array) -> "Philox":
         require_shape("seed", seed.shape, [2])
-        mixed = cls(jnp.asarray(_SEED_KEY), seed.astype(np.uint64)).bits([2], np.dtype(np.uint64))
-        return cls(mixed[:1], jnp.pad(mixed[1:], (1, 0)))
+        mixed = cls.of(seed[:1], seed)._replace(key=jnp.asarray(_SEED_KEY)).blocks(jnp.zeros((), np.uint32))
+        return cls(mixed[:2], jnp.pad(mixed[2:], (2, 0)))
 
-    def counters(self, offsets: Array) -> tuple[Array, Array]:
-        """The halves of the counter, so many blocks further on."""
-        low = self.counter[0] + offsets.astype(np.uint64)
-        return low, self.counter[1] + (low < self.counter[0])
+    def as_uint64(self) -> tuple[Array, Array]:
+        return _join(self.key[:1], self.key[1:]), _join(self.counter[0::2], self.counter[1::2])
+
+    def counters(self, offsets: Array) -> list[Array]:
+        """The words of the counter, so many blocks further on."""
+        return add_words(list(self.counter), words_of(offsets))
 
     def blocks(self, offsets: Array) -> Array:
         """The words at these offsets, along a new last axis."""
@@ -43,7 +51,7 @@ class Philox(NamedTuple):
     def words(self, shape: Sequence[int], dtype: np.dtype) -> Array:
         """The first blocks, enough of them for an array of this shape and type."""
         size = per_block(dtype)
-        return self.blocks(lax.iota(np.uint64, (math.prod(shape) + size - 1) // size))
+        return self.blocks(lax.iota(np.uint32, (math.prod(shape) + size - 1) // size))
 
     def bits(self, shape: Sequence[int], dtype: np.dtype) -> Array:
         words = self.words(shape, dtype)
@@ -107,17 +115,18 @@ def box_muller(uniform: Array) -> Array:
 def _blocks(stream: Philox, offsets: Array) -> Array:
     def turn(state: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], None]:
         a, b, c, d, key_low, key_high = state
-        a_low, a_high = _split(a.astype(np.uint64) * 0xD2511F53)
-        c_low, c_high = _split(c.astype(np.uint64) * 0xCD9E8D57)
+        (a_low, a_high), (c_low, c_high) = _wide_product(a, 0xD2511F53), _wide_product(c, 0xCD9E8D57)
         keys = key_low + np.uint32(0x9E3779B9), key_high + np.uint32(0xBB67AE85)
         return (c_high ^ b ^ key_low, c_low, a_high ^ d ^ key_high, a_low, *keys), None
 
-    start = tuple(word for half in (*stream.counters(offsets), stream.key[0]) for word in _split(half))
-    return jnp.stack(lax.scan(turn, start, length=10)[0][:4], -1)
+    return jnp.stack(lax.scan(turn, (*stream.counters(offsets), *stream.key), length=10)[0][:4], -1)
 
 
-def _split(x: Array) -> tuple[Array, Array]:
-    return x.astype(np.uint32), (x >> 32).astype(np.uint32)
+def _wide_product(x: Array, factor: int) -> tuple[Array, Array]:
+    """Its low word and its high one, from products of 16 bits by 16."""
+    x_low, x_high, (high, low) = x & 0xFFFF, x >> 16, divmod(factor, 1 << 16)
+    middle = x_high * low + (x_low * low >> 16)
+    return x * np.uint32(factor), x_high * high + (middle >> 16) + (x_low * high + (middle & 0xFFFF) >> 16)
 
 
 def _join(low: Array, high: Array) -> Array:

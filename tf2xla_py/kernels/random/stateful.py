@@ -97,6 +97,6 @@ def _reserve(ctx: Context, size: int, room: int = RESERVE) -> Philox:
     counter, seeds = attrs.get(COUNTER, 0), (attrs.get("seed", 0), attrs.get("seed2", 0))
     if not any(seeds) or COMPILED in attrs:  # The XLA bridge ignores seeds.
         seeds = _UNSEEDED, counter
-    seed, seed2 = (np.array([x % 2**64], np.uint64) for x in seeds)
+    seed, seed2 = (np.stack(draws.words_of(int(x))) for x in seeds)
     key, count, ctx.state[RNG] = draws.advance(ctx.state[RNG], counter, size * room)
     return Philox(key ^ seed, jnp.concatenate([count, seed2]))

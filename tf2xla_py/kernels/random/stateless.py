@@ -108,7 +108,7 @@ def stochastic_cast_to_int(
 
 @register_op("StatelessRandomGetKeyCounter")
 def get_key_counter(seed: Array, *, _compiled: bool = False) -> tuple[Array, Array]:
-    return Bridge.from_seed(seed).source if _compiled else Philox.from_seed(seed)
+    return Philox.from_seed(seed.astype(np.uint32) if _compiled else seed).as_uint64()
 
 
 @register_op("StatelessRandomGetAlg")
@@ -140,7 +140,7 @@ def stream_of(key: Array, counter: Array, alg: int, compiled: bool = False) -> S
     require(is_valid, f"counter must be a vector of at least {size}, got shape {list(counter.shape)}")
     if alg == THREEFRY:
         return Bridge(Threefry(key, counter[:size]))
-    philox = Philox(key, counter[:size])
+    philox = Philox.of(key, counter[:size])
     return Bridge(philox) if compiled else philox
 
 

@@ -1,0 +1,69 @@
+"""The GPU's passes, run on the CPU; and lowerings for accelerators."""
+
+import re
+
+import jax
+import pytest
+import tensorflow as tf
+
+import tf2xla_py as tx
+from oracle import assert_same, floats
+from tf2xla_py.backends import hoist, pipeline
+
+X = floats(2, 8, 8, 4)
+
+
+def translate(function, **options):
+    concrete = tf.function(function, autograph=False).get_concrete_function(tf.TensorSpec(X.shape))
+    return tx.translate(concrete, **options)
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(pipeline, "backend_for", lambda _: pipeline.GPU)
+    monkeypatch.setattr(hoist, "_is_remote", lambda x: isinstance(x, jax.Array))
+
+
+def test_weights_are_folded_and_laid_out_with_no_numpy(as_on_a_gpu, calls_of, compiles):
+    w, scale = tf.Variable(floats(3, 3, 4, 6), name="w"), tf.Variable(floats(6), name="scale")
+
+    def network(x):
+        return tf.nn.relu((tf.nn.conv2d(x, w, 1, "SAME") - floats(6)) * scale) / 49
+
+    in_numpy, model = calls_of(hoist.numpy_code, "evaluate"), translate(network)
+    for _ in range(3):
+        model.variables["scale"] = scale.assign(scale * 2).numpy()
+        compiles.clear()
+        assert_same(*model(X).values(), network(X))
+    assert not compiles and not any(args for _, args in in_numpy)
+    program, leaves = model.program(X)
+    assert "[o, 0, 1, i]" in program.executable.lower(leaves).as_text()
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_only_cudnn_gets_a_convolution_with_a_half_result(platform):
+    w = floats(3, 3, 4, 4)
+    model = translate(
+        lambda x: tf.nn.conv2d(tf.nn.conv2d(x, w, 1, "SAME"), w, 1, "SAME"), precision="bfloat16"
+    )
+    text = jax.jit(model.apply).trace({}, X).lower(lowering_platforms=(platform,)).as_text()
+    results = re.findall(r"stablehlo.convolution.*x(\w+)>", text)
+    assert results == ["bf16" if platform == "cuda" else "f32", "f32"]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: tf.nn.dropout(x, 0.5),
+        lambda x: x + tf.random.normal(x.shape),
+        lambda x: tf.image.crop_and_resize(x, x[0, :2, 0], [0, 1], (3, 3)),
+        lambda x: tf.image.resize(x, (5, 7)),
+        lambda x: tf.quantization.fake_quant_with_min_max_vars(x, x[0, 0, 0, 0] - 9, 9.0),
+        lambda x: tf.quantization.quantize_and_dequantize_v2(x, -1.0, 1.0),
+    ],
+)
+def test_a_float32_graph_computes_nothing_in_64_bits(function):
+    """But for a loop's counter, and literals that are converted at once."""
+    text = translate(function).hlo(stage="stablehlo", platform="tpu")
+    computed = re.findall(r"(?m)-> (tensor<\S+>) loc| : (tensor<\S+>) loc", re.sub(".*constant.*", "", text))
+    assert computed and not {a + b for a, b in computed if "64>" in a + b} - {"tensor<i64>"}
