@@ -4,12 +4,12 @@ Each rival has a process of its own, since oneDNN is chosen when TensorFlow is i
 """
 
 import argparse
-import contextlib
 import functools
 import json
 import multiprocessing
 import os
 import pathlib
+import re
 import statistics
 import tempfile
 import time
@@ -22,6 +22,8 @@ from timing import Process
 
 RANDOM = np.random.default_rng(0)
 RIVALS = {"tf2xla_py": None, "TensorFlow": "0", "TensorFlow with oneDNN": "1"}
+TURN, SLOW = 0.1, 1.0
+"""In seconds: TensorFlow's turn, and a call that is too slow for many turns."""
 Feeds = dict[str, np.ndarray]
 
 
@@ -31,6 +33,7 @@ class Work(NamedTuple):
     outputs: list[str]
     draw: Callable[[], Feeds]
     warm_up: int = 10
+    has_strings: bool = False
 
 
 # What each rival's process runs.
@@ -147,7 +150,7 @@ def published(folder: pathlib.Path) -> Iterator[tuple[str, Callable[[], Work]]]:
             for batch in (1, 256):
                 yield (
                     f"{name}, batch {batch}",
-                    functools.partial(work, functools.partial(rows, feeds, batch), 4),
+                    functools.partial(work, functools.partial(rows, feeds, batch), 10, True),
                 )
         elif any(x.ndim > 2 for x in feeds.values()):
             yield (
@@ -176,20 +179,31 @@ def shifted(feeds: Feeds) -> Feeds:
 
 
 def measure(work: Work, processes: dict[str, Process], rounds: int) -> dict[str, float]:
-    ends = work.path, work.signature, list(first := work.draw()), work.outputs
-    warm_up, rivals = [work.draw() for _ in range(work.warm_up)], {}
-    for name, run in processes.items():
+    ends, rivals = (work.path, work.signature, list(first := work.draw()), work.outputs), dict(processes)
+    for name, run in rivals.items():
         run(load_theirs, RIVALS[name], *ends) if RIVALS[name] else run(load_ours, *ends)
-        with contextlib.suppress(multiprocessing.TimeoutError):  # With oneDNN, some models take minutes.
-            run(answer, first, patience=15 if RIVALS[name] == "1" else None)
-            run(mean_seconds, warm_up)
-            rivals[name] = run
-    for ours, theirs in zip(*(rivals[name](answer, first) for name in ("tf2xla_py", "TensorFlow"))):
-        assert timing.error(ours, theirs) < 1e-3 if ours.dtype.kind == "f" else np.array_equal(ours, theirs)
-    calls = int(np.clip(0.2 / rivals["TensorFlow"](mean_seconds, warm_up[:1]), 1, 200))
-    turns = [[work.draw() for _ in range(calls)] for _ in range(rounds)]
+    for ours, theirs in zip(rivals["tf2xla_py"](answer, first), rivals["TensorFlow"](answer, first)):
+        assert is_same(ours, theirs)
+    seconds = rivals["TensorFlow"](mean_seconds, [first])
+    try:
+        rivals["TensorFlow with oneDNN"](answer, first, patience=5 + 2 * seconds)
+    except multiprocessing.TimeoutError:  # Some models take it minutes.
+        del rivals["TensorFlow with oneDNN"]
+    warm_up = [work.draw() for _ in range(work.warm_up if seconds < SLOW else 0)]
+    for run in rivals.values() if warm_up else ():
+        run(mean_seconds, warm_up)
+    calls = int(np.clip(TURN / seconds, 1, 200))
+    turns = [[work.draw() for _ in range(calls)] for _ in range(rounds if seconds < SLOW else min(rounds, 3))]
     times = [{name: run(mean_seconds, batches) for name, run in rivals.items()} for batches in turns]
     return {name: statistics.median(turn[name] for turn in times) for name in rivals}
+
+
+def is_same(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    if ours.dtype.kind != "f":
+        return np.array_equal(ours, theirs)
+    is_finite = np.isfinite(theirs)
+    is_close = timing.error(ours[is_finite], theirs[is_finite]) < 1e-3
+    return is_close and np.array_equal(ours[~is_finite], theirs[~is_finite], equal_nan=True)
 
 
 def main() -> None:
@@ -197,23 +211,26 @@ def main() -> None:
     parser.add_argument(
         "--models", type=pathlib.Path, help="a folder of published models, each with a case.json"
     )
-    parser.add_argument("-k", default="", help="only the rows whose names hold this")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("-k", default="", help="only the rows in whose names this regular expression is found")
+    parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
 
-    rivals = {name: Process() for name in RIVALS}
+    rivals, ratios = {name: Process() for name in RIVALS}, []
     print("| Work | Ours, ms | TensorFlow, ms | Ratio |\n| --- | --- | --- | --- |")
     with tempfile.TemporaryDirectory() as folder:
         works = [
             *built(pathlib.Path(folder), Process()),
             *(published(args.models) if args.models else ()),
         ]
-        for name, make in (work for work in works if args.k in work[0]):
-            ours, *theirs = measure(make(), rivals, args.rounds).values()
+        for name, make in (row for row in works if re.search(args.k, row[0])):
+            ours, *theirs = measure(work := make(), rivals, args.rounds).values()
             print(
                 f"| {name} | {ours * 1e3:.2f} | {min(theirs) * 1e3:.2f} | {min(theirs) / ours:.2f}× |",
                 flush=True,
             )
+            ratios += [min(theirs) / ours] * work.has_strings
+    if ratios:
+        print(f"The geometric mean for string models is {statistics.geometric_mean(ratios):.2f}×.")
 
 
 if __name__ == "__main__":
