@@ -211,7 +211,9 @@ def main() -> None:
     parser.add_argument(
         "--models", type=pathlib.Path, help="a folder of published models, each with a case.json"
     )
-    parser.add_argument("-k", default="", help="only the rows in whose names this regular expression is found")
+    parser.add_argument(
+        "-k", default="", help="only the rows in whose names this regular expression is found"
+    )
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
 

@@ -114,13 +114,13 @@ def scatter(
 
 def scatter_slices(combine: Any, x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
     """A scatter of whole slices, at indices into the first axes. Those out of range are dropped."""
-    depth = indices.shape[-1]
-    outer, width = x.shape[:depth], math.prod(x.shape[depth:])
     if not (x.size and updates.size):
         return x
-    coordinates, updates, result = indices.reshape(-1, depth).T, updates.ravel(), x.flatten()
+    depth, result = indices.shape[-1], x.copy()
+    outer, coordinates, flat = x.shape[:depth], indices.reshape(-1, depth).T, result.ravel()
+    width, updates = x.size // math.prod(outer), updates.ravel()
     try:
-        places = np.ravel_multi_index(tuple(coordinates), outer)
+        places = np.ravel_multi_index([coordinates[axis] for axis in range(depth)], outer)
     except ValueError:
         is_inside = ((coordinates >= 0) & (coordinates < np.array(outer)[:, None])).all(0)
         places = np.ravel_multi_index(tuple(coordinates[:, is_inside]), outer)
@@ -128,10 +128,10 @@ def scatter_slices(combine: Any, x: np.ndarray, indices: np.ndarray, updates: np
     if width != 1:
         places = (places[:, None] * width + np.arange(width)).ravel()
     if combine:
-        combine.at(result, places, updates)
+        combine.at(flat, places, updates)
     else:
-        result[places] = updates
-    return result.reshape(x.shape)
+        flat[places] = updates
+    return result
 
 
 def dot(x: np.ndarray, y: np.ndarray, numbers: Any) -> np.ndarray:

@@ -33,14 +33,18 @@ from jaxlib.xla_client import ArrayImpl, batched_device_put, hlo
 def device_put(array: np.ndarray) -> jax.Array:
     """As `jax.device_put`, in a tenth of the time. It keeps 64 bits, and is never traced."""
     device, sharding = _placement(default_device())
-    aval = ShapedArray(array.shape, array.dtype)
-    return batched_device_put(aval, sharding, [array], [device], False, enable_x64=True)
+    return batched_device_put(
+        _aval(array.shape, array.dtype), sharding, [array], [device], False, enable_x64=True
+    )
 
 
 def is_local(ctx: mlir.LoweringRuleContext) -> bool:
     """Whether what is being lowered runs on one device of this process: it is no export, and has no mesh."""
     module = ctx.module_context
     return not module.lowering_parameters.for_export and getattr(module.axis_context, "num_devices", 0) == 1
+
+
+_aval = functools.lru_cache(1024)(ShapedArray)
 
 
 def default_device() -> Any:

@@ -112,6 +112,7 @@ KERNELS: dict[str, Kernel] = {}
 BUILT_IN: dict[str, Kernel] = {}
 VARIANT_KERNELS: dict[str, Kernel] = {}
 """What runs in place of an array op's kernel when its inputs are lists or optionals."""
+VECTORIZED: dict[Kernel, tuple[Callable[..., Any], Sequence[str]]] = {}
 
 
 def register_op(
@@ -163,6 +164,20 @@ def register_for_variants(op: str) -> Callable[[F], F]:
 
     def register(function: F) -> F:
         VARIANT_KERNELS[op] = Kernel(op, function)
+        return function
+
+    return register
+
+
+def register_vectorized(op: str, *varying: str) -> Callable[[F], F]:
+    """Gives an op a form that serves many steps of a host loop at once, if only the inputs `varying` differ.
+
+    It takes the context, the node's attributes, and then the inputs, with a sequence for each that varies.
+    It gives a sequence for each output. If it raises, the steps run one by one.
+    """
+
+    def register(function: F) -> F:
+        VECTORIZED[KERNELS[op]] = function, varying
         return function
 
     return register

@@ -14,7 +14,7 @@ from tf2xla_py.registry import Value
 from tf2xla_py.report.entries import Entries, Entry
 from tf2xla_py.report.trace import Recorder
 from tf2xla_py.runtime.host import HostContext
-from tf2xla_py.runtime.plan import Control, HostStep, Plan
+from tf2xla_py.runtime.plan import Control, Plan, Step
 from tf2xla_py.runtime.region import Region
 from tf2xla_py.runtime.visits import Visit
 from tf2xla_py.translator.context import read
@@ -51,8 +51,8 @@ def launches(model: Model, feeds: Any, entries: Entries) -> list[Launch]:
     return list(found.values())
 
 
-def _host_nodes(step: Region | HostStep | Control) -> list[Node]:
-    return step.nodes if isinstance(step, HostStep) else [step.node] if isinstance(step, Control) else []
+def _host_nodes(step: Step) -> list[Node]:
+    return [] if isinstance(step, Region) else step.nodes
 
 
 class Watcher(Recorder, HostContext):

@@ -12,13 +12,15 @@ from tf2xla_py import dtypes
 from tf2xla_py.errors import ModelFileError
 from tf2xla_py.graph import VARIABLE_OPS, Function, Node, Tensor
 from tf2xla_py.jaxprs.numpy_code import Code
-from tf2xla_py.passes.library import Library
 from tf2xla_py.registry import Value, schema_of
+from tf2xla_py.runtime import fission
 from tf2xla_py.runtime.host import HostCaches, HostContext, HostNode, to_host
 from tf2xla_py.runtime.partition import Part, partition
 from tf2xla_py.runtime.placement import Facts, Origin, Place, Placement, Placer
 from tf2xla_py.runtime.region import Region
 from tf2xla_py.translator.context import Source, read
+from tf2xla_py.translator.control.frames import is_stateless
+from tf2xla_py.translator.control.loops import Loop
 from tf2xla_py.translator.fold import Operand
 from tf2xla_py.translator.values import SMALL
 
@@ -32,6 +34,10 @@ class Control(NamedTuple):
 
     node: Node
     plans: list["Plan"]
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [self.node]
 
 
 Step = Region | HostStep | Control
@@ -48,6 +54,19 @@ class Plan(NamedTuple):
             for plan in step.plans if isinstance(step, Control) else ():
                 yield from plan.walk()
 
+    def of_part(self, part: Function) -> "Plan":
+        """For a function that has some of this one's nodes, and of each region all or only copies."""
+        steps: list[Step] = []
+        for step in self.steps:
+            if not isinstance(step, Region):
+                steps.append(HostStep([node for node in step.nodes if node.name in part.nodes]))
+            elif (
+                all(tensor.node in part.nodes for tensor in step.function.results)
+                and step.function.nodes.keys() <= part.nodes.keys()
+            ):
+                steps.append(step)
+        return Plan(part, steps, self.placement)
+
 
 class Planner:
     """Makes the plans of one model. `regions` and `caches` may come from an earlier planner."""
@@ -58,9 +77,7 @@ class Planner:
         self.source, self.pinned, self.regions, self.caches = source, pinned, regions, caches
         self._placer = Placer(source.library, pinned)
         self._plans: dict[Function, Plan] = {}
-        self.code_of = functools.cache(
-            lambda function: _Writer(self.plan(function), source.library, caches).function()
-        )
+        self.code_of = functools.cache(lambda function: _Writer(self.plan(function), self).function())
         """The plan of a function as Python, from a `HostContext` and the arguments to the results."""
 
     def main_plan(self, whole: Region, params: Sequence[Facts]) -> Plan:
@@ -122,8 +139,9 @@ def _imports(function: Function, nodes: Sequence[Node]) -> list[Tensor]:
 class _Writer:
     """Writes a plan as straight-line Python, with a local variable for each tensor."""
 
-    def __init__(self, plan: Plan, library: Library, caches: HostCaches) -> None:
-        self._plan, self._library, self._caches, self._code = plan, library, caches, Code()
+    def __init__(self, plan: Plan, planner: Planner, is_ahead: bool = False) -> None:
+        self._plan, self._planner, self._is_ahead, self._code = plan, planner, is_ahead, Code()
+        self._library, self._caches = planner.source.library, planner.caches
         self._names = {tensor: f"x{index}" for index, tensor in enumerate(plan.function.params)}
         self._on_device: dict[str, str] = {}
         """The variables that hold a region's results, and their copies in NumPy once there are any."""
@@ -137,12 +155,12 @@ class _Writer:
             self._ports[tensor.node].add(tensor.port)
 
     def function(self) -> Callable[..., list[Value]]:
-        parameters = ["ctx", *self._names.values()]
+        parameters = ["ctx", *["steps"] * self._is_ahead, *self._names.values()]
         for step in self._plan.steps:
             if isinstance(step, Region):
                 self._add_region(step)
             else:
-                for node in step.nodes if isinstance(step, HostStep) else [step.node]:
+                for node in step.nodes:
                     self._add_node(node)
         results = self._read(self._plan.function.results)
         for name, line in self._last_reads.items():  # So that the next array finds warm memory.
@@ -163,8 +181,7 @@ class _Writer:
 
     def _add_node(self, node: Node) -> None:
         code, inputs, ports = self._code, self._read(node.inputs), sorted(self._ports[node.name])
-        has_gradient = any(name.startswith("_gradient") for name in node.attrs)
-        reads_state = any(self._plan.placement[tensor].resource is not None for tensor in node.inputs)
+        has_gradient, reads_state = _has_gradient(node), _takes_handle(node, self._plan.placement)
         reads_state |= bool(node.inputs) and getattr(schema_of(node.op), "stateful", True)
         is_pure = not (has_gradient or reads_state) and self._library.is_repeatable(node)
         if not has_gradient and node.op in ("Identity", "IdentityN", "NoOp"):
@@ -176,18 +193,52 @@ class _Writer:
             constants = [name in self._constants for name in inputs]
             if is_constant := is_pure and all(constants):
                 self._constants.update(results)
-            bound = self._caches.nodes.setdefault(node, HostNode(constants, is_constant, not has_gradient))
+            is_plain = not has_gradient and len({len(f.results) for f in self._library.callees(node)}) <= 1
+            bound = self._caches.nodes.setdefault(node, HostNode(constants, is_constant, is_plain))
             args = ", ".join(map(self._fetch, inputs))
             if reads_state and getattr(self._library.kernels.get(node.op), "is_foldable", False):
                 args = f"*map(ctx.dereference, [{args}])"
-            run = code.spell(functools.partial(_run, node, 1 + max(ports, default=-1)))
-            call = f"{code.spell(bound)}.code({args})"
-            if is_constant:
-                call = f"{code.spell(bound)}.outputs"
+            if "body" in node.attrs and not self._is_ahead and (first_steps := self._first_steps(node)):
+                code.lines.append(f"values = {code.spell(first_steps)}(ctx, [{args}])")
+                args = "*values"
+            kept, run = (
+                code.spell(bound),
+                code.spell(functools.partial(_run, node, 1 + max(ports, default=-1))),
+            )
+            if self._is_ahead and not is_constant:
+                call = f"steps.run({kept}, {run}, [{args}])"
+            else:
+                call = f"{kept}.{'outputs' if is_constant else f'code({args})'} or {run}(ctx, [{args}])"
             stores = "".join(f"; {name} = r[{port}]" for name, port in zip(results, ports))
-            code.lines.append(f"r = {call} or {run}(ctx, [{args}]){stores}")
+            code.lines.append(f"r = {call}{stores}")
             self._last_reads |= dict.fromkeys(inputs, len(code.lines) - 1)
         self._names |= {Tensor(node.name, port): name for port, name in zip(ports, self._results[key])}
+
+    def _first_steps(self, node: Node) -> Callable[..., list[Value]] | None:
+        """What takes most of a loop's steps, if they can be split."""
+        library = self._library
+        loop = Loop(library[node.attrs["cond"].name], library[node.attrs["body"].name])
+        counts = {len(x) for x in (node.inputs, loop.cond.params, loop.body.params, loop.body.results)}
+        plan, stateless = self._planner.plan(loop.body), self._stateless
+        if len(counts) > 1 or len(loop.cond.results) != 1 or stateless(loop.cond) != loop.cond.nodes.keys():
+            return None
+        if not (parts := fission.split(loop, stateless(loop.body))):
+            return None
+        code = [_Writer(plan.of_part(part), self._planner, part is parts.ahead).function() for part in parts]
+        return functools.partial(fission.run, loop, code)
+
+    def _stateless(self, function: Function) -> set[str]:
+        """The host nodes that may run at any time, or twice."""
+        plan = self._planner.plan(function)
+        return {
+            node.name
+            for step in plan.steps
+            if not isinstance(step, Region)
+            for node in step.nodes
+            if is_stateless(node, self._library)
+            and not _has_gradient(node)
+            and not _takes_handle(node, plan.placement)
+        }
 
     def _read(self, tensors: Sequence[Tensor]) -> list[str]:
         return read(self._names, tensors)
@@ -197,6 +248,14 @@ class _Writer:
             self._on_device[name] = f"{name}_on_host"
             self._code.lines.append(f"{name}_on_host = {self._code.spell(to_host)}({name})")
         return self._on_device.get(name, name)
+
+
+def _has_gradient(node: Node) -> bool:
+    return any(name.startswith("_gradient") for name in node.attrs)
+
+
+def _takes_handle(node: Node, placement: Placement) -> bool:
+    return any(placement[tensor].resource is not None for tensor in node.inputs)
 
 
 def _structure(node: Node, inputs: Sequence[str], ports: Sequence[int]) -> Hashable:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tf2xla_py.graph import Node
 from tf2xla_py.jaxprs.numpy_code import Code
-from tf2xla_py.registry import Value
+from tf2xla_py.registry import Opaque, Value
 from tf2xla_py.registry.binding import Binding, flatten
 from tf2xla_py.registry.inputs import Mode
 from tf2xla_py.registry.schema import group
@@ -47,11 +47,12 @@ def direct_call(
         f"try: y = {call}",
         "except Exception as error: ctx.locate(error); raise",
         "finally: ctx.node, ctx.inputs = outer",
-        f"return [y] if type(y) is np.ndarray else {code.define(_outputs)}(y)",
+        f"return [y] if y is None or type(y) is np.ndarray else {code.define(_outputs)}(y)",
     ]
     return code.function(names)
 
 
 def _outputs(result: Any) -> list[Any]:
     """Never empty, since that would ask for another run."""
-    return [x if type(x) is np.ndarray else strong(x) for x in flatten(result)] or [None]
+    outputs = [x if type(x) is np.ndarray or isinstance(x, Opaque) else strong(x) for x in flatten(result)]
+    return outputs or [None]

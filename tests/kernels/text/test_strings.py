@@ -28,6 +28,7 @@ NOTATIONS = [{}, {"precision": 0}, {"scientific": True}, {"shortest": True, "pre
 FLOATS = [" 1.5\n", "-.5e1", "1e400", "-INF", "nan(1)", "0x1.8p1", "-0X.8", "0x1p9999", "1.", "16777217"]
 NEAR_TIES = ["1.00000005960464477539062501", "1.0000001788139343261718749", "0x1.000001000000000001p0"]
 PATTERNS = ["", "b*", r"\b", r"(a)|(\pL)", r"\s+$", r"\C", "(?i)ß|σ"]
+CLASSES = [r"[,\[\]\\^!-]", "[[:punct:]b]", "[a][-]", "[^a]", r"[\W]", "[ß]", "[]a]", "[!-[:alpha:]]"]
 
 CASES = [
     each("StringLength StringStrip StringLower StringUpper EncodeBase64", TEXTS),
@@ -71,6 +72,11 @@ CASES = [
             for rewrite in ["-", r"<\0\\>", r"\2", r"a\nb"]
             for is_global in (True, False)
         ],
+    ),
+    variants(
+        "StaticRegexReplace",
+        strings(["a-b, [ß]!", b"a]\xff\\^", ""]),
+        attrs=[{"pattern": pattern, "rewrite": ""} for pattern in CLASSES],
     ),
     variants("StaticRegexFullMatch", TEXTS, attrs=[{"pattern": x} for x in [*PATTERNS, ".*", "o|one"]]),
     op("RegexReplace", GRID, strings("(.)"), strings(r"\1\1")),

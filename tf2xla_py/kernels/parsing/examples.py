@@ -15,7 +15,9 @@ from tf2xla_py.kernels.parsing import layouts
 from tf2xla_py.kernels.parsing.features import MISSING, CellError, Cells, Column, read_cells, read_columns
 from tf2xla_py.kernels.text.arrays import as_bytes, map_or_refuse, shaped_like
 from tf2xla_py.registry import Static, register_op
+from tf2xla_py.registry.kernel import register_vectorized
 from tf2xla_py.registry.schema import Shape
+from tf2xla_py.translator import Context
 
 Arrays = list[np.ndarray]
 Types = tuple[np.dtype, ...]
@@ -34,7 +36,13 @@ class Batch:
         self.names = names if names is not None and names.size else None
         require(self.names is None or self.names.shape == serialized.shape, "each Example must have one name")
         self.items: list[bytes] = serialized.ravel().tolist()
-        self.shape = serialized.shape
+        self.shape, self.are_single = serialized.shape, not serialized.ndim
+
+    @classmethod
+    def of_singles(cls, serialized: Sequence[np.ndarray]) -> "Batch":
+        batch = cls(np.stack(serialized))
+        batch.are_single = True
+        return batch
 
     def refusal(self, key: bytes, index: int, problem: str) -> InvalidArgumentError:
         name = "" if self.names is None else f"Name: {_show(self.names.flat[index])}, "
@@ -79,7 +87,7 @@ def parse_features(
 ) -> tuple[Arrays, Arrays, Arrays, Arrays, Arrays, Arrays]:
     """The results of ParseExampleV2. A Feature with no list counts as missing, except in a context."""
     keys = wanted.keys
-    prefer_filled = () if is_context else wanted.dense_keys if batch.shape else keys
+    prefer_filled = () if is_context else keys if batch.are_single else wanted.dense_keys
     cells = read_cells("MergedExamples", batch.items, keys, prefer_filled)
     try:
         columns = read_columns(cells, wanted.by_type)
@@ -101,6 +109,18 @@ def parse_features(
             for i, dtype in zip(wanted.ragged, wanted.split_types)
         ],
     )
+
+
+def as_ragged(sparse: Group, dense: Group) -> Wanted:
+    """The same features, in a layout that is quick to cut into Examples."""
+    return wanted_features(((), ()), dense, (*sparse, (np.int64,) * len(sparse[0])))
+
+
+def parse_each(batch: Batch, wanted: Wanted, defaults: Arrays, is_context: bool = False) -> list[Any]:
+    """For each sparse and dense result of a single Example's op, a sequence with that of each."""
+    require(not any(None in (shape or ()) for shape in wanted.shapes), "a batch would be padded")
+    tensors, *ragged = parse_features(batch, wanted, defaults, is_context)[3:]
+    return [*layouts.sparse_rows(*ragged), *([x[row, ...] for row in range(len(x))] for x in tensors)]
 
 
 def _dense(
@@ -174,6 +194,14 @@ def parse_example_v2(
         (keys_of(ragged_keys), ragged_value_types, ragged_split_types),
     )
     return parse_features(Batch(serialized, names), wanted, dense_defaults)
+
+
+@register_vectorized("ParseExampleV2", "serialized")
+def _each_example(ctx: Context, attrs: Any, serialized: Arrays, names: Static, *inputs: Any) -> list[Any]:
+    sparse, dense, ragged = map(keys_of, inputs[:3])
+    require(not ragged, "a single Example has no row splits")
+    wanted = as_ragged((sparse, attrs["sparse_types"]), (dense, attrs["Tdense"], attrs["dense_shapes"]))
+    return parse_each(Batch.of_singles(serialized), wanted, inputs[3])
 
 
 @register_op("ParseExample", dynamic=True)

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ def splits(counts: Sequence[int], dtype: Any = np.int64) -> np.ndarray:
     return np.fromiter(itertools.accumulate(counts, initial=0), dtype, len(counts) + 1)
 
 
-def sparse(batch: tuple[int, ...], *levels: list[int]) -> tuple[np.ndarray, np.ndarray]:
+def sparse(batch: tuple[int, ...], *levels: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
     """The indices and the dense shape. A level has a count for each entry of the level before it."""
     shape, is_full = batch, True
     for counts in levels:
@@ -37,6 +37,20 @@ def sparse(batch: tuple[int, ...], *levels: list[int]) -> tuple[np.ndarray, np.n
 def _full(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     """Most features have as many values in each Example."""
     return np.indices(shape, np.int64).reshape(len(shape), -1).T.copy(), np.array(shape, np.int64)
+
+
+def sparse_rows(*ragged: Sequence[np.ndarray]) -> Iterator[Sequence[np.ndarray]]:
+    """From ragged tensors' values and splits to their rows as sparse tensors: all indices, values, shapes."""
+    return itertools.chain(*zip(*map(_sparse_rows, *ragged)))
+
+
+def _sparse_rows(values: np.ndarray, outer: np.ndarray, *inner: np.ndarray) -> tuple[Sequence[Any], ...]:
+    counts = [np.diff(x).tolist() for x in inner]
+    rows = [((b - a,), *[tuple(x[a:b]) for x in counts]) for a, b in itertools.pairwise(outer.tolist())]
+    found = {row: sparse((), *row) for row in set(rows)}
+    indices, shapes = zip(*map(found.__getitem__, rows))
+    ends = itertools.accumulate(map(len, indices), initial=0)
+    return indices, [values[start:end] for start, end in itertools.pairwise(ends)], shapes
 
 
 def padded(values: np.ndarray, counts: Sequence[int], width: int, padding: Any) -> np.ndarray:

@@ -3,6 +3,7 @@
 import bisect
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +17,10 @@ from tf2xla_py.kernels.parsing.examples import (
     Shapes,
     Types,
     Wanted,
+    as_ragged,
     keys_of,
     known_shape,
+    parse_each,
     parse_features,
     wanted_features,
     wrong_count,
@@ -32,6 +35,8 @@ from tf2xla_py.kernels.parsing.features import (
     read_steps,
 )
 from tf2xla_py.registry import Static, register_op
+from tf2xla_py.registry.kernel import register_vectorized
+from tf2xla_py.translator import Context
 
 
 def _parse_lists(batch: Batch, wanted: Wanted, may_be_missing: Sequence[bool]) -> tuple[Arrays, ...]:
@@ -193,3 +198,39 @@ def parse_single_sequence_example(
         feature_list_dense_types=feature_list_dense_types,
         feature_list_dense_shapes=feature_list_dense_shapes,
     )[:8]
+
+
+@register_vectorized("ParseSequenceExampleV2", "serialized")
+def _each_v2(ctx: Context, attrs: Any, serialized: Arrays, debug_name: Static, *inputs: Any) -> list[Any]:
+    sparse, dense, ragged, sparse_lists, dense_lists, ragged_lists, optional = map(keys_of, inputs[:7])
+    require(
+        not (ragged or ragged_lists) and len(optional) == len(dense_lists), "only sparse and dense features"
+    )
+    return _parse_each(attrs, serialized, (sparse, dense, sparse_lists, dense_lists), inputs[7], optional)
+
+
+@register_vectorized("ParseSingleSequenceExample", "serialized")
+def _each_single(ctx: Context, attrs: Any, serialized: Arrays, *inputs: Any) -> list[Any]:
+    named, *keys = map(keys_of, inputs[:5])
+    found = _parse_each(attrs, serialized, keys, inputs[5], [key in named for key in keys[3]])
+    return found[: len(found) - len(keys[3])]
+
+
+def _parse_each(
+    attrs: Any, serialized: Arrays, keys: Sequence[Any], defaults: Arrays, optional: Sequence[Any]
+) -> list[Any]:
+    context = as_ragged(
+        (keys[0], attrs["context_sparse_types"]),
+        (keys[1], attrs["Tcontext_dense"], attrs["context_dense_shapes"]),
+    )
+    lists = as_ragged(
+        (keys[2], attrs["feature_list_sparse_types"]),
+        (keys[3], attrs["feature_list_dense_types"], attrs["feature_list_dense_shapes"]),
+    )
+    padded, lengths, *ragged = _parse_lists(batch := Batch.of_singles(serialized), lists, optional)[3:]
+    return [
+        *parse_each(batch, context, defaults, True),
+        *layouts.sparse_rows(*ragged),
+        *([row[:n] for row, n in zip(x, counts.tolist())] for x, counts in zip(padded, lengths)),
+        *(list(map(np.asarray, counts)) for counts in lengths),
+    ]

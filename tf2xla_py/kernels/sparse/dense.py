@@ -1,6 +1,8 @@
 """Ops of a sparse tensor and a dense one."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,9 +12,10 @@ from tf2xla_py.errors import require
 from tf2xla_py.kernels.array.gather import take
 from tf2xla_py.kernels.array.scatter import add, overwrite
 from tf2xla_py.kernels.helpers.arguments import as_indices, check_indices, require_rank, valid_shape
-from tf2xla_py.kernels.sparse.coordinates import ravel, require_parts, shape_of
+from tf2xla_py.kernels.sparse.coordinates import ravel, require_parts, require_room, shape_of
 from tf2xla_py.registry import KERNELS, MaybeStatic, Static, register_op
-from tf2xla_py.translator import check
+from tf2xla_py.registry.kernel import register_vectorized
+from tf2xla_py.translator import Context, check
 
 
 @register_op("SparseToDense")
@@ -36,6 +39,24 @@ def sparse_to_dense(
         is_ordered = lax.slice(flat, [0], [count - 1]) < lax.slice(flat, [1], [count])
         check(is_ordered, "sparse_indices must be in row-major order, with no repeats")
     return overwrite(lax.broadcast(default_value, shape), as_indices(indices), values)
+
+
+@register_vectorized("SparseToDense", "sparse_indices", "sparse_values")
+def _each_to_dense(
+    ctx: Context,
+    attrs: Any,
+    indices: Sequence[Static],
+    shape: Static,
+    values: Sequence[Static],
+    default: Static,
+) -> list[list[np.ndarray]]:
+    require((counts := list(map(len, indices))) == list(map(len, values)), "each index must have a value")
+    require_room(len(counts) * math.prod(shape.tolist()), "the dense tensors")
+    joined = np.column_stack(
+        [np.arange(len(counts), dtype=shape.dtype).repeat(counts), np.concatenate(indices)]
+    )
+    inputs = joined, np.insert(shape, 0, len(counts)), np.concatenate(values), default
+    return [list(ctx.op("SparseToDense", *inputs, validate_indices=attrs["validate_indices"]))]
 
 
 @register_op("SparseTensorDenseAdd")

@@ -10,6 +10,7 @@ import numpy as np
 from tf2xla_py import dtypes
 from tf2xla_py.errors import DynamicShapeError, InvalidArgumentError, LimitError
 from tf2xla_py.graph import FunctionRef, Node
+from tf2xla_py.passes.library import Library
 from tf2xla_py.registry import Value, schema_of
 from tf2xla_py.translator import Context, Variable
 from tf2xla_py.translator.context import Failure
@@ -110,8 +111,7 @@ def allow_folding(
     node, source = ctx.node, ctx.source
 
     def fold(inputs: Sequence[Value]) -> list[np.ndarray]:
-        functions = [g for f in source.library.callees(node) for g in source.library.closure(f)]
-        if not any(_has_state(inner) for function in functions for inner in function.nodes.values()):
+        if is_stateless(node, source.library):
             alone = Context(source, {})
             with contextlib.suppress(InvalidArgumentError):  # The node may be in a branch that is not taken.
                 return [alone.known(x, f"an output of {node.name!r}") for x in in_python(alone, inputs)]
@@ -121,6 +121,10 @@ def allow_folding(
         ctx.origins.add_step(Step(fold, inputs, outputs))
 
 
-def _has_state(node: Node) -> bool:
-    is_stateful = getattr(schema_of(node.op), "stateful", True)
-    return is_stateful and node.op != "Assert" and not any(node.functions())
+def is_stateless(node: Node, library: Library) -> bool:
+    """Whether its inputs alone decide its results, and whether it fails."""
+    inner = [x for f in library.callees(node) for g in library.closure(f) for x in g.nodes.values()]
+    return all(
+        x.op == "Assert" or any(x.functions()) or not getattr(schema_of(x.op), "stateful", True)
+        for x in (node, *inner)
+    )

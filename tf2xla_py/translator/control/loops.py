@@ -34,7 +34,7 @@ from tf2xla_py.translator.control.frames import Frame
 from tf2xla_py.translator.control.induction import Size
 from tf2xla_py.translator.control.scan import repeat
 from tf2xla_py.translator.gradients import has_gradient
-from tf2xla_py.translator.state import OK, RNG, STATUS, Key
+from tf2xla_py.translator.state import OK, RNG, STATUS, Key, State
 from tf2xla_py.translator.values import SMALL, fits
 
 _MAX_TRACES = 8
@@ -103,10 +103,15 @@ class Loop:
         values, before = self.read_references(ctx, values), dict(ctx.state)
         while ctx.known(goes_on := self.goes_on(ctx, values), "the loop's condition"):
             before_step(goes_on)
-            values = self.step(ctx, values)
-            if len(ctx.state) > len(before):
-                frames.drop_temporaries(ctx, before, values)
+            values = self.settled(ctx, before, ctx.call(self.body, values))
         return list(values)
+
+    def settled(self, ctx: Context, before: State, results: Sequence[Value]) -> list[Value]:
+        """The loop variables after a step in Python, of a loop that started with the state `before`."""
+        values = self.read_references(ctx, results)
+        if len(ctx.state) > len(before):
+            frames.drop_temporaries(ctx, before, values)
+        return values
 
     def unrolled(self, ctx: Context, values: Sequence[Value]) -> list[Value]:
         def before_step(goes_on: Value) -> None:

@@ -1,0 +1,140 @@
+"""Loop fission for host loops such as `map_fn`, whose steps hardly depend on one another.
+
+What follows from the counters and the invariants alone runs ahead of the loop. Each such node runs for many
+steps in a row, while its code is in the cache, and once for all the steps that give it the same arrays.
+"""
+
+import dataclasses
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tf2xla_py import dtypes
+from tf2xla_py.errors import Error
+from tf2xla_py.graph import Function, Tensor
+from tf2xla_py.passes.order import postorder
+from tf2xla_py.registry import Value
+from tf2xla_py.registry.binding import Binding
+from tf2xla_py.registry.kernel import VECTORIZED
+from tf2xla_py.registry.schema import group
+from tf2xla_py.runtime.host import HostNode
+from tf2xla_py.translator import Context
+from tf2xla_py.translator.control.loops import Loop
+
+_LEAST_STEPS, _MOST_STEPS, _MOST_BYTES = 4, 128, 1 << 22
+
+Sources = dict[str, set[Tensor | None]]
+"""The parameters that each node's results follow from, and None if that is not all."""
+
+
+class Parts(NamedTuple):
+    """Of a loop's body. Each takes the loop variables."""
+
+    advance: Function
+    """Moves only the counters."""
+    ahead: Function
+    rest: Function
+    """Also takes the results of `ahead`."""
+
+
+def split(loop: Loop, stateless: Collection[str]) -> Parts | None:
+    """None unless the counters decide when the loop ends. Only the `stateless` nodes of the body may move."""
+    cond, body = loop.cond, loop.body
+    sources, moves = _sources(body, stateless), dict(zip(body.params, body.results))
+    invariants = {param for position, param in enumerate(body.params) if position in loop.invariants}
+    known = {x for x, y in moves.items() if _follows(body, [y], sources) <= {x, *invariants}}
+    deciding = _follows(cond, [*cond.results, *map(Tensor, cond.nodes)], _sources(cond, cond.nodes))
+    if not deciding <= {mine for mine, param in zip(cond.params, body.params) if param in known}:
+        return None
+    early = {name for name, found in sources.items() if found and found <= known}
+    late = {name: node for name, node in body.nodes.items() if name not in early}
+    reads = [*body.results, *(tensor for node in late.values() for tensor in node.inputs)]
+    passed = dict.fromkeys((t for t in reads if t.node in early and t not in body.params), dtypes.UNKNOWN)
+    counters = [result if param in known else param for param, result in moves.items()]
+    return Parts(
+        _part(body, [t.node for t in counters if t not in body.params], counters),
+        _part(body, early, passed),
+        dataclasses.replace(body, params={**body.params, **passed}, nodes=late),
+    )
+
+
+def _sources(function: Function, stateless: Collection[str]) -> Sources:
+    sources: Sources = {}
+    for name, node in function.nodes.items():
+        sources[name] = _follows(function, node.inputs, sources) if name in stateless else {None}
+    return sources
+
+
+def _follows(function: Function, tensors: Iterable[Tensor], sources: Sources) -> set[Tensor | None]:
+    return {x for t in tensors for x in ([t] if t in function.params else sources[t.node])}
+
+
+def _part(body: Function, names: Iterable[str], results: Iterable[Tensor]) -> Function:
+    kept = postorder(names, lambda name: (t.node for t in body.nodes[name].inputs if t not in body.params))
+    return Function(body.name, body.params, {name: body.nodes[name] for name in kept}, tuple(results))
+
+
+@dataclasses.dataclass
+class Steps:
+    """Those that `ahead` runs at once. There, all but a constant is a sequence with a value for each."""
+
+    ctx: Context
+    count: int
+    size: int = 0
+    """The bytes that the first of them has made."""
+
+    def run(self, node: HostNode, slowly: Callable[..., list[Value]], inputs: list[Any]) -> list[Any]:
+        columns = [[x] * self.count if fixed else x for x, fixed in zip(inputs, node.constants)]
+        found = (
+            self._vectorized(node.binding, columns)
+            if node.binding and node.binding.kernel in VECTORIZED
+            else None
+        )
+        if found is None:
+            found = self._one_by_one(node, slowly, columns)
+        self.size += sum(x[0].nbytes for x in found if type(x[0]) is np.ndarray)
+        return found
+
+    def _vectorized(self, binding: Binding, columns: list[Any]) -> list[Any] | None:
+        (function, varying), inputs = VECTORIZED[binding.kernel], []
+        for column, parameter in zip(columns, binding.parameters):
+            is_uniform = parameter.name in varying or len(set(map(id, column))) == 1
+            if not is_uniform or set(map(type, column)) != {np.ndarray}:
+                return None
+            inputs.append(column if parameter.name in varying else column[0])
+        try:
+            return function(
+                self.ctx, binding.attrs, *group(binding.kernel.schema.inputs, binding.attrs, inputs)
+            )
+        except (Error, TypeError, ValueError):
+            return None
+
+    def _one_by_one(self, node: HostNode, slowly: Callable[..., list[Value]], inputs: list[Any]) -> list[Any]:
+        varying = [x for x, fixed in zip(inputs, node.constants) if not fixed] or [[None] * self.count]
+        keys = list(map(id, varying[0]) if len(varying) == 1 else zip(*[map(id, x) for x in varying]))
+        places = dict(zip(keys, range(self.count)))
+        columns = inputs if len(places) == self.count else [[x[i] for i in places.values()] for x in inputs]
+        outputs = list(map(node.code, *columns))
+        if None in outputs:
+            outputs = [y or node.code(*xs) or slowly(self.ctx, xs) for y, *xs in zip(outputs, *columns)]
+        if columns is not inputs:
+            outputs = list(map(dict(zip(places, outputs)).__getitem__, keys))
+        return list(zip(*outputs))
+
+
+def run(loop: Loop, parts: Sequence[Callable[..., Any]], ctx: Context, values: list[Value]) -> list[Value]:
+    """Takes all of the loop's steps but the last few. `parts` has the code of the `Parts`."""
+    (advance, ahead, rest), most = parts, _LEAST_STEPS
+    values, before = loop.read_references(ctx, values), dict(ctx.state)
+    while True:
+        starts, counters = list[list[Value]](), values
+        while len(starts) < most and type(goes_on := loop.goes_on(ctx, counters)) is np.ndarray and goes_on:
+            starts.append(counters)
+            counters = advance(ctx, *counters)
+        if len(starts) < _LEAST_STEPS:
+            return values
+        found = ahead(ctx, steps := Steps(ctx, len(starts)), *zip(*starts))
+        for index in range(steps.count):
+            values = loop.settled(ctx, before, rest(ctx, *values, *[column[index] for column in found]))
+        most = min(max(_MOST_BYTES // (steps.size or 1), _LEAST_STEPS), _MOST_STEPS)
