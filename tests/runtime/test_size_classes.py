@@ -192,3 +192,19 @@ def test_a_list_may_pass_from_a_padded_region_to_the_host(compiles):
 
     check(translated(function), function, (2, 19), (7, 30), (6, 27), (8, 20), (5, 31))
     assert len(compiles) <= 2
+
+
+def test_a_size_that_equals_some_width_needs_no_trace_of_its_own(calls_of):
+    def function(ids):
+        return tf.nn.bias_add(tf.gather(TABLE, ids) * MATRIX[0], MATRIX[1])
+
+    model, traces = translated(function), calls_of(varying.VaryingSizes, "_add_trace")
+    check(model, function, *FIRST, (7, 15), (8, 15), (7, 8))
+    assert len(traces) == 1
+
+
+def test_a_nan_in_the_padding_is_not_reported():
+    model = translated(lambda x: x / x, ([None], tf.float32))
+    with jax.debug_nans():
+        for n in range(2, 7):
+            assert_same(model(np.ones(n))["output_0"], np.ones(n, np.float32))

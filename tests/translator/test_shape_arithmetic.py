@@ -124,3 +124,16 @@ def test_large_ranges_and_fills_are_not_constants():
 def test_squeezing_a_dimension_that_may_be_one_is_refused():
     with pytest.raises(tx.UnsupportedOpError, match="whether b is 1"):
         translate(tf.squeeze).program({"input": any_batch()})
+
+
+def test_a_dilated_convolution_of_any_length():
+    """Its crop follows convolutions that may each leave nothing."""
+
+    def function(x):
+        for rate in (1, 1, 13):
+            x = tf.nn.convolution(tf.reshape(x, [1, -1, 8]), floats(3, 8, 8), dilations=rate)
+        return x
+
+    exported = translate(function).export({"x": any_batch()})
+    for length in (31, 43):
+        assert_same(exported.call(x := floats(length, 8))[0], function(x))

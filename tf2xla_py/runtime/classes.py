@@ -10,7 +10,6 @@ from typing import Any
 from tf2xla_py.runtime.cache import Cache
 from tf2xla_py.runtime.padded import SizeClass, Sizes, SymbolicProgram
 from tf2xla_py.runtime.program import Results
-from tf2xla_py.translator.values import is_traced
 
 MAX_CLASSES, MAX_REFINEMENTS = 64, 16
 MAX_WASTE = 8
@@ -60,15 +59,10 @@ class SizeClasses:
         self._refinements: set[Hashable] = set()
 
     def choose(
-        self,
-        matches: Mapping[SymbolicProgram, Sizes],
-        numbers: Numbers,
-        leaves: Sequence[Any],
-        is_declared: bool,
+        self, matches: Mapping[SymbolicProgram, Sizes], numbers: Numbers, pure: bool, is_declared: bool
     ) -> Call | None:
         """None for an exact program. `matches` are the traces whose guards pass, the latest last."""
         symbolic, sizes = [*matches.items()][-1]
-        pure = not is_declared and any(map(is_traced, leaves))
         if not pure and symbolic.is_tiny(sizes):
             return Call(symbolic, sizes, None)
         holding = [
@@ -83,12 +77,10 @@ class SizeClasses:
             best = self._add(symbolic, sizes if is_declared else _widened(symbolic, bounds))
         if is_declared:
             self._declared.add(best)
-        if not pure:
-            best.compile(leaves)
         call = Call(best.symbolic, matches[best.symbolic], best)
         if pure or is_declared or is_settled or len(self._refinements) >= MAX_REFINEMENTS:
             return call
-        return self._refined(call, best, numbers, leaves)
+        return self._refined(call, best, numbers)
 
     def _will_do(self, found: SizeClass, symbolic: SymbolicProgram, bounds: Sizes, is_declared: bool) -> bool:
         waste = found.work / symbolic.work(*bounds)
@@ -101,7 +93,7 @@ class SizeClasses:
         self._classes.append(found := SizeClass(symbolic, bounds))
         return found
 
-    def _refined(self, call: Call, old: SizeClass, numbers: Numbers, leaves: Sequence[Any]) -> Call | None:
+    def _refined(self, call: Call, old: SizeClass, numbers: Numbers) -> Call | None:
         """As in ski rental, a tighter program is bought when going without has cost as much."""
         symbolic, sizes, price = call.symbolic, call.sizes, PAYBACK * (old.compile_seconds or 0)
         if self._savings.get(numbers, 0) > price:
@@ -112,8 +104,7 @@ class SizeClasses:
             if (share := 1 - symbolic.work(*bounds) / old.work) > _MASKING:
                 if self._savings.get(key := (symbolic, bounds), 0) > price:
                     self._refinements.add(key)
-                    (new := self._add(symbolic, bounds)).compile(leaves)
-                    return Call(symbolic, sizes, new)
+                    return Call(symbolic, sizes, self._add(symbolic, bounds))
                 shares.append((key, share))
         return Call(symbolic, sizes, old, self._savings, shares)
 

@@ -1,6 +1,7 @@
 """A region traced with symbols for the sizes that vary, and its programs for sizes up to some bounds."""
 
 import functools
+import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -82,6 +83,7 @@ class SizeClass:
     def __init__(self, symbolic: SymbolicProgram, bounds: Sizes) -> None:
         self.symbolic, self.bounds, self.work = symbolic, bounds, symbolic.work(*bounds)
         self.compile_seconds: float | None = None
+        self._lock = threading.Lock()
         program, spans = symbolic.program, {name: (1, n) for name, n in zip(symbolic.symbols, bounds)}
         with eval_context(), collector.paused():
             closed = padding.pad(program.jaxpr, padding.Bounds(spans, symbolic.guards))
@@ -91,12 +93,13 @@ class SizeClass:
         self._results = _padded_shapes(program.jaxpr.out_avals, closed.out_avals)
 
     def compile(self, leaves: Sequence[Any]) -> None:
-        if self.compile_seconds is None:
-            start, operands = time.perf_counter(), list(leaves)
-            for place, shape in self._operands.items():
-                operands[place] = jax.ShapeDtypeStruct(shape, leaves[place].dtype)
-            self._executable.lower([*map(np.int32, self.bounds), *operands]).compile()
-            self.compile_seconds = time.perf_counter() - start
+        with self._lock:
+            if self.compile_seconds is None:
+                start, operands = time.perf_counter(), list(leaves)
+                for place, shape in self._operands.items():
+                    operands[place] = jax.ShapeDtypeStruct(shape, leaves[place].dtype)
+                self._executable.lower([*map(np.int32, self.bounds), *operands]).compile()
+                self.compile_seconds = time.perf_counter() - start
 
     def __call__(self, sizes: Sizes, leaves: Sequence[Any], pure: bool) -> Results:
         operands, executable = list(leaves), self._executable

@@ -21,6 +21,8 @@ from tf2xla_py.translator.values import concrete, is_traced
 
 PATIENCE = 3
 """How many programs may differ only in the values that they are specialized to."""
+_WORTH_A_RETRY = InvalidArgumentError, FloatingPointError, jax.errors.JaxRuntimeError, MemoryError
+"""An exact program words a failure with real sizes, has no padding to hold a NaN, and needs less memory."""
 
 
 class SizedByData(Exception):
@@ -93,8 +95,7 @@ class Region:
         if is_abstract or self._has_mesh or mesh.is_in_use(inputs.leaves):
             return self.add(inputs)
         if call := self.varying.find(inputs):
-            # The exact program words a failure with real sizes, and may need less memory.
-            with contextlib.suppress(InvalidArgumentError, jax.errors.JaxRuntimeError, MemoryError):
+            with contextlib.suppress(*_WORTH_A_RETRY):
                 return call(inputs.leaves, pure)
         self.varying.note(program := self.add(inputs), inputs)
         return program

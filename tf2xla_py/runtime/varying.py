@@ -14,7 +14,7 @@ from tf2xla_py.runtime.cache import Cache
 from tf2xla_py.runtime.classes import Call, Numbers, SizeClasses
 from tf2xla_py.runtime.padded import PREFIX, Sizes, SymbolicProgram
 from tf2xla_py.runtime.program import Inputs, Program
-from tf2xla_py.translator.values import SMALL, concrete, static_ints
+from tf2xla_py.translator.values import SMALL, concrete, is_traced, static_ints
 
 FEW = 3
 """So many of a model's shapes get exact programs first. A part of a plan expects more, and waits for one."""
@@ -64,24 +64,27 @@ class VaryingSizes:
         ):
             return None
         family, numbers = found
-        with family.lock:
-            matches, guards = family.matches(numbers), Guards()
-            if not (matches or is_declared) and any(match(*numbers) for match in family.refusals):
-                return None
-            try:
-                matches = matches or self._add_trace(family, numbers, inputs, guards)
-                return (
-                    family.classes.choose(matches, numbers, inputs.leaves, is_declared) if matches else None
-                )
-            except Exception as error:  # Not all kernels take symbols. A real refusal will come again.
-                if is_declared and isinstance(error, InvalidArgumentError | LimitError):
-                    raise
-                if is_declared:
-                    cause = " ".join([str(error), *getattr(error, "__notes__", ())[:1]])
-                    raise DynamicShapeError(f"Each shape needs a program of its own: {cause}") from error
-                refused = [family.programs.pop(program) for program in matches]
+        guards, matches = Guards(), {}
+        try:
+            with family.lock:
+                matches = family.matches(numbers)
+                if not matches and (is_declared or not any(match(*numbers) for match in family.refusals)):
+                    matches = self._add_trace(family, numbers, inputs, guards)
+                pure = not is_declared and any(map(is_traced, inputs.leaves))
+                call = family.classes.choose(matches, numbers, pure, is_declared) if matches else None
+            if call and call.size_class and not pure:  # Other threads go on with their classes meanwhile.
+                call.size_class.compile(inputs.leaves)
+            return call
+        except Exception as error:  # Not all kernels take symbols. A real refusal will come again.
+            if is_declared and isinstance(error, InvalidArgumentError | LimitError):
+                raise
+            if is_declared:
+                cause = " ".join([str(error), *getattr(error, "__notes__", ())[:1]])
+                raise DynamicShapeError(f"Each shape needs a program of its own: {cause}") from error
+            with family.lock:
+                refused = [family.programs.pop(x) for x in matches if x in family.programs]
                 family.refusals += refused or [_match(guards, ["True"], len(numbers))]
-                return None
+            return None
 
     def _family(self, inputs: Inputs) -> tuple[_Family, Numbers] | None:
         if (needed := self._needed.get(kinds := _kinds(inputs))) is None:
