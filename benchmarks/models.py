@@ -85,8 +85,22 @@ def tensorflow(case: Case) -> Callable[[str], Call]:
             tf.import_graph_def(tf.GraphDef.FromString(case.path.read_bytes()), name="")
     tensor, named = session.graph.get_tensor_by_name, dict(zip(case.feeds, inputs))
 
+    def saved_gradient() -> Call:
+        """A session cannot differentiate a saved function."""
+        saved = tf.saved_model.load_v2(str(case.path))
+
+        @tf.function(autograph=False)
+        def gradient(feeds):
+            results = saved.signatures[case.signature](**feeds)
+            floats = [results[name] for name in case.outputs if results[name].dtype.is_floating]
+            return tf.gradients(floats, [feeds[name] for name in float_feeds(case)])
+
+        return lambda feeds: list(map(np.asarray, gradient(feeds)))
+
     def prepare(way: str) -> Call:
         results = list(map(tensor, outputs))
+        if way == "gradient" and case.signature:
+            return saved_gradient()
         if way == "gradient":
             with session.graph.as_default():
                 floats = [tensor(named[name]) for name in float_feeds(case)]

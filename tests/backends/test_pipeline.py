@@ -22,7 +22,10 @@ def network(x):
     x = tf.nn.relu((x - floats(8)) * floats(8, seed=1))
     x += tf.nn.depthwise_conv2d(x, floats(3, 3, 8, 1), [1] * 4, "SAME")
     x = tf.nn.conv2d(tf.nn.avg_pool2d(x, 2, 2, "VALID"), floats(1, 1, 8, 8), 1, "SAME")
+    x = tf.tile(tf.nn.conv2d(x, floats(1, 1, 8, 8), 2, "SAME"), [1, 2, 2, 1])
     rows = tf.reshape(tf.reshape(x, (64, 8)) @ floats(8, 256) @ floats(256, 8) / 99, (8, 8, 8))
+    wide, narrow = tf.constant(floats(8, 64) / 8), tf.constant(floats(64, 8) / 64)
+    rows = tf.scan(lambda h, row: tf.tanh(row + h @ wide @ narrow), rows)
     return tf.scan(lambda h, row: tf.tanh(row @ floats(8, 8, seed=2) / 50 + h), rows)
 
 
@@ -55,7 +58,8 @@ def translate(function, **options):
 
 
 def passes(backend, most):
-    return {run for when, run in backend.passes if when <= most}
+    """In float32, a pass on the precision has nothing to do."""
+    return {run for when, run in backend.passes if When.ALWAYS <= when <= most}
 
 
 def test_every_pass_leaves_a_valid_jaxpr(edits):

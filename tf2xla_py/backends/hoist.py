@@ -24,7 +24,7 @@ Values = Mapping[Any, Any]
 
 # XLA fuses these into their users at no cost, so their results are not worth storing.
 _FREE = frozenset({"broadcast_in_dim", "convert_element_type", "copy", "iota", "reshape", "squeeze"})
-_MAX_ELEMENTS = 1 << 22
+MAX_ELEMENTS = 1 << 22
 """A larger weight is left alone: a second copy of it would cost more than the work saved."""
 _PRECOMPUTED = weakref.WeakValueDictionary[Hashable, jax.Array]()
 
@@ -45,7 +45,7 @@ class Weights:
         """The weights that are small enough to work on once, and the values that can be made from them."""
         # The number of weights that each value is made from.
         weights = self.of(closed)
-        mass = {var: var.aval.size for var in weights if var.aval.size <= _MAX_ELEMENTS}
+        mass = {var: var.aval.size for var in weights if var.aval.size <= MAX_ELEMENTS}
         for eqn in closed.jaxpr.eqns:
             operands = jaxprs.variables(eqn.invars)
             if _narrows(eqn) and operands and operands[0] in weights:
@@ -55,9 +55,9 @@ class Weights:
                 and all(var in mass for var in operands)
                 and numpy_code.can_evaluate_equation(eqn)
             ):
-                total = min(sum(mass[var] for var in operands), _MAX_ELEMENTS)
+                total = min(sum(mass[var] for var in operands), MAX_ELEMENTS)
                 sizes = [var.aval.size for var in operands + jaxprs.variables(eqn.outvars)]
-                if max(sizes) <= min(max(2 * total, 4096), _MAX_ELEMENTS):
+                if max(sizes) <= min(max(2 * total, 4096), MAX_ELEMENTS):
                     mass.update(dict.fromkeys(eqn.outvars, total))
         return mass.keys()
 

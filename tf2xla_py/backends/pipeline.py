@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tf2xla_py import jaxprs
-from tf2xla_py.backends import gpu, hoist, norms, precision
-from tf2xla_py.backends.cpu import convolution, fusion, kernels, loops, memory, options, pooling
+from tf2xla_py.backends import gpu, hoist, norms, precision, strides
+from tf2xla_py.backends.cpu import convolution, fusion, kernels, loops, memory, options, packing, pooling
 from tf2xla_py.jaxprs import dataflow, rounding
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr
 
@@ -40,16 +40,17 @@ CPU = Backend(
         (When.SPECIALIZED, norms.fold_batch_norms),
         (When.TUNED, convolution.fold_pads),
         (When.TUNED, dataflow.eliminate_dead_code),  # The next passes count a value's readers.
+        (When.TUNED, strides.propagate_strides),
         (When.TUNED, memory.rematerialize),
         (When.TUNED, loops.hoist_matmuls),
         (When.WITH_PRECISION, precision.reduce_precision),
         (When.LOCAL, kernels.generate),
-        (When.LOCAL, kernels.pack_before_loops),
+        (When.LOCAL, packing.pack_before_loops),
         (When.TUNED, fusion.share_values),
         (When.ALWAYS, rounding.round_each_result),
         (When.TUNED, pooling.unroll_windows),
         (When.TUNED, fusion.drop_small_barriers),
-        (When.SPECIALIZED, kernels.pack_weights),
+        (When.SPECIALIZED, packing.pack_weights),
         (When.SPECIALIZED, hoist.precompute),
     ],
     options.compiler_options,

@@ -16,8 +16,8 @@ from jax.extend.core import check_jaxpr, jaxpr_as_fun
 from oracle import assert_same, bfloat16, floats
 from tf2xla_py import jaxprs
 from tf2xla_py.backends import hoist
-from tf2xla_py.backends.cpu import kernels
-from tf2xla_py.backends.cpu.codegen import call, machine, nest, tasks
+from tf2xla_py.backends.cpu import kernels, packing
+from tf2xla_py.backends.cpu.codegen import call, machine, nest, tasks, threads
 from tf2xla_py.jaxprs import numpy_code
 
 pytestmark = pytest.mark.skipif(not call.is_available(), reason="no kernels for this machine")
@@ -107,8 +107,8 @@ def compiled_epilogue(vector, epilogue):
 
 
 def call_between_guards(kernel, operands, at_end):
-    plan, tile = kernel.plan(operands[1].shape), kernel.tile
-    for words in plan[2:].reshape(plan[1], -1):  # What a task keeps on its stack fits there.
+    plan, tile = kernel.plan(), kernel.tile
+    for words in plan[threads.HEADER :].reshape(plan[1], -1):  # What a task keeps on its stack fits there.
         part = nest.LAYOUT.unflatten(words)
         rows, size = part.row_cut.size, tile.vector.itemsize
         assert rows <= nest.MAX_ROWS and rows * part.column_cut.size * size <= nest.SUMS
@@ -117,10 +117,10 @@ def call_between_guards(kernel, operands, at_end):
         assert max(part.block_run, part.column_cut.size) * size <= nest.BLANK
     result = np.full(kernel.shape, 12345, operands[0].dtype)
     arrays = [guarded(x, at_end) for x in (plan, result, *operands)]
-    task = tasks.task(tile, kernel.reducer, kernel.is_ragged)
-    job = np.array([task, compiled_epilogue(tile.vector, kernel.epilogue), *(x.ctypes.data for x in arrays)])
+    code = [*kernel.code(), compiled_epilogue(tile.vector, kernel.epilogue)]
+    job = np.array([*code, *(x.ctypes.data for x in arrays)])
     for index in range(plan[0]):
-        ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(task)(job.ctypes.data, index)
+        ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(code[0])(job.ctypes.data, index)
     return arrays[1]
 
 
@@ -240,9 +240,24 @@ def test_random_matmuls_and_their_gradients(random):
 def test_packed_weights(random):
     x, w = whole_numbers(random, (2, 7, 6, 10)), whole_numbers(random, (3, 2, 5, 2 * 137))
     function = functools.partial(convolution, w=w, groups=2)
-    closed = kernels.pack_weights(generated(function, x), hoist.Weights({}))
+    closed = packing.pack_weights(generated(function, x), hoist.Weights({}))
     assert closed.jaxpr.eqns[-1].invars[1].aval.ndim == 5
     assert_same(run_between_guards(closed, [x])[0], function(x), exact=True)
+
+
+def test_small_weights_share_one_argument():
+    random = np.random.default_rng(0)
+    layers = [(whole_numbers(random, (3, n, n + 9)), whole_numbers(random, n + 9)) for n in range(5, 50, 9)]
+
+    def network(x):
+        return functools.reduce(
+            lambda x, layer: lax.clamp(-3.0, convolution(x, layer[0]) + layer[1], 3.0), layers, x
+        )
+
+    x = whole_numbers(random, (2, 11, 5))
+    closed = packing.pack_weights(generated(network, x), hoist.Weights({}))
+    assert len({var for eqn in closed.jaxpr.eqns[-5:] for var in eqn.invars[1:]}) == 1
+    assert_same(run(closed, x)[0], network(x), exact=True)
 
 
 POOLS = [(-np.inf, lax.max), (0.0, lax.add), (-2.0, lambda a, b: lax.select((a < b) | (a != a), b, a))]
@@ -287,6 +302,16 @@ def test_epilogues(name):
     assert (names(closed)[-1] == "cpu_kernel") == (name in FUSED)
 
 
+def test_what_lies_between_two_kernels_is_one_too():
+    def block(x, w, b):
+        y = jnp.concatenate([x, convolution(x, w[:, :21])], 2)
+        return y, convolution(lax.max((y - b) * y, 0.0), w)
+
+    random = np.random.default_rng(0)
+    closed = check(block, *(whole_numbers(random, shape) for shape in [(2, 9, 21), (3, 26, 5), 26]))
+    assert names(closed).count("cpu_kernel") == 3 and "max" not in names(closed)
+
+
 def test_an_epilogue_rounds_each_step():
     x, b, c = floats(50, 24), floats(24, seed=1), floats(24, seed=2)
     closed = generated(lambda x: x @ np.eye(24, dtype=np.float32) * b / 49 * b + c, x)
@@ -313,7 +338,7 @@ def test_a_loops_weights_are_packed_before_it(loop):
 
     random = np.random.default_rng(0)
     args = whole_numbers(random, (5, 150)), whole_numbers(random, (150, 150)), 3
-    closed = kernels.pack_before_loops(generated(function, *args))
+    closed = packing.pack_before_loops(generated(function, *args))
     check_jaxpr(closed.jaxpr)
     (body,) = (eqn.params.get("jaxpr") or eqn.params["body_jaxpr"] for eqn in closed.jaxpr.eqns[-1:])
     assert set(names(body)) - {"add"} == {"cpu_kernel"} and 5 in [x.ndim for x in body.in_avals]

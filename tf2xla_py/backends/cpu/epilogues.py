@@ -1,6 +1,5 @@
 """Fuses into a kernel the elementwise equations after it: a bias, a batch norm, an activation, a residual."""
 
-import heapq
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,7 +9,9 @@ import numpy as np
 from tf2xla_py import jaxprs
 from tf2xla_py.backends.cpu.codegen import expressions, threads
 from tf2xla_py.backends.cpu.codegen.call import Kernel, kernel_p
+from tf2xla_py.backends.cpu.codegen.nest import Axis, Nest
 from tf2xla_py.backends.cpu.codegen.tasks import Epilogue
+from tf2xla_py.backends.cpu.codegen.tiles import Reducer
 from tf2xla_py.jaxprs.primitives import COMPARISONS
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
@@ -29,38 +30,70 @@ def fuse(closed: ClosedJaxpr) -> ClosedJaxpr:
 def _fused(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
     graph, places = jaxprs.DefUse(jaxpr), {id(eqn): place for place, eqn in enumerate(jaxpr.eqns)}
     changed: dict[int, JaxprEqn | None] = {}
+
+    def chain_of(call: JaxprEqn, first: Sequence[JaxprEqn], unread: int) -> list[JaxprEqn]:
+        return _chain(call, {places[id(eqn)]: eqn for eqn in first}, unread, graph, places, changed)
+
+    def take(call: JaxprEqn, chain: list[JaxprEqn]) -> None:
+        changed.update(dict.fromkeys(map(id, chain)))
+        changed[id(chain[-1])] = _with_epilogue(call, chain, graph)
+
     # Of two kernels whose results are added, the later one takes the sum, while its own is in the cache.
-    for eqn in reversed(jaxpr.eqns):
-        if eqn.primitive is kernel_p and (chain := _chain(eqn, graph, places, changed)):
-            changed |= dict.fromkeys(map(id, [eqn, *chain]))
-            changed[id(chain[-1])] = _with_epilogue(eqn, chain, graph)
+    for call in (eqn for eqn in reversed(jaxpr.eqns) if eqn.primitive is kernel_p):
+        if chain := chain_of(call, graph.readers[y := call.outvars[0]], graph.uses(y)):
+            changed[id(call)] = None
+            take(call, chain)
+    # Between two kernels, one that only copies is quicker to start than XLA's loop, and needs no compile.
+    made = {eqn.outvars[0] for eqn in jaxpr.eqns if eqn.primitive.name in (kernel_p.name, "concatenate")}
+    made.update(eqn.outvars[0] for eqn in changed.values() if eqn)
+    for eqn in jaxpr.eqns:
+        x = next((x for x in jaxprs.variables(eqn.invars) if x in made and _is_wide(x.aval)), None)
+        chain = chain_of(call := _copy(x, eqn), [eqn], 0) if x and is_fusible(eqn, x.aval.dtype) else []
+        computes = any(step.primitive.name not in RESHAPES for step in chain)
+        if computes and any(reader.primitive is kernel_p for reader in graph.readers[chain[-1].outvars[0]]):
+            take(call, chain)
     return filter(None, (changed.get(id(eqn), eqn) for eqn in jaxpr.eqns))
 
 
-def _chain(call: JaxprEqn, graph: jaxprs.DefUse, places: dict[int, int], taken: Any) -> list[JaxprEqn]:
-    """The most equations after it, in order, of whose results only the last is read by any other."""
-    result: Any = call.outvars[0]
-    dtype, inside, operands, length, unread = result.aval.dtype, {result}, set(), 0, 0
-    chain: list[JaxprEqn] = []
-    pending: list[tuple[int, JaxprEqn]] = []
-    while len(chain) < _MAX_STEPS:
-        if not unread and result.aval.dtype == dtype:
+def _is_wide(aval: Any) -> bool:
+    return jaxprs.is_plain(aval) and aval.dtype == np.float32 and aval.ndim > 1 and aval.shape[-1] >= 16
+
+
+def _copy(x: Any, source: JaxprEqn) -> JaxprEqn:
+    """A kernel whose sums are `x` itself."""
+    columns, second = x.aval.shape[-1], Reducer((expressions.Step("copy", (1,)),), "0")
+    nest = Nest((Axis(x.aval.size // columns, x=columns, y=columns),))
+    kernel = Kernel.of([nest], x.aval, second, x.aval.shape, is_dense=False)
+    return source.replace(primitive=kernel_p, invars=[x, x], outvars=[x], params={"kernel": kernel})
+
+
+def _chain(
+    call: JaxprEqn, pending: dict[int, JaxprEqn], unread: int, graph: jaxprs.DefUse, places: Any, taken: Any
+) -> list[JaxprEqn]:
+    """The most equations after it, in order, of whose results only the last is read by any other.
+
+    `pending` has the first readers by their places, and `unread` counts the reads that must be in the chain.
+    """
+    sums: Any = call.outvars[0]
+    inside, chain, length = {sums}, list[JaxprEqn](), 0
+    counted, operands = {sums} if unread else set(), set[Any]()
+    while pending and len(chain) < _MAX_STEPS:
+        eqn = pending.pop(min(pending))
+        if id(eqn) in taken or not is_fusible(eqn, sums.aval.dtype) or _size(eqn) != sums.aval.size:
+            break
+        atoms, result = jaxprs.variables(eqn.invars), eqn.outvars[0]
+        found = [_operand(atom, call, eqn, graph) for atom in atoms if atom not in inside]
+        operands |= {pair for pair in found if pair and not isinstance(pair[0], Literal)}
+        if None in found or len(operands) > threads.MAX_OPERANDS - 2:
+            break
+        chain.append(eqn)
+        unread -= sum(atom in counted for atom in atoms)
+        if not unread and getattr(result.aval, "dtype", None) == sums.aval.dtype:
             length = len(chain)
         unread += graph.uses(result)
-        for reader in {id(reader): reader for reader in graph.readers[result]}.values():
-            if (places[id(reader)], reader) not in pending:
-                heapq.heappush(pending, (places[id(reader)], reader))
-        if not pending or id(eqn := heapq.heappop(pending)[1]) in taken or not is_fusible(eqn, dtype):
-            break
-        atoms = jaxprs.variables(eqn.invars)
-        found = [_operand(atom, call, eqn, graph) for atom in atoms if atom not in inside]
-        operands |= {operand[0] for operand in found if operand and not isinstance(operand[0], Literal)}
-        result = eqn.outvars[0]
-        if None in found or len(operands) > threads.MAX_OPERANDS - 2 or result.aval.size != _size(call):
-            break
-        unread -= sum(atom in inside for atom in atoms)
         inside.add(result)
-        chain.append(eqn)
+        counted.add(result)
+        pending |= {places[id(reader)]: reader for reader in graph.readers[result]}
     return chain[:length]
 
 

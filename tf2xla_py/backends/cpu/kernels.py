@@ -1,7 +1,7 @@
 """Hands convolutions, matmuls and pooling to generated kernels, where those are the faster."""
 
 import functools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,11 +9,10 @@ import numpy as np
 from jax import Array
 
 from tf2xla_py import jaxprs
-from tf2xla_py.backends import hoist
 from tf2xla_py.backends.cpu import convolution, epilogues, loops, matmul, pooling
 from tf2xla_py.backends.cpu.codegen import call
 from tf2xla_py.jaxprs import dataflow, primitives
-from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Jaxpr, JaxprEqn, Var
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Jaxpr, JaxprEqn
 
 MIN_TERMS = {"conv_general_dilated": 1 << 13, "dot_general": 1 << 16, "reduce_window": 1 << 15}
 """Less work is left to XLA, which spares a small graph the loading of LLVM."""
@@ -57,36 +56,3 @@ def _replacement(eqn: JaxprEqn, times: int = 1) -> Callable[..., Array] | None:
 
 def _is_float(aval: Any) -> bool:
     return jaxprs.is_plain(aval) and jnp.issubdtype(aval.dtype, jnp.floating) and aval.dtype.itemsize > 1
-
-
-def pack_weights(closed: ClosedJaxpr, weights: hoist.Weights) -> ClosedJaxpr:
-    """Leaves the packing to be done on each call, until hoisted."""
-    return _with_packing(closed, weights.derived(closed))
-
-
-def pack_before_loops(closed: ClosedJaxpr) -> ClosedJaxpr:
-    """A recurrent cell's weights are packed once for all steps."""
-    return loops.hoist_layouts(closed, _with_packing)
-
-
-def _with_packing(closed: ClosedJaxpr, fixed: Collection[Any]) -> ClosedJaxpr:
-    def edit(eqn: JaxprEqn) -> Iterator[JaxprEqn | jaxprs.Inline]:
-        if eqn.primitive is call.kernel_p and _gains(eqn) and eqn.invars[1] in fixed:
-            x, w, *rest = eqn.invars
-            body = _packing(w.aval, eqn.params["kernel"].tile.width)
-            yield jaxprs.Inline(body, [w], [panels := Var(body.out_avals[0])], eqn)
-            eqn = eqn.replace(invars=[x, panels, *rest])
-        yield eqn
-
-    return jaxprs.rebuild(closed, (step for eqn in closed.jaxpr.eqns for step in edit(eqn)))
-
-
-def _gains(eqn: JaxprEqn) -> bool:
-    kernel, w = eqn.params["kernel"], eqn.invars[1]
-    is_plain = isinstance(w, Var) and getattr(w.aval, "ndim", 0) == 4
-    return kernel.tile.is_dense and is_plain and kernel.columns > kernel.tile.width
-
-
-@functools.lru_cache(256)  # A network repeats its layers.
-def _packing(aval: Any, width: int) -> ClosedJaxpr:
-    return jaxprs.trace(functools.partial(call.packed, width=width), aval)

@@ -1,6 +1,5 @@
 """The primitive that stands for a generated kernel in a jaxpr. Lowering it compiles the kernel."""
 
-import functools
 import hashlib
 import threading
 from collections.abc import Sequence
@@ -10,12 +9,13 @@ import jax
 import numpy as np
 from jax import Array, lax
 
-from tf2xla_py.backends.cpu.codegen import machine, nest, tasks, threads
+from tf2xla_py.backends.cpu.codegen import machine, nest, tasks, threads, tiles
 from tf2xla_py.backends.cpu.codegen.nest import Nest, Tile
 from tf2xla_py.backends.cpu.codegen.tiles import Reducer
 from tf2xla_py.jaxprs.unstable import Primitive, ShapedArray, mlir
 
 _COMPILING = threading.Lock()
+_TARGETS: set[str] = set()
 
 
 class Kernel(NamedTuple):
@@ -23,19 +23,39 @@ class Kernel(NamedTuple):
     """Between them, they give each element of the result once."""
     shape: tuple[int, ...]
     columns: int
+    w: tuple[int, ...]
+    """Its shape."""
     tile: Tile
     reducer: Reducer | None
     epilogue: tasks.Epilogue = tasks.Epilogue()
+    starts: tuple[int, ...] = ()
+    """How many bytes into its buffer each operand starts, if any shares one."""
+
+    @classmethod
+    def of(cls, nests: Sequence[Nest], x: Any, w: Any, shape: Sequence[int], is_dense: bool) -> "Kernel":
+        registers: Any = machine.registers()
+        reducer, sizes = (w, (1, 1, 1, x.shape[-1])) if isinstance(w, Reducer) else (None, w.shape)
+        tile = nest.choose_tile(nests[0], sizes[-1], registers.vector(x.dtype), registers.number, is_dense)
+        return cls(tuple(nests), tuple(shape), sizes[-1], sizes, tile, reducer)
 
     @property
     def is_ragged(self) -> bool:
         return not self.tile.is_dense and self.columns % self.tile.width > 0
 
-    def plan(self, w: Sequence[int]) -> np.ndarray:
-        """Given the shape of the second operand, which pooling does not read."""
-        kinds, w = self.epilogue.operands, (1, 1, 1, self.columns) if self.reducer else w
+    def code(self) -> tuple[int, int]:
+        """The addresses of its task and its sweep."""
+        task = tasks.task(self.tile.vector, self.reducer.start if self.reducer else "0")
+        return task, tiles.sweep(self.tile, self.reducer, self.is_ragged)
+
+    def plan(self) -> np.ndarray:
+        """All that the code reads at run time. Tasks go round the parts in turn."""
+        kinds = self.epilogue.operands
         residual = 2 + kinds.index("element") if "element" in kinds else 0
-        return nest.plan(self.nests, self.columns, w, self.tile, residual)
+        parts = [
+            part._replace(residual=residual) for part in nest.cut(self.nests, self.columns, self.w, self.tile)
+        ]
+        header = [max(part.tasks for part in parts) * len(parts), len(parts), *self.starts]
+        return np.array([*header, *[0] * (threads.HEADER - len(header)), *jax.tree.leaves(parts)], np.int64)
 
     def __repr__(self) -> str:
         return "dense" if self.tile.is_dense else "pooling" if self.reducer else "depthwise"
@@ -49,11 +69,11 @@ def run(
     nests: Sequence[Nest], x: Array, w: Array | Reducer, shape: Sequence[int], is_dense: bool = False
 ) -> Array:
     """`w` is [outer, rows, groups, columns]."""
-    registers: Any = machine.registers()
-    reducer, w = (w, x) if isinstance(w, Reducer) else (None, w)
-    tile = nest.choose_tile(nests[0], w.shape[-1], registers.vector(x.dtype), registers.number, is_dense)
-    kernel = Kernel(tuple(nests), tuple(shape), w.shape[-1], tile, reducer)
-    return kernel_p.bind(x, packed(w, 1) if tile.is_narrow else w, kernel=kernel)
+    kernel = Kernel.of(nests, x, w, shape, is_dense)
+    if isinstance(w, Reducer):
+        return kernel_p.bind(x, x, kernel=kernel)
+    w = packed(w, 1) if kernel.tile.is_narrow else w
+    return kernel_p.bind(x, w, kernel=kernel._replace(w=w.shape))
 
 
 def packed(w: Array, width: int) -> Array:
@@ -64,17 +84,14 @@ def packed(w: Array, width: int) -> Array:
 
 
 def _lower(ctx: Any, *operands: Any, kernel: Kernel) -> Any:
+    """The target's name says what it computes, as JAX's compile cache may hand it to another process."""
+    spec = kernel.tile, kernel.reducer, kernel.is_ragged, kernel.epilogue
+    name = "tf2xla_" + hashlib.sha256(repr(spec).encode()).hexdigest()[:16]
     with _COMPILING:
-        name = _target(kernel.tile, kernel.reducer, kernel.is_ragged, kernel.epilogue)
-    return jax.ffi.ffi_lowering(name)(ctx, *operands, plan=kernel.plan(ctx.avals_in[1].shape))
-
-
-@functools.cache
-def _target(tile: Tile, reducer: Reducer | None, is_ragged: bool, epilogue: tasks.Epilogue) -> str:
-    """Its name says what it computes, as JAX's compile cache may hand it to another process."""
-    name = "tf2xla_" + hashlib.sha256(repr((tile, reducer, is_ragged, epilogue)).encode()).hexdigest()[:16]
-    threads.register(name, tasks.task(tile, reducer, is_ragged), tasks.epilogue(tile.vector, epilogue))
-    return name
+        if name not in _TARGETS:
+            threads.register(name, *kernel.code(), tasks.epilogue(kernel.tile.vector, kernel.epilogue))
+            _TARGETS.add(name)
+    return jax.ffi.ffi_lowering(name)(ctx, *operands, plan=kernel.plan())
 
 
 kernel_p = Primitive("cpu_kernel")

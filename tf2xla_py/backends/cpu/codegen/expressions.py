@@ -110,6 +110,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "and": operator.and_,
     "clamp": lambda low, x, high: _minimum(_maximum(x, low), high),
     "convert_element_type": lambda x: x,
+    "copy": lambda x: x,
     "div": operator.truediv,
     "eq": Value.equals,
     "max": _maximum,

@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 from tf2xla_py.backends.cpu.codegen.ir import Type
 
@@ -97,6 +96,8 @@ class Part(NamedTuple):
     """From one panel of `w` to the next. A panel is as wide as a tile."""
     copy_from: Any
     """The first column whose panel is copied to the stack before it is read."""
+    across: Axis
+    """From one task's columns to those of the next."""
     row_cut: Cut
     column_cut: Cut
     block_taps: Any
@@ -105,6 +106,10 @@ class Part(NamedTuple):
     """How many bytes of the next panel are fetched for each row of this one that a tile reads."""
     residual: Any = 0
     """Which operand is read along with the result, if any."""
+
+    @property
+    def tasks(self) -> Any:
+        return count(self.nest.batch) * self.row_cut.number * self.column_cut.number
 
 
 def count(axes: Sequence[Axis]) -> Any:
@@ -147,14 +152,9 @@ def choose_tile(nest: Nest, columns: int, vector: Type, registers: int, is_dense
     return Tile(*next(shape for shape in shapes if cost(shape) <= 1.03 * best), vector, is_dense)
 
 
-def plan(nests: Sequence[Nest], columns: int, w: Sequence[int], tile: Tile, residual: int) -> np.ndarray:
-    """The number of tasks, the number of parts, and the parts. Tasks go round the parts in turn.
-
-    `w` is that array's shape. Once packed it is [outer, groups, panels, rows, a tile's width].
-    """
-    parts = [_part(nest, columns, w, tile, share=len(nests))._replace(residual=residual) for nest in nests]
-    tasks = max(count(part.nest.batch) * part.row_cut.number * part.column_cut.number for part in parts)
-    return np.array([tasks * len(parts), len(parts), *jax.tree.leaves(parts)], np.int64)
+def cut(nests: Sequence[Nest], columns: int, w: Sequence[int], tile: Tile) -> list[Part]:
+    """`w` is that array's shape. Once packed it is [outer, groups, panels, rows, a tile's width]."""
+    return [_part(nest, columns, w, tile, share=len(nests)) for nest in nests]
 
 
 def _part(nest: Nest, columns: int, w: Sequence[int], tile: Tile, share: int) -> Part:
@@ -186,7 +186,8 @@ def _part(nest: Nest, columns: int, w: Sequence[int], tile: Tile, share: int) ->
     bounds = [Bound()] * (3 - len(nest.bounds)) + list(nest.bounds)
     batch = list(map(in_bytes, nest.batch, [steps(w)[0], group]))
     nest = Nest(four(nest.rows), four(nest.taps), in_bytes(nest.run), bounds, batch, in_bytes(nest.start))
-    return Part(nest, columns, panel * itemsize, copy_from, *cuts, block_taps, block_run, pace)
+    sideways = in_bytes(Axis(x=0 if tile.is_dense else width, y=width), width // tile.width * panel)
+    return Part(nest, columns, panel * itemsize, copy_from, sideways, *cuts, block_taps, block_run, pace)
 
 
 def _block(
@@ -227,6 +228,6 @@ def read_part(address: Any) -> Part:
 
 _CUT = Cut(0, 0, 0)
 LAYOUT: Any = jax.tree.structure(
-    Part(Nest([Axis()] * 4, [Axis()] * 4, bounds=[Bound()] * 3), 0, 0, 0, _CUT, _CUT, 0, 0, 0)
+    Part(Nest([Axis()] * 4, [Axis()] * 4, bounds=[Bound()] * 3), 0, 0, 0, Axis(), _CUT, _CUT, 0, 0, 0)
 )
 PART_WORDS = LAYOUT.num_leaves

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from tf2xla_py.backends.cpu.codegen import expressions, machine, threads, tiles
 from tf2xla_py.backends.cpu.codegen import nest as nests
 from tf2xla_py.backends.cpu.codegen.ir import Function, Type, Value, Variable
-from tf2xla_py.backends.cpu.codegen.nest import Axis, Nest, Part, Tile, count
+from tf2xla_py.backends.cpu.codegen.nest import Axis, Nest, count
 
 
 class Epilogue(NamedTuple):
@@ -23,16 +23,12 @@ class Epilogue(NamedTuple):
 
 
 @functools.cache
-def task(tile: Tile, reducer: tiles.Reducer | None, is_ragged: bool) -> int:
-    """The address of its code."""
-    if tile.is_dense:
-        sweep = (tiles.narrow_sweep if tile.is_narrow else tiles.dense_sweep)(tile)
-    else:
-        sweep = tiles.channelwise_sweep(tile, reducer, is_ragged)
-    fill, f = _fill_table(tile), Function("task", 2)
-    (job, index), itemsize = f.args, tile.vector.itemsize
+def task(vector: Type, padding: str) -> int:
+    """The address of its code. It serves all tiles, as the job names the one to sweep with."""
+    fill, f = _fill_table(vector), Function("task", 2)
+    job, index = f.args
     plan = job[threads.PLAN]
-    address = plan + 16 + index % plan[1] * (8 * nests.PART_WORDS)
+    address = plan + 8 * threads.HEADER + index % plan[1] * (8 * nests.PART_WORDS)
     part, index = nests.read_part(address), index // plan[1]
     nest, item = part.nest, index // (part.row_cut.number * part.column_cut.number)
     with f.when(item >= count(nest.batch)):
@@ -42,63 +38,37 @@ def task(tile: Tile, reducer: tiles.Reducer | None, is_ragged: bool) -> int:
     columns = f.least(part.column_cut.size, part.columns - column)
     batch = _unravel(item, nest.batch)
     start = _offsets(nest.start, batch, nest.batch)
-    x = job[threads.OPERANDS] + start.x + (0 if tile.is_dense else column * itemsize)
-    w = job[threads.OPERANDS + 1] + start.w + column // tile.width * part.panel_step
-    y, channel = start.y + column * itemsize, batch[1] * part.columns + column
+    start = start.moved(part.across, column // part.column_cut.size)
+    x, w, channel = (
+        job[threads.OPERANDS] + start.x,
+        job[threads.OPERANDS + 1] + start.w,
+        batch[1] * part.columns + column,
+    )
     outputs = job[threads.RESULT], f.select(part.residual > 0, job[threads.OPERANDS + part.residual], 0)
 
     table, filters, targets = (f.stack(8 * size) for size in (nests.TABLE, nests.MAX_TAPS, nests.MAX_ROWS))
-    sums, pitch = f.stack(nests.SUMS), part.column_cut.size * itemsize
-    blank, all_taps = _blank(f, tile, reducer, columns), count(nest.taps)
+    sums, pitch = f.stack(nests.SUMS), part.across.y
+    blank, all_taps = _blank(f, vector, float.fromhex(padding), columns), count(nest.taps)
     with f.loop(all_taps, part.block_taps) as tap, f.loop(nest.run.size, part.block_run) as at:
         taps, run = f.least(part.block_taps, all_taps - tap), f.least(part.block_run, nest.run.size - at)
-        starts = x + at * nest.run.x, w + at * nest.run.w, y
+        starts = x + at * nest.run.x, w + at * nest.run.w, start.y
         f.call(fill, address, row, rows, tap, taps, blank, table, filters, targets, *starts)
         is_first = (tap | at).equals(0).convert("zext", "i64")
         is_last = (tap + taps).equals(all_taps) & (at + run).equals(nest.run.size)
-        fetched = (f.select(is_last, array, 0) for array in outputs)
+        following = f.select(is_last, w + part.across.w, filters[0] + taps * run * nest.run.w)
         lists = table, (rows + nests.MARGIN) * 8, rows, taps, filters
+        fetched = (f.select(is_last, array, 0) for array in outputs)
         block = tiles.Block(*lists, sums, pitch, is_first, targets, *fetched)
-        if tile.is_narrow:
-            f.call(sweep, *block, run, part.panel_step)
-        elif tile.is_dense:
-            beside = w + part.column_cut.size // tile.width * part.panel_step
-            following = f.select(is_last, beside, filters[0] + taps * run * nest.run.w)
-            _sweep_panels(sweep, tile, part, block, column, columns, run, following)
-        else:
-            f.call(sweep, *block, columns)
+        f.call(job[threads.SWEEP], *block, address, column, columns, run, following)
     f.call(job[threads.EPILOGUE], job, sums, pitch, targets, rows, channel, columns)
-    return machine.compiled(sweep, fill, f)
+    return machine.compiled(fill, f)
 
 
-def _sweep_panels(sweep: Function, tile: Tile, part: Part, block: tiles.Block, *sizes: Value) -> None:
-    """`following` is where in `w` the next block likely starts."""
-    first, columns, run, following = sizes
-    f, vector, step = first.f, tile.vector, part.nest.run
-    copy, copies, size = f.stack(nests.FILTER), f.stack(8 * nests.MAX_TAPS), tile.vectors * vector.size
-    with f.loop(columns, tile.width) as column:
-        offset, is_copied = column // tile.width * part.panel_step, first + column >= part.copy_from
-        with f.when(is_copied), f.range(block.taps) as tap:
-            masks = [f.first_lanes(columns - column - j * vector.lanes, vector) for j in range(tile.vectors)]
-            source, copies[tap] = block.filters[tap] + offset, (target := copy + tap * run * size)
-            with f.loop(run) as k:
-                for j, mask in enumerate(masks):
-                    weights = f.load(source + k * step.w + j * vector.size, vector, mask)
-                    f.store(target + k * size + j * vector.size, weights)
-        shift = column * vector.itemsize
-        panel = block._replace(filters=f.select(is_copied, copies, block.filters), sums=block.sums + shift)
-        steps = step.x, f.select(is_copied, size, step.w)
-        ahead = f.select(
-            column + tile.width < columns, block.filters[0] + offset + part.panel_step, following
-        )
-        f.call(sweep, *panel, shift, f.select(is_copied, 0, offset), run, *steps, ahead, part.pace)
-
-
-def _fill_table(tile: Tile) -> Function:
+def _fill_table(vector: Type) -> Function:
     """Lists where some rows read `x` for some taps, where those taps are in `w`, and the rows in `y`."""
     f = Function("fill", 12)
     address, first_row, rows, first_tap, taps, blank, table, filters, targets, x, w, y = f.args
-    nest, words = nests.read_part(address).nest, Type("i64", tile.vector.size // 8)
+    nest, words = nests.read_part(address).nest, Type("i64", vector.size // 8)
     pitch, inner, last = (rows + nests.MARGIN) * 8, nest.rows[-1], nest.bounds[-1]
     places = _list_taps(nest, first_tap, taps, filters, x, w)
     done = Variable(f, 0)
@@ -129,7 +99,7 @@ def _fill_table(tile: Tile) -> Function:
         done.set(done.get() + length)
     with f.range(taps) as tap:  # The last tile's spare rows repeat the last row.
         end = table + tap * pitch + rows * 8
-        f.store(end, f.value(end[-1], Type("i64", tile.rows)))
+        f.store(end, f.value(end[-1], Type("i64", nests.MARGIN // 2)))
     return f
 
 
@@ -148,13 +118,13 @@ def _list_taps(nest: Nest, first: Value, taps: Value, filters: Value, x: Value, 
     return places
 
 
-def _blank(f: Function, tile: Tile, reducer: tiles.Reducer | None, columns: Value) -> Value:
+def _blank(f: Function, vector: Type, padding: float, columns: Value) -> Value:
     """The address of padding."""
-    if not reducer:
+    if padding == 0:
         return f.static("zeros", nests.BLANK)
     blank = f.stack(nests.BLANK)
-    with f.loop(columns * tile.vector.itemsize, tile.vector.size) as at:
-        f.store(blank + at, f.value(float.fromhex(reducer.start), tile.vector))
+    with f.loop(columns * vector.itemsize, vector.size) as at:
+        f.store(blank + at, f.value(padding, vector))
     return blank
 
 

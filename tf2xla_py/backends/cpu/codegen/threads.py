@@ -16,9 +16,11 @@ import jax
 from tf2xla_py.backends.cpu.codegen import machine
 from tf2xla_py.backends.cpu.codegen.ir import Function, Type, Value, Variable
 
-TASK, EPILOGUE, PLAN, RESULT, OPERANDS = range(5)
-"""The words of a job, which each task is given. A plan's first word is its number of tasks."""
+TASK, SWEEP, EPILOGUE, PLAN, RESULT, OPERANDS = range(6)
+"""The words of a job, which each task is given."""
 MAX_OPERANDS = 16
+HEADER = 2 + MAX_OPERANDS
+"""A plan starts with its numbers of tasks and of parts, and where each operand starts in its buffer."""
 
 _SLOTS, _MAX_THREADS, _LINE = 8, 256, 128
 _IS_TAKEN, _JOB, _THREADS, _UNFINISHED, _RANGES = 0, 8, 16, _LINE, 2 * _LINE
@@ -61,10 +63,10 @@ def ffi_version() -> tuple[int, int] | None:
     return (0, int(version["MINOR"])) if version.get("MAJOR") == "0" else None
 
 
-def register(name: str, task: int, epilogue: Function) -> None:
-    """Makes an FFI target of a compiled task and the epilogue that it calls."""
+def register(name: str, task: int, sweep: int, epilogue: Function) -> None:
+    """Makes an FFI target of a compiled task and the code that it calls."""
     f = Function("handler", 1)
-    f.leave(f.call(f.value(_dispatcher()), f.args[0], task, f.address_of(epilogue.name)))
+    f.leave(f.call(f.value(_dispatcher()), f.args[0], task, sweep, f.address_of(epilogue.name)))
     address = ctypes.c_void_p(machine.compiled(epilogue, f))
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(address), platform="cpu")
 
@@ -74,16 +76,17 @@ def _dispatcher() -> int:
     drain = _drain()
     helper = _helper(drain)
     share = _share(drain, helper)
-    f = Function("dispatch", 3)
-    frame, task, epilogue = f.args
+    f = Function("dispatch", 4)
+    frame, task, sweep, epilogue = f.args
     with f.when(frame[1].differs(0)):  # XLA asks which version the handler was written for.
         for place, number in enumerate(ffi_version() or ()):
             f.store(frame[1][3] + 24 + 4 * place, f.value(number, Type("i32")))
         f.leave()
     job = f.stack(8 * (OPERANDS + MAX_OPERANDS))
-    job[TASK], job[EPILOGUE], job[PLAN], job[RESULT] = task, epilogue, frame[20][0][2], frame[14][0][3]
+    job[TASK], job[SWEEP], job[EPILOGUE] = task, sweep, epilogue
+    job[PLAN], job[RESULT] = frame[20][0][2], frame[14][0][3]  # The first attribute's data, and the result's.
     with f.loop(frame[7]) as index:
-        job[OPERANDS + index] = frame[9][index][3]
+        job[OPERANDS + index] = frame[9][index][3] + job[PLAN][2 + index]
     tasks = job[PLAN][0]
     with f.when(tasks > 1), f.when(f.call(share, frame, job, tasks).differs(0)):
         f.leave()

@@ -1,12 +1,13 @@
 """The innermost loops, which keep a tile of sums in registers."""
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tf2xla_py.backends.cpu.codegen import expressions
+from tf2xla_py.backends.cpu.codegen import expressions, machine, nest
 from tf2xla_py.backends.cpu.codegen.ir import Function, Value, Variable
-from tf2xla_py.backends.cpu.codegen.nest import Tile
+from tf2xla_py.backends.cpu.codegen.nest import Part, Tile
 
 
 class Reducer(NamedTuple):
@@ -38,9 +39,54 @@ class Block(NamedTuple):
     """These two are fetched while the sums are made, so that the epilogue does not wait for them."""
 
 
-def dense_sweep(tile: Tile) -> Function:
+@functools.cache
+def sweep(tile: Tile, reducer: Reducer | None, is_ragged: bool) -> int:
+    """The address of code that sums a block. If its columns may end within a tile, it `is_ragged`.
+
+    It is also given the part's address, the first column, how many there are, the length of the run, and
+    where in `w` the next block likely starts.
+    """
+    f = Function("sweep", len(Block._fields) + 5)
+    *fields, address, first, columns, run, following = f.args
+    block, part = Block(*fields), nest.read_part(address)
+    if tile.is_narrow:
+        _narrow(tile, block, run, part.panel_step)
+    elif tile.is_dense:
+        return machine.compiled(_panels(tile, block, part, first, columns, run, following), f)
+    else:
+        _channelwise(tile, block, columns, reducer, is_ragged)
+    return machine.compiled(f)
+
+
+def _panels(
+    tile: Tile, block: Block, part: Part, first: Value, columns: Value, run: Value, following: Value
+) -> Function:
+    """Gives the function that it calls for each panel, which has all the registers to itself."""
+    f, vector, step, panel = first.f, tile.vector, part.nest.run, _panel(tile)
+    copy, copies, size = f.stack(nest.FILTER), f.stack(8 * nest.MAX_TAPS), tile.vectors * vector.size
+    with f.loop(columns, tile.width) as column:
+        offset, is_copied = column // tile.width * part.panel_step, first + column >= part.copy_from
+        with f.when(is_copied), f.range(block.taps) as tap:
+            masks = [f.first_lanes(columns - column - j * vector.lanes, vector) for j in range(tile.vectors)]
+            source, copies[tap] = block.filters[tap] + offset, (target := copy + tap * run * size)
+            with f.loop(run) as k:
+                for j, mask in enumerate(masks):
+                    weights = f.load(source + k * step.w + j * vector.size, vector, mask)
+                    f.store(target + k * size + j * vector.size, weights)
+        shift, filters = column * vector.itemsize, f.select(is_copied, copies, block.filters)
+        loop = f.select(is_copied, 0, offset), run, step.x, f.select(is_copied, size, step.w)
+        ahead = f.select(
+            column + tile.width < columns, block.filters[0] + offset + part.panel_step, following
+        )
+        f.call(
+            panel, *block._replace(filters=filters, sums=block.sums + shift), shift, *loop, ahead, part.pace
+        )
+    return panel
+
+
+def _panel(tile: Tile) -> Function:
     """Runs down one panel of `w`, which is at `offset` from the filters' addresses, and fetches the next."""
-    f = Function("sweep", len(Block._fields) + 7)
+    f = Function("panel", len(Block._fields) + 7)
     *fields, shift, offset, run, x_step, w_step, following, pace = f.args
     block, vector, ahead = Block(*fields), tile.vector, Variable(f, following)
     with f.loop(block.rows, tile.rows) as row:
@@ -63,11 +109,8 @@ def dense_sweep(tile: Tile) -> Function:
     return f
 
 
-def narrow_sweep(tile: Tile) -> Function:
-    """Runs down a block whose columns are so many bytes apart in `w`."""
-    f = Function("sweep", len(Block._fields) + 2)
-    *fields, run, column_step = f.args
-    block, vector = Block(*fields), tile.vector
+def _narrow(tile: Tile, block: Block, run: Value, column_step: Value) -> None:
+    f, vector = run.f, tile.vector
     with f.loop(block.rows, tile.rows) as row:
         sums = _variables(f, tile, 0.0)
         with f.range(block.taps) as tap:
@@ -80,14 +123,10 @@ def narrow_sweep(tile: Tile) -> Function:
 
             f.by_vectors(run, vector, multiply)
         _save(block, [[Variable(f, x.get().total()) for x in xs] for xs in sums], row, 0, operator.add)
-    return f
 
 
-def channelwise_sweep(tile: Tile, reducer: Reducer | None, is_ragged: bool) -> Function:
-    """Runs over a whole block. If the columns may end within a tile, it `is_ragged`."""
-    f = Function("sweep", len(Block._fields) + 1)
-    *fields, columns = f.args
-    block, vector = Block(*fields), tile.vector
+def _channelwise(tile: Tile, block: Block, columns: Value, reducer: Reducer | None, is_ragged: bool) -> None:
+    f, vector = columns.f, tile.vector
 
     def combine(a: Value, b: Value) -> Value:
         return expressions.evaluate(reducer.expression, a, b) if reducer else a + b
@@ -99,14 +138,15 @@ def channelwise_sweep(tile: Tile, reducer: Reducer | None, is_ragged: bool) -> F
         left = [columns - column - j * vector.lanes for j in range(tile.vectors)]
         masks = [f.first_lanes(count, vector) if is_ragged else None for count in left]
         with f.range(block.taps) as tap:
-            sources = _sources(block, tile, tap, row)
-            for j, mask in enumerate(masks):
-                w = reducer or f.load(block.filters[tap] + offset + j * vector.size, vector, mask)
-                for source, totals in zip(sources, sums):
-                    x, total = f.load(source + offset + j * vector.size, vector, mask), totals[j].get()
-                    totals[j].set(combine(total, x) if reducer else f.intrinsic("fma", x, w, total))
+
+            def load(address: Value) -> list[Value]:
+                return [f.load(address + offset + j * vector.size, vector, m) for j, m in enumerate(masks)]
+
+            weights = masks if reducer else load(block.filters[tap])
+            for source, totals in zip(_sources(block, tile, tap, row), sums):
+                for x, w, total in zip(load(source), weights, totals):
+                    total.set(combine(total.get(), x) if reducer else f.intrinsic("fma", x, w, total.get()))
         _save(block, sums, row, offset, combine)
-    return f
 
 
 def _accumulate(x: Value, weights: list[Value], totals: list[Variable]) -> None:

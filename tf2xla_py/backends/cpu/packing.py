@@ -1,0 +1,86 @@
+"""Lays out the kernels' weights for them, where that can be done once."""
+
+import functools
+import itertools
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+from jax import Array, lax
+
+from tf2xla_py import jaxprs
+from tf2xla_py.backends import hoist
+from tf2xla_py.backends.cpu import loops
+from tf2xla_py.backends.cpu.codegen import call
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr, JaxprEqn, Var
+
+_LINE = 16
+"""The float32s in a cache line."""
+_SMALL = 1 << 16
+"""Beside the work on a larger weight, passing it costs nothing."""
+
+
+def pack_weights(closed: ClosedJaxpr, weights: hoist.Weights) -> ClosedJaxpr:
+    """Leaves the packing to be done on each call, until hoisted."""
+    if not any(eqn.primitive is call.kernel_p for eqn in closed.jaxpr.eqns):
+        return closed
+    closed = _in_panels(closed, weights.derived(closed))
+    return _in_one_buffer(closed, weights.derived(closed))
+
+
+def pack_before_loops(closed: ClosedJaxpr) -> ClosedJaxpr:
+    """A recurrent cell's weights are packed once for all steps."""
+    return loops.hoist_layouts(closed, _in_panels)
+
+
+def _in_panels(closed: ClosedJaxpr, fixed: Collection[Any]) -> ClosedJaxpr:
+    def edit(eqn: JaxprEqn) -> Iterator[JaxprEqn | jaxprs.Inline]:
+        kernel = eqn.params["kernel"] if eqn.primitive is call.kernel_p else None
+        gains = kernel and kernel.tile.is_dense and len(kernel.w) == 4 and kernel.columns > kernel.tile.width
+        if kernel and gains and isinstance(w := eqn.invars[1], Var) and w in fixed:
+            body = _packing(w.aval, kernel.tile.width)
+            yield jaxprs.Inline(body, [w], [panels := Var(body.out_avals[0])], eqn)
+            params = {"kernel": kernel._replace(w=body.out_avals[0].shape)}
+            eqn = eqn.replace(invars=[eqn.invars[0], panels, *eqn.invars[2:]], params=params)
+        yield eqn
+
+    return jaxprs.rebuild(closed, (step for eqn in closed.jaxpr.eqns for step in edit(eqn)))
+
+
+@functools.lru_cache(256)  # A network repeats its layers.
+def _packing(aval: Any, width: int) -> ClosedJaxpr:
+    return jaxprs.trace(functools.partial(call.packed, width=width), aval)
+
+
+def _in_one_buffer(closed: ClosedJaxpr, fixed: Collection[Any]) -> ClosedJaxpr:
+    """Each argument of a program costs a call several µs, and a network has a hundred small weights."""
+    eqns = closed.jaxpr.eqns
+    calls = [eqn for eqn in eqns if eqn.primitive is call.kernel_p]
+    small = [
+        x for x in jaxprs.reads(calls) if x in fixed and x.aval.size <= _SMALL and x.aval.dtype == np.float32
+    ]
+    ends = itertools.accumulate(x.aval.size + -x.aval.size % _LINE for x in small)
+    starts = dict(zip(small, [0, *itertools.takewhile(lambda end: end <= hoist.MAX_ELEMENTS - _SMALL, ends)]))
+    if len(starts) < 8:
+        return closed
+
+    def edit(eqn: JaxprEqn) -> JaxprEqn:
+        if eqn.primitive is not call.kernel_p:
+            return eqn
+        places = [starts.get(x) if isinstance(x, Var) else None for x in eqn.invars]
+        kernel = eqn.params["kernel"]._replace(starts=tuple(4 * (place or 0) for place in places))
+        operands = [x if place is None else buffer for x, place in zip(eqn.invars, places)]
+        return eqn.replace(invars=operands, params={"kernel": kernel})
+
+    body = jaxprs.trace(_joined, *(x.aval for x in starts))
+    join = jaxprs.Inline(body, list(starts), [buffer := Var(body.out_avals[0])], calls[0])
+    early = [eqn for eqn in eqns if eqn.outvars and eqn.outvars[0] in fixed]
+    late = [edit(eqn) for eqn in eqns if not (eqn.outvars and eqn.outvars[0] in fixed)]
+    return jaxprs.rebuild(closed, [*early, join, *late])
+
+
+def _joined(*arrays: Array) -> Array:
+    """Each starts on a cache line."""
+    gaps = {gap: lax.full([gap], 0, np.float32) for gap in {-x.size % _LINE for x in arrays} if gap}
+    parts = (part for x in arrays for part in (x.ravel(), gaps.get(-x.size % _LINE)) if part is not None)
+    return lax.concatenate(list(parts), 0)
