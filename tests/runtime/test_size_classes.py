@@ -9,8 +9,8 @@ import tensorflow as tf
 
 import tf2xla_py as tx
 from oracle import assert_same, floats
-from tf2xla_py.jaxprs import work
-from tf2xla_py.runtime import classes, varying
+from tf2xla_py.jaxprs import dataflow, inline_calls, work
+from tf2xla_py.runtime import classes, executable, varying
 
 TABLE, MATRIX, FILTER = floats(50, 8), floats(8, 8), floats(3, 8, 8)
 FIRST = [(2, 9), (3, 5), (5, 12)]
@@ -208,3 +208,13 @@ def test_a_nan_in_the_padding_is_not_reported():
     with jax.debug_nans():
         for n in range(2, 7):
             assert_same(model(np.ones(n))["output_0"], np.ones(n, np.float32))
+
+
+def test_a_dense_layer_moves_no_rows(calls_of):
+    def function(ids):
+        x = tf.tensordot(tf.one_hot(ids, 50), TABLE, 1)
+        return tf.reshape(tf.matmul(tf.reshape(x, [-1, 8]), MATRIX, transpose_b=True) @ MATRIX, tf.shape(x))
+
+    model, programs = translated(function), calls_of(executable.Executable, "__init__")
+    check(model, function, *FIRST, (7, 15))
+    assert "gather" not in str(dataflow.eliminate_dead_code(inline_calls(programs[-1][1])))

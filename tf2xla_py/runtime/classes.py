@@ -14,7 +14,7 @@ from tf2xla_py.runtime.program import Results
 MAX_CLASSES, MAX_REFINEMENTS = 64, 16
 MAX_WASTE = 8
 """A class serves smaller powers of two, until it is so many times their work."""
-_TIGHT, _COMMON = 11, 4
+_TIGHT, _COMMON = 11, 3
 """Up to so many classes, powers of two that have come so often get one of their own."""
 PAYBACK = 2.0
 """A tighter program is compiled once it would have saved this many times what a compile takes."""

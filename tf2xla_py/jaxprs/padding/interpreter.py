@@ -16,6 +16,7 @@ from jax import Array
 from tf2xla_py.errors import DynamicShapeError
 from tf2xla_py.jaxprs.padding.arrays import Padded, Sizes, fit
 from tf2xla_py.jaxprs.padding.bounds import Bounds, Dim
+from tf2xla_py.jaxprs.padding.tensordots import keep_rows_apart
 from tf2xla_py.jaxprs.settings import tracing
 from tf2xla_py.jaxprs.sizes import Size
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr, JaxprEqn, Literal, jaxprs_in_params, source_info_util
@@ -43,7 +44,7 @@ def pad(closed: ClosedJaxpr, bounds: Bounds) -> ClosedJaxpr:
     count = len(bounds.symbols)
 
     def padded(*args: Array) -> list[Array]:
-        return call(closed, Sizes(bounds, dict(zip(bounds.symbols, args))), args[count:])
+        return call(keep_rows_apart(closed), Sizes(bounds, dict(zip(bounds.symbols, args))), args[count:])
 
     operands = [jax.ShapeDtypeStruct(bounds.shape(x.shape), x.dtype) for x in closed.in_avals]
     with tracing():
