@@ -18,6 +18,9 @@ from tf2xla_py.jaxprs.unstable import JaxprEqn
 Rule = str | Callable[[JaxprEqn], str]
 Shape = tuple[int, ...]
 
+_ONE_THREAD = 1 << 18
+"""Past so many multiplications OpenBLAS wakes its threads, which then spin on the cores that XLA needs."""
+
 
 def broadcast(x: np.ndarray, shape: Shape) -> np.ndarray:
     """A view takes no memory, but a small copy less time."""
@@ -137,6 +140,9 @@ def scatter_slices(combine: Any, x: np.ndarray, indices: np.ndarray, updates: np
 def dot(x: np.ndarray, y: np.ndarray, numbers: Any) -> np.ndarray:
     (summed_x, summed_y), (batch_x, batch_y) = numbers
     if numbers == (((x.ndim - 1,), (0,)), ((), ())) and y.ndim == 2:
+        step = _ONE_THREAD // (y.size or 1)
+        if x.ndim == 2 and step < len(x) <= 32 * step:
+            return np.concatenate([x[start : start + step] @ y for start in range(0, len(x), step)])
         return x @ y
     left = list(range(x.ndim))
     shared = dict(zip((*summed_y, *batch_y), (*summed_x, *batch_x)))

@@ -7,7 +7,7 @@ from tf2xla_py.jaxprs.unstable import Jaxpr, JaxprEqn, jaxprs_in_params
 
 DISPATCH = 200_000
 """Of starting a compiled program."""
-_NUMPY_CALL = 5_000
+_NUMPY_CALL = 3_000
 _PRODUCTS = 30
 """A matmul does about so many multiplications in the time of one elementwise step."""
 
