@@ -4,6 +4,7 @@ What follows from the counters and the invariants alone runs ahead of the loop. 
 steps in a row, while its code is in the cache, and once for all the steps that give it the same arrays.
 """
 
+import collections
 import dataclasses
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -12,15 +13,19 @@ import numpy as np
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import Error
-from tf2xla_py.graph import Function, Tensor
+from tf2xla_py.graph import IDENTITY_OPS, Function, Node, Tensor
+from tf2xla_py.passes.library import Library
 from tf2xla_py.passes.order import postorder
 from tf2xla_py.registry import Value
 from tf2xla_py.registry.binding import Binding
 from tf2xla_py.registry.kernel import VECTORIZED
 from tf2xla_py.registry.schema import group
 from tf2xla_py.runtime.host import HostNode
+from tf2xla_py.runtime.placement import Placement
 from tf2xla_py.translator import Context
+from tf2xla_py.translator.control.frames import is_stateless
 from tf2xla_py.translator.control.loops import Loop
+from tf2xla_py.translator.gradients import has_custom_gradient
 
 _LEAST_STEPS, _MOST_STEPS, _MOST_BYTES = 4, 128, 1 << 22
 
@@ -38,25 +43,51 @@ class Parts(NamedTuple):
     """Also takes the results of `ahead`."""
 
 
-def split(loop: Loop, stateless: Collection[str]) -> Parts | None:
-    """None unless the counters decide when the loop ends. Only the `stateless` nodes of the body may move."""
+def split(loop: Loop, on_host: set[Node], placement: Placement, library: Library) -> Parts | None:
+    """None unless the counters decide when the loop ends. The `placement` is the body's."""
     cond, body = loop.cond, loop.body
+    if not all(is_stateless(node, library) for node in cond.nodes.values()):
+        return None
+    movable = {node for node in on_host if not has_custom_gradient(node)}
+    stateless = {x.name for x in movable if is_stateless(x, library) and not placement.resources(x)}
+    owners = {node.name for node in movable & _owners(body, placement, library)}
     sources, moves = _sources(body, stateless), dict(zip(body.params, body.results))
     invariants = {param for position, param in enumerate(body.params) if position in loop.invariants}
-    known = {x for x, y in moves.items() if _follows(body, [y], sources) <= {x, *invariants}}
-    deciding = _follows(cond, [*cond.results, *map(Tensor, cond.nodes)], _sources(cond, cond.nodes))
-    if not deciding <= {mine for mine, param in zip(cond.params, body.params) if param in known}:
+    counters = {x for x, y in moves.items() if _follows(body, [y], sources) <= {x, *invariants}} - invariants
+    known = counters | invariants
+    steady = {
+        mine for mine, x in zip(cond.params, body.params) if x in known and placement[x].resource is None
+    }
+    if not _follows(cond, [*cond.results, *map(Tensor, cond.nodes)], _sources(cond, cond.nodes)) <= steady:
         return None
-    early = {name for name, found in sources.items() if found and found <= known}
+    early = {name for name, found in _sources(body, stateless | owners).items() if found and found <= known}
     late = {name: node for name, node in body.nodes.items() if name not in early}
     reads = [*body.results, *(tensor for node in late.values() for tensor in node.inputs)]
     passed = dict.fromkeys((t for t in reads if t.node in early and t not in body.params), dtypes.UNKNOWN)
-    counters = [result if param in known else param for param, result in moves.items()]
+    moved = [result if param in counters else param for param, result in moves.items()]
     return Parts(
-        _part(body, [t.node for t in counters if t not in body.params], counters),
+        _part(body, [t.node for t in moved if t not in body.params], moved),
         _part(body, early, passed),
         dataclasses.replace(body, params={**body.params, **passed}, nodes=late),
     )
+
+
+def _owners(body: Function, placement: Placement, library: Library) -> set[Node]:
+    """The nodes on state that no other node changes or sees changed, such as the read of a map's input."""
+    users = collections.defaultdict(set)
+    for node in body.nodes.values():
+        for resource in placement.resources(node) if node.op not in IDENTITY_OPS else ():
+            users[resource].add(node)
+    shared = [
+        nodes for nodes in users.values() if len(nodes) > 1 and not all(map(library.is_repeatable, nodes))
+    ]
+    return {
+        node
+        for node in body.nodes.values()
+        if placement.resources(node)
+        and not any(node.functions())
+        and (node.op in IDENTITY_OPS or placement[Tensor(node.name)].resource is None)
+    }.difference(*shared)
 
 
 def _sources(function: Function, stateless: Collection[str]) -> Sources:
@@ -84,19 +115,18 @@ class Steps:
     size: int = 0
     """The bytes that the first of them has made."""
 
-    def run(self, node: HostNode, slowly: Callable[..., list[Value]], inputs: list[Any]) -> list[Any]:
+    def run(
+        self, node: HostNode, slowly: Callable[..., list[Value]], inputs: list[Any], reads_state: bool
+    ) -> list[Any]:
         columns = [[x] * self.count if fixed else x for x, fixed in zip(inputs, node.constants)]
-        found = (
-            self._vectorized(node.binding, columns)
-            if node.binding and node.binding.kernel in VECTORIZED
-            else None
-        )
-        if found is None:
-            found = self._one_by_one(node, slowly, columns)
+        if (found := self._vectorized(node.binding, columns)) is None:
+            found = self._one_by_one(node, slowly, columns, reads_state)
         self.size += sum(x[0].nbytes for x in found if type(x[0]) is np.ndarray)
         return found
 
-    def _vectorized(self, binding: Binding, columns: list[Any]) -> list[Any] | None:
+    def _vectorized(self, binding: Binding | None, columns: list[Any]) -> list[Any] | None:
+        if binding is None or binding.kernel not in VECTORIZED:
+            return None
         (function, varying), inputs = VECTORIZED[binding.kernel], []
         for column, parameter in zip(columns, binding.parameters):
             is_uniform = parameter.name in varying or len(set(map(id, column))) == 1
@@ -110,10 +140,12 @@ class Steps:
         except (Error, TypeError, ValueError):
             return None
 
-    def _one_by_one(self, node: HostNode, slowly: Callable[..., list[Value]], inputs: list[Any]) -> list[Any]:
+    def _one_by_one(
+        self, node: HostNode, slowly: Callable[..., list[Value]], inputs: list[Any], reads_state: bool
+    ) -> list[Any]:
         varying = [x for x, fixed in zip(inputs, node.constants) if not fixed] or [[None] * self.count]
         keys = list(map(id, varying[0]) if len(varying) == 1 else zip(*[map(id, x) for x in varying]))
-        places = dict(zip(keys, range(self.count)))
+        places = dict(zip(range(self.count) if reads_state else keys, range(self.count)))
         columns = inputs if len(places) == self.count else [[x[i] for i in places.values()] for x in inputs]
         outputs = list(map(node.code, *columns))
         if None in outputs:

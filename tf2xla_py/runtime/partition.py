@@ -68,10 +68,7 @@ def _breadth_first(nodes: Sequence[Node], needs: Edges) -> list[Node]:
 def _dependencies(function: Function, placement: Placement, library: Library) -> tuple[Edges, set[str]]:
     """What each node waits for, and the nodes that are copied instead. State is used in the file's order."""
     nodes, params = function.nodes, function.params
-    uses = {
-        name: {placement[t].resource for t in node.inputs if node.op not in IDENTITY_OPS} - {None}
-        for name, node in nodes.items()
-    }
+    uses = {name: set() if x.op in IDENTITY_OPS else placement.resources(x) for name, x in nodes.items()}
     writers = {name for name, node in nodes.items() if uses[name] and library.has_effect(node)}
     written = {resource for name in writers for resource in uses[name]}
     needs: Edges = {}

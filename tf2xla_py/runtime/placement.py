@@ -78,6 +78,10 @@ class Placement:
         """Most nodes have one entry for all their outputs."""
         return self.facts.get(tensor) or self.facts.get(Tensor(tensor.node, -1)) or Facts()
 
+    def resources(self, node: Node) -> set[str]:
+        """Those whose handles the node takes."""
+        return {resource for tensor in node.inputs if (resource := self[tensor].resource) is not None}
+
 
 @dataclasses.dataclass
 class Placer:

@@ -12,7 +12,7 @@ from tf2xla_py import dtypes
 from tf2xla_py.errors import ModelFileError
 from tf2xla_py.graph import VARIABLE_OPS, Function, Node, Tensor
 from tf2xla_py.jaxprs.numpy_code import Code
-from tf2xla_py.registry import Value, schema_of
+from tf2xla_py.registry import Value
 from tf2xla_py.runtime import fission
 from tf2xla_py.runtime.host import HostCaches, HostContext, HostNode, to_host
 from tf2xla_py.runtime.partition import Part, partition
@@ -22,6 +22,7 @@ from tf2xla_py.translator.context import Source, read
 from tf2xla_py.translator.control.frames import is_stateless
 from tf2xla_py.translator.control.loops import Loop
 from tf2xla_py.translator.fold import Operand
+from tf2xla_py.translator.gradients import has_custom_gradient
 from tf2xla_py.translator.values import SMALL
 
 
@@ -180,9 +181,9 @@ class _Writer:
         )
 
     def _add_node(self, node: Node) -> None:
-        code, inputs, ports = self._code, self._read(node.inputs), sorted(self._ports[node.name])
-        has_gradient, reads_state = _has_gradient(node), _takes_handle(node, self._plan.placement)
-        reads_state |= bool(node.inputs) and getattr(schema_of(node.op), "stateful", True)
+        inputs, ports = self._read(node.inputs), sorted(self._ports[node.name])
+        has_gradient, reads_state = has_custom_gradient(node), bool(self._plan.placement.resources(node))
+        reads_state |= bool(node.inputs) and not is_stateless(node, self._library)
         is_pure = not (has_gradient or reads_state) and self._library.is_repeatable(node)
         if not has_gradient and node.op in ("Identity", "IdentityN", "NoOp"):
             self._names |= {Tensor(node.name, port): inputs[port] for port in ports if port < len(inputs)}
@@ -194,51 +195,39 @@ class _Writer:
             if is_constant := is_pure and all(constants):
                 self._constants.update(results)
             is_plain = not has_gradient and len({len(f.results) for f in self._library.callees(node)}) <= 1
-            bound = self._caches.nodes.setdefault(node, HostNode(constants, is_constant, is_plain))
-            args = ", ".join(map(self._fetch, inputs))
-            if reads_state and getattr(self._library.kernels.get(node.op), "is_foldable", False):
-                args = f"*map(ctx.dereference, [{args}])"
-            if "body" in node.attrs and not self._is_ahead and (first_steps := self._first_steps(node)):
-                code.lines.append(f"values = {code.spell(first_steps)}(ctx, [{args}])")
-                args = "*values"
-            kept, run = (
-                code.spell(bound),
-                code.spell(functools.partial(_run, node, 1 + max(ports, default=-1))),
-            )
-            if self._is_ahead and not is_constant:
-                call = f"steps.run({kept}, {run}, [{args}])"
-            else:
-                call = f"{kept}.{'outputs' if is_constant else f'code({args})'} or {run}(ctx, [{args}])"
+            self._caches.nodes.setdefault(node, HostNode(constants, is_constant, is_plain))
+            call = self._call(node, ", ".join(map(self._fetch, inputs)), is_constant, reads_state)
             stores = "".join(f"; {name} = r[{port}]" for name, port in zip(results, ports))
-            code.lines.append(f"r = {call}{stores}")
-            self._last_reads |= dict.fromkeys(inputs, len(code.lines) - 1)
+            self._last_reads |= dict.fromkeys(inputs, len(self._code.lines))
+            self._code.lines.append(f"r = {call}{stores}")
         self._names |= {Tensor(node.name, port): name for port, name in zip(ports, self._results[key])}
+
+    def _call(self, node: Node, args: str, is_constant: bool, reads_state: bool) -> str:
+        """An expression for the node's outputs."""
+        spell, count = self._code.spell, 1 + max(self._ports[node.name], default=-1)
+        kept, run = spell(self._caches.nodes[node]), spell(functools.partial(_run, node, count))
+        if is_constant:
+            return f"{kept}.outputs or {run}(ctx, [{args}])"
+        if self._is_ahead:
+            return f"steps.run({kept}, {run}, [{args}], {reads_state})"
+        if "body" in node.attrs and (first_steps := self._first_steps(node)):
+            return f"{run}(ctx, {spell(first_steps)}(ctx, [{args}]))"
+        if reads_state and getattr(self._library.kernels.get(node.op), "is_foldable", False):
+            args = f"*map(ctx.dereference, [{args}])"
+        return f"{kept}.code({args}) or {run}(ctx, [{args}])"
 
     def _first_steps(self, node: Node) -> Callable[..., list[Value]] | None:
         """What takes most of a loop's steps, if they can be split."""
-        library = self._library
-        loop = Loop(library[node.attrs["cond"].name], library[node.attrs["body"].name])
+        loop = Loop(*(self._library[node.attrs[name].name] for name in ("cond", "body")))
         counts = {len(x) for x in (node.inputs, loop.cond.params, loop.body.params, loop.body.results)}
-        plan, stateless = self._planner.plan(loop.body), self._stateless
-        if len(counts) > 1 or len(loop.cond.results) != 1 or stateless(loop.cond) != loop.cond.nodes.keys():
+        if len(counts) > 1 or len(loop.cond.results) != 1:  # The node will say what is wrong.
             return None
-        if not (parts := fission.split(loop, stateless(loop.body))):
+        plan = self._planner.plan(loop.body)
+        on_host = {x for step in plan.steps if not isinstance(step, Region) for x in step.nodes}
+        if not (parts := fission.split(loop, on_host, plan.placement, self._library)):
             return None
         code = [_Writer(plan.of_part(part), self._planner, part is parts.ahead).function() for part in parts]
         return functools.partial(fission.run, loop, code)
-
-    def _stateless(self, function: Function) -> set[str]:
-        """The host nodes that may run at any time, or twice."""
-        plan = self._planner.plan(function)
-        return {
-            node.name
-            for step in plan.steps
-            if not isinstance(step, Region)
-            for node in step.nodes
-            if is_stateless(node, self._library)
-            and not _has_gradient(node)
-            and not _takes_handle(node, plan.placement)
-        }
 
     def _read(self, tensors: Sequence[Tensor]) -> list[str]:
         return read(self._names, tensors)
@@ -248,14 +237,6 @@ class _Writer:
             self._on_device[name] = f"{name}_on_host"
             self._code.lines.append(f"{name}_on_host = {self._code.spell(to_host)}({name})")
         return self._on_device.get(name, name)
-
-
-def _has_gradient(node: Node) -> bool:
-    return any(name.startswith("_gradient") for name in node.attrs)
-
-
-def _takes_handle(node: Node, placement: Placement) -> bool:
-    return any(placement[tensor].resource is not None for tensor in node.inputs)
 
 
 def _structure(node: Node, inputs: Sequence[str], ports: Sequence[int]) -> Hashable:

@@ -17,7 +17,7 @@ from tf2xla_py.runtime.program import CAPACITY, Inputs, Options, Program, Progra
 from tf2xla_py.runtime.varying import VaryingSizes
 from tf2xla_py.translator.context import Source
 from tf2xla_py.translator.state import RNG, Kind, State, Variable, opened_by, reachable
-from tf2xla_py.translator.values import concrete, is_traced
+from tf2xla_py.translator.values import CONCRETE, concrete, is_traced
 
 PATIENCE = 3
 """How many programs may differ only in the values that they are specialized to."""
@@ -143,6 +143,6 @@ class Region:
 
 def _type_of(value: Value) -> Hashable:
     """None for what takes more than a glance."""
-    if type(value) is np.ndarray or (isinstance(value, jax.Array) and not is_traced(value)):
+    if type(value) in CONCRETE:
         return value.shape, value.dtype
     return value if isinstance(value, Variable) else None

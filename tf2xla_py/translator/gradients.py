@@ -13,6 +13,10 @@ from tf2xla_py.jaxprs.unstable import Primitive, ad, batching, mlir
 from tf2xla_py.translator.values import is_traced
 
 
+def has_custom_gradient(node: Node) -> bool:
+    return any(name.startswith("_gradient") for name in node.attrs)
+
+
 def has_gradient(value: Any) -> bool:
     return is_traced(value) and dtypes.is_inexact(value.dtype)
 

@@ -14,6 +14,7 @@ from tf2xla_py.jaxprs.unstable import InconclusiveDimensionOperation, max_dim, m
 from tf2xla_py.registry import Opaque, Value, schema_of
 from tf2xla_py.translator import Context, Variable, dtype_of, is_static
 from tf2xla_py.translator.control.induction import OPERATIONS, Affine, Counter, Definition, Size, affine
+from tf2xla_py.translator.gradients import has_custom_gradient
 
 # Whether the left side must be the smaller one, and whether the two may be equal.
 _COMPARISONS = {"Less": (1, 0), "LessEqual": (1, 1), "Greater": (-1, 0), "GreaterEqual": (-1, 1)}
@@ -145,7 +146,7 @@ def _source(function: Function, tensor: Tensor) -> Tensor:
             node.inputs
         ):
             break
-        if any(name.startswith("_gradient") for name in node.attrs):
+        if has_custom_gradient(node):
             break
         tensor = node.inputs[tensor.port]
     return tensor

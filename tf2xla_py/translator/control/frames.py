@@ -125,6 +125,8 @@ def is_stateless(node: Node, library: Library) -> bool:
     """Whether its inputs alone decide its results, and whether it fails."""
     inner = [x for f in library.callees(node) for g in library.closure(f) for x in g.nodes.values()]
     return all(
-        x.op == "Assert" or any(x.functions()) or not getattr(schema_of(x.op), "stateful", True)
+        x.op == "Assert"
+        or any(x.functions())
+        or not (library.has_effect(x) or getattr(schema_of(x.op), "stateful", True))
         for x in (node, *inner)
     )

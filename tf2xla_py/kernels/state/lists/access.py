@@ -226,8 +226,8 @@ def gather(ctx: Context, items: TensorList, indices: Value, shape: Shape) -> Val
     _require_arrays(items)
     elements: list[Any] = list(map(items.loose.get, indices.tolist())) if is_plain(indices) else []
     if set(map(type, elements)) == {np.ndarray} and not any(map(is_symbolic, elements)):
-        merge(shape, *dict.fromkeys(x.shape for x in elements))
-        return np.stack(elements)
+        shape = merge(shape, *dict.fromkeys([x.shape for x in elements]))
+        return np.concatenate(elements, None).reshape(len(elements), *shape or ())
     if indices.shape == (0,):
         return forms.zeros(
             (0, *unwritten(items, shape, *element_shapes(items)[:1]).shape), items.element_dtype
