@@ -1,13 +1,11 @@
 """The quick ways that a host step takes from its second run on give what the first run gives."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tf2xla_py as tx
-from oracle import assert_same, compare, floats, graph, ints, strings
+from oracle import assert_same, floats, graph, ints, strings
 from tf2xla_py.kernels.parsing import examples
 from tf2xla_py.runtime import fission
 from tf2xla_py.runtime.plan import HostStep
@@ -187,7 +185,7 @@ def test_a_tf1_map_reads_its_input_ahead(early_steps):
     def lengths(x):
         return tf.map_fn(tf.strings.length, x, fn_output_signature=tf.int32)
 
-    compare(dataclasses.replace(graph("map", lengths, strings(["a" * n for n in range(9)])), v1=True))
+    graph("map", lengths, strings(["a" * n for n in range(9)])).in_tf1().check()
     assert early_steps[:2] == [4, 5]
 
 
