@@ -106,6 +106,7 @@ class Case:
     refusal: str | None = None
     exact: bool = False
     static: bool = True
+    pads: bool = False
     v1: bool = False
     shaped: bool = True
 
@@ -127,6 +128,10 @@ class Case:
     def dynamic(self):
         """A shape depends on data, so there is no one program. With strings or host ops, this goes unsaid."""
         return dataclasses.replace(self, static=False)
+
+    def bounded(self):
+        """A shape depends on data, but has a bound. So the one program pads it."""
+        return dataclasses.replace(self, static=False, pads=True)
 
     def unshaped(self):
         """The placeholders have no shapes, so that TensorFlow's kernel alone judges the inputs."""
@@ -212,8 +217,25 @@ class Case:
             assert_same(results[tensor.name], wanted, tensor.name, self.exact)
         if self.is_one_program(graph, tensors):
             assert "callback" not in str(model.program(self.feeds)[0].jaxpr)
+        if self.pads:
+            self.check_export(self.translate(graph, tensors), tensors, expected)
         if self.gradient is not None:
             self.check_gradient(model, graph, placeholders, tensors, expected)
+        if self.pads and self.gradient is not None:
+            self.check_gradient(model, graph, placeholders, tensors, expected, pads=True)
+
+    def check_export(self, model, tensors, expected):
+        exported = model.export(self.feeds)
+        given = self.feeds | dict(model.variables)
+        with jax.enable_x64(True):
+            results = dict(zip(exported.results, exported.call(*[given[x] for x in exported.arguments])))
+        assert int(results.get("status", -1)) not in exported.failures
+        for tensor, wanted in zip(tensors, expected):
+            result = np.array(results[tensor.name])
+            inside = (*map(slice, np.array(results.get(f"{tensor.name}/shape", result.shape))), ...)
+            assert_same(result[inside], wanted, f"padded {tensor.name}", self.exact)
+            result[inside] = 0
+            assert not result.any(), "the padding is zeros"
 
     def is_one_program(self, graph, tensors):
         has_strings = any(
@@ -230,7 +252,7 @@ class Case:
         with pytest.raises(tx.InvalidArgumentError, match=self.refusal):
             self.translate(graph, tensors)(self.feeds)
 
-    def check_gradient(self, model, graph, placeholders, tensors, values):
+    def check_gradient(self, model, graph, placeholders, tensors, values, pads=False):
         feeds = self.feeds
         names = [list(feeds)[i] for i in self.gradient] or [
             k for k, x in feeds.items() if dtypes.is_inexact(x.dtype)
@@ -250,7 +272,7 @@ class Case:
 
         def forward(*arrays):
             results, _ = model.apply({}, feeds | dict(zip(names, arrays)))
-            return [results[tensor.name] for tensor in weights]
+            return [results[t.name][tuple(map(slice, x.shape))] for t, x in weights.items()]
 
         def both_modes(points, directions):
             # TensorFlow's complex gradients are the conjugates of JAX's.
@@ -262,7 +284,7 @@ class Case:
         with jax.enable_x64(
             any(x.dtype.name in ("float64", "complex128") for x in [*points, *weights.values()])
         ):
-            run = jax.jit(both_modes) if self.is_one_program(graph, tensors) else both_modes
+            run = jax.jit(both_modes) if pads or self.is_one_program(graph, tensors) else both_modes
             actual, tangents = run(points, directions)
         for name, ours, wanted in zip(names, actual, expected):
             assert_same(np.conj(ours), wanted, f"gradient by {name}")

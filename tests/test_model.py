@@ -175,8 +175,8 @@ def test_a_fed_value_specializes_the_program(compiles):
     for size in ([4, 6], [6, 4], [4, 6]):
         assert model(size=size, x=np.arange(6))["y"].shape == (size[0] // 2, size[1] // 2)
     assert len(compiles) == 2
-    with pytest.raises(tx.DynamicShapeError, match="Reshape"):
-        jax.jit(lambda size: model.apply({}, {"size": size, "x": np.arange(6)}))(np.int32([4, 6]))
+    padded, _ = jax.jit(lambda size: model.apply({}, {"size": size, "x": np.arange(6)}))(np.int32([4, 6]))
+    assert padded["y/shape"].tolist() == [2, 3] and padded["y"][:2, :3].tolist() == [[0, 1, 2], [3, 4, 5]]
 
 
 def test_weights_are_arguments_and_shape_arithmetic_is_gone():

@@ -36,7 +36,7 @@ from tf2xla_py.runtime.family import Choice, Family, Selection
 from tf2xla_py.runtime.host import HostContext
 from tf2xla_py.runtime.init import initial_state
 from tf2xla_py.runtime.mesh import automatic
-from tf2xla_py.runtime.program import Options, Program
+from tf2xla_py.runtime.program import Options, Program, name_results
 from tf2xla_py.runtime.runner import Runner
 from tf2xla_py.runtime.seeds import Generators, key_from_rng, key_from_seed
 from tf2xla_py.runtime.store import Store, on_device, variables_in
@@ -267,7 +267,7 @@ class Model:
                 )
                 if not store.commit(state, updates):
                     return self(*args, **kwargs)
-        return dict(zip(self._ends.outputs, results))
+        return name_results(self._ends.outputs, results) if traced else dict(zip(self._ends.outputs, results))
 
     def apply(
         self, variables: Mapping[str, Any], feeds: Any = None, *, rng: Any = None, checks: bool | None = None
@@ -294,11 +294,12 @@ class Model:
             "The model has random ops, so apply needs rng=jax.random.key(...)",
         )
         given = {name: state[Key(Kind.VARIABLE, name)] for name in variables}
-        return dict(zip(self._ends.outputs, results)), given | variables_in(updates)
+        return name_results(self._ends.outputs, results), given | variables_in(updates)
 
-    def program(self, feeds: Any = None) -> tuple[Program, list[Any]]:
+    def program(self, feeds: Any = None, pads: bool = False) -> tuple[Program, list[Any]]:
         """The model as one static program for these arrays or shapes, and that program's arguments."""
-        return self.runner.program(self.arguments(feeds), self._store.current(), self.options)
+        options = self.options._replace(pads=pads)
+        return self.runner.program(self.arguments(feeds), self._store.current(), options)
 
     def arguments(self, feeds: Any) -> list[Any]:
         """One checked array or shape for each input."""
@@ -360,7 +361,7 @@ class Model:
         if model is not self:
             return model._translation(feeds)
         with symbolic_sizes():
-            program, leaves = self.program(feeds)
+            program, leaves = self.program(feeds, pads=True)
         _refuse_table_updates(program.updates, "a compiled program")
         names = [*self.inputs], [*self._ends.outputs], [*self._store.specs]
         return Translation(self.runner.source, self.runner.main, program, leaves, *names)

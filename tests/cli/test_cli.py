@@ -47,7 +47,11 @@ def masked(layers=2):
     for i in range(layers):
         x = tf.matmul(x, floats(3, 3, seed=i), name=f"dense_{i}")
         x = tf.gather_nd(x, tf.where(x[:, 0] > -1e9))
-    tf.identity(x, "y")
+    return tf.identity(x, "y")
+
+
+def unbounded():
+    tf.range(abs(masked()[0, 0]), name="steps")
 
 
 def fresh_process(*argv, **env):
@@ -261,7 +265,8 @@ def test_a_string_input_gets_sample_text_or_a_request(tf2xla):
 
 
 def test_hlo_and_export_go_region_by_region(tf2xla):
-    path = freeze(masked)
+    assert tf2xla("hlo", freeze(masked))[1].startswith("HloModule")
+    path = freeze(unbounded)
     status, out, _ = tf2xla("hlo", path)
     regions = re.split(r"(?m)^// Region \d+: .*\n(?=HloModule)", out)[1:]
     assert status == 0 and [re.findall(r'op_name="(dense_\d)"', x) for x in regions] == [
@@ -284,7 +289,7 @@ def test_hlo_and_export_go_region_by_region(tf2xla):
 
 def test_a_region_that_fills_or_reads_a_list_keeps_its_work(tf2xla):
     def count(rows):
-        return tf.cast(tf.reduce_sum(tf.where(rows @ floats(5, 40) > 0)), tf.int32)
+        return tf.cast(tf.reduce_sum(tf.range(tf.norm(rows @ floats(5, 40)))), tf.int32)
 
     def build():
         x = v1.placeholder("float32", [4, 2, 3], "x") @ floats(3, 5)

@@ -117,7 +117,7 @@ def test_refusals():
     with pytest.raises(tx.InvalidArgumentError, match="platform must be one of"):
         translated(lambda x: -x, x=[[2]]).export(platforms=["gpu"])
     with pytest.raises(tx.DynamicShapeError, match="not one static program"):
-        translated(lambda x: tf.where(x > 0), x=[[20]]).export()
+        translated(lambda x: tf.range(x[0]), x=[[20]]).export()
     with pytest.raises(tx.Error, match="TopKV2"):
         translated(lambda x: tf.math.top_k(x, 3).values, x=[[None]]).export(symbolic("n"))
 

@@ -68,7 +68,7 @@ def flipped(x):
 flipped.defvjp(lambda x: (2 * x, x), lambda x, g: (g[::-1] / x,))
 PLACES = np.array([0, 9, 2, -1, 4, 6])
 
-CASES = {
+FUNCTIONS = {
     "elementwise": lambda x, w: jnp.log(x) * w / x + w[0],
     "softmax": lambda x, w: jax.nn.softmax(x * w, 1),
     "reductions": lambda x, w: (x * w).mean((0, 1)) + x.prod(0).max(0) + x.min() + (x > 0).all(),
@@ -110,9 +110,9 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", FUNCTIONS)
 def test_values_and_gradients(name):
-    function, random = CASES[name], np.random.default_rng(0)
+    function, random = FUNCTIONS[name], np.random.default_rng(0)
     with tracing():
         closed, bounds = trace(function)
         static = jaxpr_as_fun(padding.pad(closed, bounds))

@@ -14,7 +14,7 @@ CASES = [
         graph("size of where", lambda x: [tf.size(tf.where(x), t) for t in (tf.int32, tf.int64)], x > 0)
         for x in (floats(3, 4), floats(0, 2), floats(low=1))
     ),
-    graph("where too", lambda x: [tf.size(y := tf.where(x)), y], floats(3, 4) > 0).dynamic(),
+    graph("where too", lambda x: [tf.size(y := tf.where(x)), y], floats(3, 4) > 0).bounded(),
     graph("equal lengths", lambda x: tf.math.bincount(x, minlength=4, maxlength=4), ints([1, 1, 9])),
     graph("unequal", lambda x: tf.math.bincount(x, minlength=2, maxlength=9), ints([1, 4])).dynamic(),
 ]

@@ -219,7 +219,7 @@ CASES = [
     tf1(asserts, np.array([0, 2, 0], np.float32)).refused("too large"),
     tf1(mapped, yes, floats(2, 3)),
     tf1(differentiated(mapped), yes, floats(2, 3)),
-    tf1(growing, x).dynamic(),
+    tf1(growing, x).bounded(),
     *[tf1(random_program(seed), yes, no, ints(2), x, y).with_gradient() for seed in range(4)],
     *[tf1(differentiated(random_program(seed)), no, yes, ints(2), x, y) for seed in range(4, 10)],
 ]

@@ -175,6 +175,17 @@ def test_host_nodes_have_their_shapes_and_region_nodes_their_hlo():
         contents(model, feeds | {"x": jax.ShapeDtypeStruct((4, 8), np.float32)})
 
 
+def test_shapes_alone_give_the_padded_program():
+    g = tx.Graph()
+    x = g.placeholder("x", (4, 8), "float32")
+    rows = g.op("GatherNd", x, g.op("Where", g.op("Greater", x[:, 0], 0.0), name="find"))
+    model = tx.translate(g, outputs={"y": g.op("MatMul", rows, np.ones((8, 3), np.float32), name="dense")})
+    data = contents(model, jax.ShapeDtypeStruct((4, 8), np.float32))
+    (dense,) = [node for node in data["nodes"] if node["name"] == "dense"]
+    assert data["regions"] == 0 and dense["flops"] == 2 * 4 * 8 * 3
+    assert "float32[<=4,3]" in json.dumps(dense) and " dot(" in "".join(dense["hlo"])
+
+
 def test_a_loop_on_the_host_sums_its_steps_and_changes_no_state():
     calls = tf.Variable(0)
 

@@ -42,15 +42,15 @@ def translated(function, *inputs):
 
 image = floats(1, 6, 6, 2)
 CASES = [
-    graph("detector", detector, image, np.float32(0)).dynamic().with_gradient(0),
-    graph("nothing found", detector, image, np.float32(99)).dynamic(),
+    graph("detector", detector, image, np.float32(0)).bounded().with_gradient(0),
+    graph("nothing found", detector, image, np.float32(99)).bounded(),
     graph("heavy tail", lambda x: tf.boolean_mask(x, x[:, 0] > 0) @ floats(3, 5), floats(9, 3))
-    .dynamic()
+    .bounded()
     .with_gradient(),
-    graph("range by data", lambda x: tf.range(tf.math.count_nonzero(x > 0)), floats(20)).dynamic(),
-    graph("slice by data", lambda x: x[: tf.argmax(x)], floats(20)).dynamic().with_gradient(),
-    graph("growing", growing, image).dynamic().with_gradient(),
-    graph("state", update_around_a_barrier, variable(np.float32(1)), np.float32([1, 2, 1])).dynamic(),
+    graph("range by data", lambda x: tf.range(tf.math.count_nonzero(x > 0)), floats(20)).bounded(),
+    graph("slice by data", lambda x: x[: tf.argmax(x)], floats(20)).bounded().with_gradient(),
+    graph("growing", growing, image).bounded().with_gradient(),
+    graph("state", update_around_a_barrier, variable(np.float32(1)), np.float32([1, 2, 1])).bounded(),
     graph("check in the tail", lambda x: tf.gather([1, 2], tf.unique(x).y), ints([0, 5])).refused("Gather"),
 ]
 test_against_tensorflow = compare(CASES)
@@ -114,11 +114,15 @@ def test_ever_new_fed_sizes_stop_recompiling_the_static_part(compiles):
 
 
 @pytest.mark.parametrize(
-    "use", [lambda model: model.hlo(), lambda model: model.export(), lambda model: jax.jit(model)(image, 0.0)]
+    "use", [lambda model: model.hlo(), lambda model: model.export(), lambda model: jax.jit(model)(image)]
 )
 def test_one_program_is_refused_with_the_outputs_that_would_work(use):
-    with pytest.raises(tx.DynamicShapeError, match=r"'keep' = Where.*static: \['scores'"):
-        use(translated(detector, image, 0.0))
+    def unbounded(image):
+        scores = detector(image, 0.0)["scores"]
+        return {"scores": scores, "steps": tf.range(tf.cast(scores[0, 0], tf.int32), name="steps")}
+
+    with pytest.raises(tx.DynamicShapeError, match=r"'steps' = Range.*has no bound.*static: \['scores'"):
+        use(translated(unbounded, image))
 
 
 def test_under_jit_strings_cannot_be_picked_by_traced_data():

@@ -144,7 +144,7 @@ def after_a_mask(x):
 
 
 CASES = [
-    graph("nested gradient", nested_gradient, floats(2, 4)).in_tf1().dynamic(),
+    graph("nested gradient", nested_gradient, floats(2, 4)).in_tf1().bounded(),
     graph(
         "resized by data",
         lambda x, n: tf.image.resize(x, tf.reduce_max(n, 0)) * 2,
@@ -312,7 +312,7 @@ def test_the_outputs_that_advice_names_are_static():
         v1.disable_control_flow_v2()
         try:
             x = tf.tanh(v1.placeholder(tf.float32, [3, 4], "x"), "squashed")
-            tf.identity(tf.map_fn(lambda r: tf.reduce_sum(after_a_mask(r)), x), "y")
+            tf.identity(tf.map_fn(lambda r: tf.reduce_sum(tf.range(r[0] + 2)), x), "y")
         finally:
             v1.enable_control_flow_v2()
     with pytest.raises(tx.DynamicShapeError) as refusal:

@@ -155,7 +155,7 @@ CASES = [
     graph("branches of two shapes", lambda p, x: tf.cond(p, lambda: x, lambda: x[:1]), NO, floats(3)),
     graph(
         "data picks a shape", lambda x: tf.cond(tf.reduce_sum(x) > 9, lambda: x, lambda: x[:1]), floats(3)
-    ).dynamic(),
+    ).bounded(),
     graph(
         "a flag picks a size", lambda p, x: tf.tile(x, tf.cond(p, lambda: [2], lambda: [3])), YES, floats(2)
     ),

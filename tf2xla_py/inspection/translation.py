@@ -15,7 +15,7 @@ from tf2xla_py.inspection.scopes import Scopes, anchored
 from tf2xla_py.jaxprs import numpy_code
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr, InconclusiveDimensionOperation, Jaxpr, Var, eval_jaxpr
 from tf2xla_py.jaxprs.x64 import X64Function
-from tf2xla_py.runtime.program import Program
+from tf2xla_py.runtime.program import Program, name_results
 from tf2xla_py.translator.context import Source
 from tf2xla_py.translator.draws import NO_KEY, first_state
 from tf2xla_py.translator.state import OK, RNG, STATUS, Key, Kind
@@ -55,7 +55,10 @@ class Translation:
         updated = [
             key for key in dict.fromkeys([*keys, *updates]) if key in updates and key.kind is Kind.VARIABLE
         ]
-        self.results = [*zip(outputs, results), *((key.name, updates[key]) for key in updated)]
+        self.results = [
+            *name_results(outputs, results).items(),
+            *((key.name, updates[key]) for key in updated),
+        ]
         self.updated = [var for var, name in self.variables.items() if Key(Kind.VARIABLE, name) in updates]
         self.has_status = bool(program.failures) and not _always_passes(program.jaxpr, updates.get(STATUS))
         if self.has_status:

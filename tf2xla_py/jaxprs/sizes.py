@@ -20,6 +20,11 @@ from tf2xla_py.jaxprs.unstable import Primitive, ShapedArray
 Guards = dict[str, None]
 """Python conditions, in the order in which they were met."""
 
+
+class Piecewise(Guards):
+    """A scope in which a maximum or a minimum is an expression, and so needs no guard."""
+
+
 size_p = Primitive("size")
 size_p.def_abstract_eval(lambda *, size: ShapedArray((), np.int64, weak_type=True))
 
@@ -121,11 +126,20 @@ class Size:
     def __rmod__(self, other: Any) -> "Size":
         return other - other // self * self
 
+    def _extreme(self, function: Callable[[int, int], int], other: Any) -> "Size":
+        return Size(
+            f"{function.__name__}({self}, {other})", function(self.example, _example(other)), self.scope
+        )
+
     def max(self, other: Any) -> Any:
         """A tie goes to the symbol, which stays right for larger sizes."""
+        if isinstance(self.scope, Piecewise):
+            return self._extreme(max, other)
         return self if self >= other else other
 
     def min(self, other: Any) -> Any:
+        if isinstance(self.scope, Piecewise):
+            return self._extreme(min, other)
         return other if other <= self else self
 
     def dimension_as_value(self) -> jax.Array:

@@ -112,6 +112,8 @@ KERNELS: dict[str, Kernel] = {}
 BUILT_IN: dict[str, Kernel] = {}
 VARIANT_KERNELS: dict[str, Kernel] = {}
 """What runs in place of an array op's kernel when its inputs are lists or optionals."""
+BOUNDED_KERNELS: dict[str, Kernel] = {}
+"""What runs in place of an op's kernel in a static program, when data decides the size of a result."""
 VECTORIZED: dict[Kernel, tuple[Callable[..., Any], Sequence[str]]] = {}
 
 
@@ -178,6 +180,16 @@ def register_vectorized(op: str, *varying: str) -> Callable[[F], F]:
 
     def register(function: F) -> F:
         VECTORIZED[KERNELS[op]] = function, varying
+        return function
+
+    return register
+
+
+def register_bounded(*ops: str) -> Callable[[F], F]:
+    """Gives ops that run on the host a second kernel, which returns a `PaddedArray`."""
+
+    def register(function: F) -> F:
+        BOUNDED_KERNELS.update({op: Kernel(op, function, ignores=["tensor_array_name"]) for op in ops})
         return function
 
     return register

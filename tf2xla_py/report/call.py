@@ -37,7 +37,7 @@ def launches(model: Model, feeds: Any, entries: Entries) -> list[Launch]:
     has_shapes = any(isinstance(x, jax.ShapeDtypeStruct) for x in args)
     if has_shapes or runner.plan.steps == [runner.whole]:
         try:
-            return [Launch(Visit(runner.whole, args, *model.program(feeds)))]
+            return [Launch(Visit(runner.whole, args, *model.program(feeds, pads=has_shapes)))]
         except DynamicShapeError:
             if has_shapes:
                 raise DynamicShapeError("To report on host steps, give arrays and not only shapes") from None

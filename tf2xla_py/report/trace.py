@@ -21,6 +21,7 @@ from tf2xla_py.report.fusions import without_metadata
 from tf2xla_py.runtime.mesh import outside_meshes
 from tf2xla_py.runtime.program import declare_arguments, finish, spec_of
 from tf2xla_py.runtime.visits import Visit
+from tf2xla_py.translator.bounded import BoundedContext
 from tf2xla_py.translator.context import Context
 from tf2xla_py.translator.state import Variable
 from tf2xla_py.translator.values import describe, is_static, is_traced
@@ -38,7 +39,8 @@ def trace(
 
     def translate(*tracers: Any) -> Any:
         args, state = jax.tree.unflatten(visit.program.in_tree, tracers)
-        context = _Marker(region, entries, caller, model.runner.source, state, model.options.checks)
+        marker = _BoundedMarker if visit.program.options.pads else _Marker
+        context = marker(region, entries, caller, model.runner.source, state, model.options.checks)
         declare_arguments(context, function, args, state, visit.leaves, is_whole)
         results = context.call(function, args), context.updates()
         return (
@@ -138,3 +140,7 @@ class _Marker(Recorder):
         if self._region is not None:
             entry.regions.add(self._region)
         return jax.named_scope(f"<entry {entry.index} visit {next(self._serials)}>")
+
+
+class _BoundedMarker(_Marker, BoundedContext):
+    pass

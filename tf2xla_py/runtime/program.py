@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -21,11 +21,20 @@ from tf2xla_py.runtime import mesh as meshes
 from tf2xla_py.runtime.cache import Cache
 from tf2xla_py.runtime.executable import Executable
 from tf2xla_py.runtime.status import raise_on_failure
+from tf2xla_py.translator.bounded import BoundedContext
 from tf2xla_py.translator.context import Context, Source
 from tf2xla_py.translator.control.forms import Unused
 from tf2xla_py.translator.origins import Argument
 from tf2xla_py.translator.state import STATUS, Kind, State
-from tf2xla_py.translator.values import HostOnly, concrete, describe, dtype_of, is_static, is_symbolic
+from tf2xla_py.translator.values import (
+    HostOnly,
+    PaddedArray,
+    concrete,
+    describe,
+    dtype_of,
+    is_static,
+    is_symbolic,
+)
 
 CAPACITY = 256
 """How many programs a region keeps."""
@@ -38,6 +47,8 @@ class Options(NamedTuple):
     checks: bool = True
     tune: bool = True
     precision: str = "float32"
+    pads: bool = False
+    """Whether a size may depend on data. A result that has one is a pair: see `name_results`."""
 
     @property
     def pipeline(self) -> Pipeline:
@@ -94,7 +105,7 @@ class Program:
             args, state = jax.tree.unflatten(self.in_tree, tracers)
             if whole and source.mesh:
                 args = [meshes.split_batch(x, source.mesh) for x in args]
-            context = Context(source, state, self.options.checks)
+            context = (BoundedContext if self.options.pads else Context)(source, state, self.options.checks)
             arguments = declare_arguments(context, function, args, state, leaves, whole)
             results, updates = context.call(function, args), context.updates()
             self.failures, self.specialized = context.failures, context.specialized
@@ -126,7 +137,7 @@ class Program:
         return jax.tree.leaves((args, state | jax.tree.map(lambda _: True, weights)))
 
     def _is_batch(self, result: Any) -> bool:
-        return bool(result.shape) and result.shape[0] in self._batch_sizes
+        return any(n in self._batch_sizes for n in getattr(result, "shape", ())[:1])
 
     def _apply(self, leaves: Sequence[Any]) -> list[Any]:
         if (mesh := meshes.explicit_mesh(leaves)) is None:
@@ -241,9 +252,18 @@ def finish(context: Context, function: Function, results: Sequence[Value], updat
             raise UnsupportedOpError(
                 f"{name!r} is a summary's string, but none is made. Leave it out of `outputs`"
             )
-        if isinstance(value, Opaque) and not isinstance(value, HostOnly):
+        if isinstance(value, Opaque) and not isinstance(value, HostOnly | PaddedArray):
             raise UnsupportedOpError(f"A model's results are arrays, but {name!r} is {describe(value)}")
-    return list(map(context.array, results)), {name: context.array(x) for name, x in lasting.items()}
+    arrays = [x.with_zeros() if isinstance(x, PaddedArray) else context.array(x) for x in results]
+    return arrays, {name: context.array(x) for name, x in lasting.items()}
+
+
+def name_results(names: Iterable[str], results: Sequence[Any]) -> dict[str, Any]:
+    """A result that is padded to its bound is followed by its true shape."""
+    named: dict[str, Any] = {}
+    for name, result in zip(names, results):
+        named.update(zip([name, f"{name}/shape"], result if type(result) is tuple else [result]))
+    return named
 
 
 def spec_of(leaf: Any) -> jax.ShapeDtypeStruct:

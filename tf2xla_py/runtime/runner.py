@@ -63,6 +63,7 @@ class Runner:
         # What is unknown only under the caller's `jit` says nothing about other calls.
         is_abstract = pure and any(is_traced(x) and concrete(x) is None for x in (*args, *state.values()))
         planned = self._declared if is_abstract else self._latest or self._declared
+        may_pad = pure and context is HostContext
         while True:
             try:
                 if planned.plan.steps == [self.whole]:
@@ -77,24 +78,39 @@ class Runner:
             except SizedByData as found:
                 old = planned.planner
                 if found.error and found.nodes <= old.pinned:
-                    raise self._advised(found.error, args, state) from None
+                    return self._run_padded(found.error, args, state, options, may_pad)
                 planned = self._planned(
                     Planner(self.source, old.pinned | found.nodes, old.regions, old.caches)
                 )
                 self._latest = self._latest if is_abstract else planned
             except DynamicShapeError as error:
-                raise self._advised(error, args, state) from None
+                return self._run_padded(error, args, state, options, may_pad)
             except (jax.errors.JaxRuntimeError, MemoryError) as error:
                 if not isinstance(error, MemoryError) and not any(x in str(error) for x in _OUT_OF_MEMORY):
                     raise
                 raise LimitError(f"The device ran out of memory; try a smaller batch. {error}") from None
 
     def program(self, args: list[Any], state: State, options: Options) -> tuple[Program, list[Any]]:
-        """The model as one static program, and that program's arguments."""
+        """The model as one static program, and that program's arguments. It `pads` only if it must."""
         try:
+            if options.pads:
+                with contextlib.suppress(DynamicShapeError):
+                    return self.whole.programs.find(args, state, options._replace(pads=False))
             return self.whole.programs.find(args, state, options)
         except DynamicShapeError as error:
             raise self._advised(error, args, state) from None
+
+    def _run_padded(
+        self, error: DynamicShapeError, args: list[Any], state: State, options: Options, may_pad: bool
+    ) -> Results:
+        """Under a transformation no host step sees the data, so the call needs one static program."""
+        if not may_pad:
+            raise self._advised(error, args, state) from None
+        try:
+            program, leaves = self.whole.programs.find(args, state, options._replace(pads=True))
+        except DynamicShapeError as error:
+            raise self._advised(error, args, state) from None
+        return program(leaves, pure=True)
 
     def _run_steps(
         self, planner: Planner, args: list[Any], state: State, options: Options, pure: bool, context: Any

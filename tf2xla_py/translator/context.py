@@ -1,5 +1,6 @@
 """The loop that turns a graph into JAX operations. It knows no op by name."""
 
+import contextlib
 import contextvars
 import dataclasses
 import functools
@@ -37,6 +38,7 @@ from tf2xla_py.translator.state import OK, RNG, STATUS, State, Variable
 from tf2xla_py.translator.values import (
     SMALL,
     HostOnly,
+    PaddedArray,
     describe,
     dtype_of,
     is_static,
@@ -82,6 +84,9 @@ class Source:
 
 class Context:
     """One translation of a graph. A kernel that needs state or functions takes it as `ctx`."""
+
+    pads = False
+    """Whether an array's size may depend on data. It is then a `PaddedArray`."""
 
     def __init__(self, source: Source, state: State, checks: bool = True) -> None:
         self.source = source
@@ -160,7 +165,7 @@ class Context:
                 return self.invoke(binding, inputs)
             if (outputs := self._try_fold(binding, inputs)) is None:
                 outputs = self.invoke(binding, inputs)
-                self.origins.add_step(Step(binding, inputs, outputs))
+                self.origins.add_step(Step(binding, inputs, outputs, binding.kernel.op))
             return outputs
 
     def bind(self, node: Node, types: tuple[np.dtype, ...]) -> Binding:
@@ -201,6 +206,8 @@ class Context:
                     f"{name} must be a {parameter.kind.__name__}, got {describe(value)}"
                 )
             return value
+        if isinstance(value, PaddedArray):
+            raise DynamicShapeError(f"the size of {name} depends on data, which this op does not allow")
         if isinstance(value, Opaque):
             raise UnsupportedOpError(f"{name} must be an array, got {describe(value)}")
         if mode is Mode.ARRAY:
@@ -249,9 +256,12 @@ class Context:
             jax.ShapeDtypeStruct(x.shape, traced_type(x)) if a else x for x, a in zip(inputs, is_array)
         ]
         arrays = [x for x, a in zip(inputs, is_array) if a]
+        return self.cached_trace(binding, operands), arrays
+
+    def cached_trace(self, binding: Binding, operands: Sequence[Any]) -> fold.KernelTrace:
         if any(is_static(x) and x.size > 256 for x in operands):
-            return self.trace_kernel(binding, operands), arrays
-        return _cached_trace(self.library.kernels, binding, *map(fold.Operand.of, operands)), arrays
+            return self.trace_kernel(binding, operands)
+        return _cached_trace(self.library.kernels, binding, *map(fold.Operand.of, operands))
 
     def trace_kernel(
         self, binding: Binding, operands: Sequence[Any], known: Callable[[int], np.ndarray] | None = None
@@ -262,6 +272,17 @@ class Context:
     def peek(self, value: Value) -> Value:
         """`value` in NumPy if that takes no work, else as it is."""
         return self.origins.peek(value)
+
+    def span(self, value: Value) -> tuple[int, int] | None:
+        """The least and the greatest value of a run-time integer, if it `pads` and there is a greatest."""
+        return None
+
+    def promise(self, value: Value, low: Any, high: Any) -> None:
+        """Tells `span` of the limits of an integer."""
+
+    def assuming(self, choice: Value, position: int) -> contextlib.AbstractContextManager[None]:
+        """A scope for translating the branch that is taken if `choice` has that value."""
+        return contextlib.nullcontext()
 
     def known(self, value: Value, what: str, from_feeds: bool = True) -> np.ndarray:
         if is_static(value := self.dereference(value)):
@@ -274,6 +295,8 @@ class Context:
     def array(self, value: Value) -> jax.Array:
         """`value` as a JAX array. A large constant becomes an argument of the program, not a literal."""
         value = self.dereference(value)
+        if isinstance(value, PaddedArray):
+            raise DynamicShapeError(f"the size of {describe(value)} depends on data, and here it must not")
         if not is_static(value):
             return value
         if dtype_of(value) == dtypes.STRING:

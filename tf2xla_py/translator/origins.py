@@ -22,10 +22,7 @@ class Step:
     binding: Binding | Callable[[Sequence[np.ndarray]], list[np.ndarray]]
     inputs: Sequence[Any]
     outputs: Sequence[Any]
-
-    @property
-    def op(self) -> str | None:
-        return self.binding.kernel.op if isinstance(self.binding, Binding) else None
+    op: str | None = None
 
 
 @dataclasses.dataclass(eq=False)
@@ -67,7 +64,7 @@ class Origins:
     def pieces(self, vector: Any) -> list[Any]:
         """The scalars and vectors that `vector` was joined from, in order."""
         step = self._origins.get(id(vector))
-        if not (isinstance(step, Step) and step.op in _JOINS):
+        if not (isinstance(step, Step) and step.op in _JOINS and isinstance(step.binding, Binding)):
             return [vector]
         parts = step.inputs if step.op == "Pack" else step.inputs[:-1]
         return [piece for x in parts for piece in self.pieces(x)]

@@ -11,10 +11,13 @@ from collections.abc import Iterable
 from typing import Any, TypeGuard
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from tf2xla_py import dtypes
 from tf2xla_py.jaxprs.numpy_code import BYTES
+from tf2xla_py.jaxprs.padding.arrays import fit_axes
 from tf2xla_py.jaxprs.sizes import is_symbolic_size
 from tf2xla_py.jaxprs.unstable import ArrayImpl, Tracer
 from tf2xla_py.registry import Opaque
@@ -32,6 +35,47 @@ class HostOnly(Opaque):
     """Stands in a program's arguments for one that XLA cannot take."""
 
     dtype: np.dtype = dtypes.STRING
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class PaddedArray(Opaque):
+    """An array whose shape depends on data. Along each axis its elements come first, and then anything."""
+
+    array: Any
+    sizes: tuple[Any, ...]
+    """For each axis a run-time int32, or None if it has no padding."""
+
+    dtype = property(lambda self: self.array.dtype)
+    ndim = property(lambda self: len(self.sizes))
+
+    @classmethod
+    def of(cls, x: Any) -> "PaddedArray":
+        return x if isinstance(x, PaddedArray) else cls(x, (None,) * len(x.shape))
+
+    @classmethod
+    def along(cls, array: Any, axis: int, size: Any) -> "PaddedArray":
+        return cls(array, tuple(size if i == axis else None for i in range(array.ndim)))
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """With None for a size that depends on data."""
+        return tuple(n if size is None else None for n, size in zip(self.array.shape, self.sizes))
+
+    def size_of(self, axis: int) -> Any:
+        return np.array(self.array.shape[axis], np.int32) if self.sizes[axis] is None else self.sizes[axis]
+
+    def with_zeros(self) -> tuple[jax.Array, jax.Array]:
+        """The array with zeros for padding, and its true shape."""
+        array, sizes = self.array, list(map(self.size_of, range(self.ndim)))
+        for axis in (axis for axis, size in enumerate(self.shape) if size is None):
+            is_inside = lax.broadcasted_iota(np.int32, array.shape, axis) < sizes[axis]
+            array = lax.select(is_inside, array, lax.full_like(array, 0))
+        return array, jnp.stack(sizes)
+
+    def with_size(self, axis: int, size: int) -> "PaddedArray":
+        sizes = tuple(None if i == axis else n for i, n in enumerate(self.sizes))
+        return PaddedArray(fit_axes(self.array, {axis: size}), sizes)
 
 
 def is_static(value: object) -> TypeGuard[np.ndarray]:
@@ -81,6 +125,9 @@ def fits(shape: Iterable[Any], limit: int) -> bool:
 
 
 def describe(value: Any) -> str:
+    if isinstance(value, PaddedArray):
+        sizes = (f"{'<=' * (size is not None)}{n}" for n, size in zip(value.array.shape, value.sizes))
+        return f"{dtypes.name(value.dtype)}[{','.join(sizes)}]"
     if isinstance(value, Opaque):
         if not isinstance(value, Variable):
             return type(value).__name__

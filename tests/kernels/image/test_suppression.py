@@ -24,19 +24,19 @@ def soft_and_hard(pad, scores, score_threshold):
         return [raw("NonMaxSuppressionV5", *inputs, sigma, pad_to_max_output_size=pad) for sigma in sigmas]
 
     case = graph("NonMaxSuppressionV5", suppress, boxes[:60], scores[:60], np.float32(0.1), zero)
-    return case if pad else case.dynamic()
+    return case if pad else case.bounded()
 
 
 CASES = [
-    op("NonMaxSuppression", boxes, scores - 1, 10, iou_threshold=0.1).dynamic(),
-    op("NonMaxSuppressionV2", boxes, tied, ints(1000), third).dynamic(),
-    op("NonMaxSuppressionV2", boxes[:0], scores[:0], 5, third).dynamic(),
+    op("NonMaxSuppression", boxes, scores - 1, 10, iou_threshold=0.1).bounded(),
+    op("NonMaxSuppressionV2", boxes, tied, ints(1000), third).bounded(),
+    op("NonMaxSuppressionV2", boxes[:0], scores[:0], 5, third).bounded(),
     op("NonMaxSuppressionV2", boxes, scores, 5, np.float32(1.5)).refused(r"in \[0, 1\], got 1.5"),
     op("NonMaxSuppressionV2", boxes, scores[:9], 5, third).refused(r"boxes must have shape \[9, 4\]"),
     op("NonMaxSuppressionV2", boxes, scores, ints(-1), third).refused("non-negative, got -1"),
-    op("NonMaxSuppressionV3", boxes, np.where(tied == tied[0], np.nan, tied), 150, third, low).dynamic(),
-    op("NonMaxSuppressionV3", np.float16(boxes), np.float16(scores), 150, third, low).dynamic(),
-    op("NonMaxSuppressionV4", boxes, scores, 30, zero, low).dynamic(),
+    op("NonMaxSuppressionV3", boxes, np.where(tied == tied[0], np.nan, tied), 150, third, low).bounded(),
+    op("NonMaxSuppressionV3", np.float16(boxes), np.float16(scores), 150, third, low).bounded(),
+    op("NonMaxSuppressionV4", boxes, scores, 30, zero, low).bounded(),
     op("NonMaxSuppressionV4", boxes, tied, 300, third, low, pad_to_max_output_size=True),
     op("NonMaxSuppressionV4", boxes[:0], scores[:0], 3, third, low, pad_to_max_output_size=True),
     op("NonMaxSuppressionV4", boxes, scores, 3, -third, low, pad_to_max_output_size=True).refused(
@@ -47,7 +47,7 @@ CASES = [
     op("NonMaxSuppressionV5", boxes, scores, 3, third, low, -low).refused(
         "soft_nms_sigma must be non-negative"
     ),
-    op("NonMaxSuppressionWithOverlaps", floats(400, 400, high=0.35), scores, 99, third, low).dynamic(),
+    op("NonMaxSuppressionWithOverlaps", floats(400, 400, high=0.35), scores, 99, third, low).bounded(),
     op("NonMaxSuppressionWithOverlaps", floats(3, 4), scores[:3], 9, third, low).refused(r"shape \[3, 3\]"),
     op("CombinedNonMaxSuppression", random_boxes(2, 50, 1), classes, 12, 40, third, low),
     op("CombinedNonMaxSuppression", random_boxes(2, 50, 3), classes, 40, 25, zero, low, clip_boxes=False),

@@ -1,6 +1,7 @@
 """Padded arrays, and what all rules do with them: mask, resize and shift."""
 
 import functools
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tf2xla_py.jaxprs.padding.bounds import Bounds, Dim, evaluate, symbols_in
+from tf2xla_py.jaxprs.padding.bounds import WIDE, Bounds, Dim, evaluate, symbols_in
 
 
 class Padded(NamedTuple):
@@ -67,8 +68,10 @@ class Sizes:
             return np.array(dim).astype(dtype)
         if dim in self.values:
             return jnp.asarray(self.values[dim]).astype(dtype)
-        wide = {name: jnp.asarray(self.values[name]).astype(np.int64) for name in sorted(symbols_in(dim))}
-        return evaluate(dim, wide, jnp).astype(dtype)
+        names = sorted(symbols_in(dim))
+        numbers = [*map(int, re.findall(r"\b\d+", dim)), *(n for x in names for n in self.bounds.symbols[x])]
+        exact = np.int32 if "*" not in dim and max(map(abs, numbers)) < WIDE else np.int64
+        return evaluate(dim, {x: jnp.asarray(self.values[x]).astype(exact) for x in names}, jnp).astype(dtype)
 
     def is_inside(self, shape: Sequence[int], sizes: Mapping[int, Dim]) -> Array:
         """Which elements of an array of this `shape` come before the `sizes`, which are by axis."""

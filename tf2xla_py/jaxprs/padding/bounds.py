@@ -7,7 +7,7 @@ import ast
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,21 +20,26 @@ Span = tuple[int, int]
 
 MAX_POINTS = 1 << 18
 """Up to so many combinations of the symbols' values are all tried."""
+WIDE = 1 << 24
+"""The same, for the values of a single symbol."""
 
 
 def evaluate(size: Size | Dim, values: Mapping[str, Any], xp: Any = np) -> Any:
     """A size or a guard, for integers or for arrays of the namespace `xp`."""
     if not isinstance(size, Size | str):
         return size
-    if (source := str(size)).startswith("not "):
-        return xp.logical_not(evaluate(source.removeprefix("not "), values, xp))
     with np.errstate(all="ignore"):  # A guard rules out each division by zero.
-        return eval(_compiled(source), {"min": xp.minimum, "max": xp.maximum, "where": xp.where}, values)
+        return eval(_compiled(str(size)), {"min": xp.minimum, "max": xp.maximum, "where": xp.where}, values)
 
 
 @functools.lru_cache(1 << 14)
 def _compiled(source: str) -> Any:
-    return compile(source, "size", "eval")
+    return compile(without_not(source), "size", "eval")
+
+
+def without_not(guard: str) -> str:
+    """The same condition, in a form that arrays take."""
+    return f"({guard.removeprefix('not ')}) ^ True" if guard.startswith("not ") else guard
 
 
 def symbols_in(source: Dim) -> frozenset[str]:
@@ -64,9 +69,20 @@ class Bounds:
     def are_equal(self, a: Dim, b: Dim) -> bool:
         return a == b or f"{a} == {b}" in self.guards or self.span(f"{a} - {b}") == (0, 0)
 
-    def count(self, names: Iterable[str]) -> int:
-        """How many combinations of values these symbols have."""
-        return math.prod(high - low + 1 for low, high in map(self.symbols.__getitem__, names))
+    def always(self, guard: str) -> bool:
+        """Whether it is sure to hold."""
+        if self.can_try_all(names := symbols_in(guard)):
+            return bool(np.all(evaluate(guard, self._points(names))))
+        test: Any = ast.parse(guard.removeprefix("not "), mode="eval").body
+        low, high = self.span(f"({ast.unparse(test.left)}) - ({ast.unparse(test.comparators[0])})")
+        form = ast.unparse(ast.Compare(ast.Name("difference"), test.ops, [ast.Constant(0)]))
+        differences = low, high, min(max(low, 0), high)
+        return all(evaluate(form, {"difference": x}) != guard.startswith("not ") for x in differences)
+
+    def can_try_all(self, names: Collection[str]) -> bool:
+        """Whether these symbols have few enough combinations of values."""
+        count = math.prod(high - low + 1 for low, high in map(self.symbols.__getitem__, names))
+        return count <= (MAX_POINTS if len(names) > 1 else WIDE)
 
     def points(self, names: frozenset[str]) -> dict[str, np.ndarray]:
         """Each combination of their values that passes the guards on them."""
@@ -84,17 +100,23 @@ class Bounds:
             return dim, dim
         if f"{dim} == 1" in self.guards:  # It may be broadcast.
             return 1, 1
-        if len(names := symbols_in(dim)) < 2 or self.count(names) <= MAX_POINTS:
+        if self.can_try_all(names := symbols_in(dim)):
             values = np.asarray(evaluate(dim, self._points(names)))
             return (int(values.min()), int(values.max())) if values.size else (0, 0)
+        if dim in self.symbols:
+            return self.symbols[dim]
         tree: Any = ast.parse(dim, mode="eval").body
+        if isinstance(tree, ast.Name):
+            return self.span(tree.id)
         is_call = isinstance(tree, ast.Call)
         spans = [self.span(ast.unparse(x)) for x in (tree.args[-2:] if is_call else (tree.left, tree.right))]
         if is_call and tree.func.id == "where":
             return min(low for low, _ in spans), max(high for _, high in spans)
         a, b = ast.Name("a"), ast.Name("b")
         form = ast.unparse(ast.Call(tree.func, [a, b], []) if is_call else ast.BinOp(a, tree.op, b))
+        if form == "a % b":
+            return min(spans[1][0] + 1, 0), max(spans[1][1] - 1, 0)
         (low, high), is_division = spans[1], form == "a // b"
         seconds = [n for n in (low, high, -1, 1) if low <= n <= high and (n or not is_division)] or [1]
-        corners = [int(evaluate(form, {"a": a, "b": b})) for a, b in itertools.product(spans[0], seconds)]
+        corners = [eval(form, {"a": a, "b": b}) for a, b in itertools.product(spans[0], seconds)]
         return min(corners), max(corners)

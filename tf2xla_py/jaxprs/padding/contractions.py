@@ -31,6 +31,8 @@ def _convolve(step: Step, x: Padded, kernel: Padded, *, padding: Edges, **params
         batch_groups != 1 and x.padded_axes([batch]) + kernel.padded_axes([outputs])
     ):
         raise step.refusal("in groups whose size varies")
+    if str in map(type, (groups, batch_groups, *params["window_strides"])):
+        raise step.refusal("with groups or strides that vary")
     lengths = [kernel.array.shape[axis] for axis in taps]
     if kernel.padded_axes(
         taps

@@ -111,7 +111,7 @@ class Step(Interpreter):
 
     def __init__(self, outer: Interpreter, eqn: JaxprEqn) -> None:
         super().__init__(outer.bounds, outer.values, outer.masks_all)
-        self.eqn, self.name = eqn, eqn.primitive.name
+        self.eqn, self.name, self._params = eqn, eqn.primitive.name, eqn.params
         self.avals: list[Any] = [var.aval for var in eqn.outvars]
 
     @property
@@ -131,14 +131,14 @@ class Step(Interpreter):
         elif all(0 in self.bounds.shape(aval.shape) for aval in self.avals):
             return [jnp.zeros(self.bounds.shape(aval.shape), aval.dtype) for aval in self.avals]
         else:
-            params = {name: self._plain(value) for name, value in self.eqn.params.items()}
-            results = RULES[self.name](self, *operands, **params)
+            self._params = {name: self._plain(value) for name, value in self._params.items()}
+            results = RULES[self.name](self, *operands, **self._params)
         return results if self.eqn.primitive.multiple_results else [results]
 
     def bind(self, *arrays: Any, **changes: Any) -> Any:
         """The equation's own primitive."""
         primitive = self.eqn.primitive
-        return primitive.bind(*arrays, **primitive.get_bind_params(self.eqn.params | changes))
+        return primitive.bind(*arrays, **primitive.get_bind_params(self._params | changes))
 
     def refusal(self, case: str = "") -> NoRuleError:
         return NoRuleError(f"{self.name}{case and ' '}{case} cannot run on padded arrays")

@@ -24,6 +24,7 @@ def gather(params: Array, indices: MaybeStatic, axis: Static | None = None, *, b
         f"params and indices must agree in their first {batch_dims} sizes",
     )
     if 0 not in with_size(params.shape, along):
+        require(params.shape[along] or 0 in indices.shape, "indices must be in [0, 0): params is empty")
         check_indices(indices, params.shape[along])
     return take(params, as_indices(indices), along, batch_dims)
 

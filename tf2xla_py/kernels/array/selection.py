@@ -27,15 +27,19 @@ def where(input: Static) -> np.ndarray:
 def unique_with_counts(
     ctx: Context, x: MaybeStatic, axis: Static | None = None, *, out_idx: np.dtype
 ) -> tuple[MaybeStatic, np.ndarray, np.ndarray]:
-    axes = [] if axis is None else vector(axis, "axis")
-    require(len(axes) <= 1, f"axis must hold at most one axis, got {axes}")
-    if not axes:
-        require_rank(1, x=x)
-    along = valid_axis(axes[0], x.ndim) if axes else 0
+    along = unique_axis(x, axis)
     labels = _labels(ctx.known(x, "x", from_feeds=False).swapaxes(along, 0))
     first, inverse = _first_appearances(labels)
     kept = on_host(x)[(slice(None),) * along + (first,)]
     return kept, inverse.astype(out_idx), np.bincount(inverse).astype(out_idx)
+
+
+def unique_axis(x: MaybeStatic, axis: np.ndarray | None) -> int:
+    axes = [] if axis is None else vector(axis, "axis")
+    require(len(axes) <= 1, f"axis must hold at most one axis, got {axes}")
+    if not axes:
+        require_rank(1, x=x)
+    return valid_axis(axes[0], x.ndim) if axes else 0
 
 
 def _first_appearances(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -89,11 +93,15 @@ def list_diff(
 
 @register_op("DynamicPartition", dynamic=True)
 def dynamic_partition(data: MaybeStatic, partitions: Static, *, num_partitions: int) -> list[MaybeStatic]:
-    rank = partitions.ndim
-    require(data.shape[:rank] == partitions.shape, f"the shape of data must start with {partitions.shape}")
-    check_indices(partitions, num_partitions, "partitions")
-    rows = on_host(data).reshape(partitions.size, *data.shape[rank:])
+    require_partitions(data, partitions, num_partitions)
+    rows = on_host(data).reshape(partitions.size, *data.shape[partitions.ndim :])
     return [rows[np.flatnonzero(partitions == i)] for i in range(num_partitions)]
+
+
+def require_partitions(data: MaybeStatic, partitions: MaybeStatic, count: int) -> None:
+    start = partitions.shape
+    require(data.shape[: len(start)] == start, f"the shape of data must start with {start}")
+    check_indices(partitions, count, "partitions")
 
 
 def on_host(x: MaybeStatic) -> MaybeStatic:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py import dtypes
-from tf2xla_py.errors import UnsupportedOpError, require
+from tf2xla_py.errors import DynamicShapeError, UnsupportedOpError, require
 from tf2xla_py.graph import SAVED_GRADIENT, FunctionRef, Node
 from tf2xla_py.jaxprs.settings import tracing
 from tf2xla_py.registry import Value, register_op
@@ -18,7 +18,7 @@ from tf2xla_py.translator import Context, Variable, dtype_of
 from tf2xla_py.translator.control import forms
 from tf2xla_py.translator.gradients import has_gradient, refuse_gradient
 from tf2xla_py.translator.state import RNG, State, reachable
-from tf2xla_py.translator.values import is_traced
+from tf2xla_py.translator.values import PaddedArray, is_traced
 
 Pullback = Callable[[Context, list[Value], list[Value]], list[Value]]
 """From saved values and the results' gradients to the sources' gradients."""
@@ -74,6 +74,8 @@ def symbolic_gradient(
     """From the arguments of `f` and its results' gradients, to its arguments' gradients."""
     if name := ctx.library.graph.gradients.get(f.name):
         return ctx.call(FunctionRef(name), input)
+    if PaddedArray in map(type, input):
+        raise DynamicShapeError("it takes no size that depends on data")
     args, gradients = list(map(ctx.dereference, input[: len(Tout)])), input[len(Tout) :]
     points = list(map(ctx.contents, args))
     moving = [position for position, x in enumerate(points) if _is_float(x)]
@@ -110,6 +112,9 @@ def _with_gradient(
     ctx: Context, results: Sequence[Value], sources: Sequence[Value], saved: Sequence[Value], pull: Pullback
 ) -> list[Value]:
     """`results`, whose gradient goes to `sources` through `pull`, and nowhere else."""
+    if PaddedArray in map(type, [*results, *sources, *saved]):
+        refusal = f"The custom gradient of node {ctx.node.name!r} takes no size that depends on data"
+        return refuse_gradient(list(results), forward=refusal, reverse=refusal, sources=sources)
     results = list(map(_stopped, results))
     live = [position for position, x in enumerate(results) if _is_float(x)]
     moving = [position for position, x in enumerate(sources) if has_gradient(x)]

@@ -23,19 +23,27 @@ class BCast:
     """
 
     output_shape: tuple[int, ...]
-    lhs_reduce_axes: tuple[int, ...]
-    rhs_reduce_axes: tuple[int, ...]
 
     def __init__(self, lhs_shape: Sequence[int], rhs_shape: Sequence[int]) -> None:
         lhs, rhs = tuple(lhs_shape), tuple(rhs_shape)
         pairs = list(zip((1,) * (len(rhs) - len(lhs)) + lhs, (1,) * (len(lhs) - len(rhs)) + rhs))
-        if not all(m == n or m == 1 or n == 1 for m, n in pairs):
+        if not all(_is_one(m) or _is_one(n) or m == n or m == 1 or n == 1 for m, n in pairs):
             raise InvalidArgumentError(f"incompatible shapes: {list(lhs)} and {list(rhs)} do not broadcast")
-        self.output_shape = tuple(n if m == 1 else m for m, n in pairs)
-        # As in TensorFlow, equal shapes sum nothing, and unequal ones every axis of size 1.
-        pairs = [] if _are_same(lhs, rhs) else pairs
-        self.lhs_reduce_axes = tuple(axis for axis, (m, _) in enumerate(pairs) if m == 1)
-        self.rhs_reduce_axes = tuple(axis for axis, (_, n) in enumerate(pairs) if n == 1)
+        self.output_shape = tuple(m if _is_one(n) or m != 1 else n for m, n in pairs)
+        self._shapes, self._pairs = (lhs, rhs), pairs
+
+    lhs_reduce_axes = property(lambda self: self._reduce_axes(0))
+    rhs_reduce_axes = property(lambda self: self._reduce_axes(1))
+
+    def _reduce_axes(self, side: int) -> tuple[int, ...]:
+        """As in TensorFlow, equal shapes sum nothing, and unequal ones every axis of size 1."""
+        pairs = [] if _are_same(*self._shapes) else self._pairs
+        return tuple(axis for axis, sizes in enumerate(pairs) if sizes[side] == 1)
+
+
+def _is_one(size: Any) -> bool:
+    """Whatever the symbols are, so that it takes no guard."""
+    return isinstance(size, int) and size == 1
 
 
 def broadcast(lhs: Array, rhs: Array) -> tuple[Array, Array]:

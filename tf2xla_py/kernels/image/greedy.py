@@ -107,26 +107,38 @@ def _choose_softly(
     return chosen
 
 
-def choose_padded(corners: Array, scores: Array, per_class: Any, total: int, rule: Rule) -> tuple[Array, ...]:
+def overlaps_with_one(corners: Array) -> Callable[[Array, Array], Array]:
+    """For `choose_padded`, from corners of shape [4, classes or 1, boxes]."""
+
+    def overlap(label: Array, index: Array) -> Array:
+        rivals = corners[:, jnp.minimum(label, corners.shape[1] - 1)]
+        return intersection_over_union(rivals[:, index, None], rivals)
+
+    corners = lax.stop_gradient(corners)
+    return overlap
+
+
+def choose_padded(
+    overlap: Callable[[Array, Array], Array], scores: Array, per_class: Any, total: int, rule: Rule
+) -> tuple[Array, ...]:
     """The class, the index and the validity of `total` choices, best first.
 
-    `scores` is [classes, boxes] and `corners` [4, classes or 1, boxes]. Each step takes the best box of any
-    class and visits that class alone, so the work does not grow with the number of classes.
+    `scores` is [classes, boxes], and `overlap` takes a class and the index of a box. Each step takes the best
+    box of any class and visits that class alone, so the work does not grow with the number of classes.
     """
-    corners, scores, rule = lax.stop_gradient((corners, scores, rule))
-    classes, count = scores.shape
+    scores, rule = lax.stop_gradient((scores, rule))
+    scores, (classes, count) = jnp.where(scores > rule.min_score, scores, -np.inf), scores.shape
 
-    def step(state: _Triple, _: None) -> tuple[_Triple, _Triple]:
+    def step(state: _Triple, _: Array) -> tuple[_Triple, _Triple]:
         current, tops, taken = state
         label = lax.argmax(tops, 0, np.int32)
-        row, rivals = current[label], corners[:, jnp.minimum(label, corners.shape[1] - 1)]
+        row = current[label]
         index = lax.argmax(jnp.minimum(row, scores[label]), 0, np.int32)
-        overlaps = intersection_over_union(rivals[:, index, None], rivals).astype(scores.dtype)
+        overlaps = overlap(label, index).astype(scores.dtype)
         row *= rule.decay(overlaps).astype(scores.dtype)
         is_out = (overlaps > rule.max_overlap) & (rule.sigma <= 0) | (lax.iota(np.int32, count) == index)
         row = jnp.where((row > rule.min_score) & ~is_out & (taken[label] + 1 < per_class), row, -np.inf)
         state = current.at[label].set(row), tops.at[label].set(row.max()), taken.at[label].add(1)
         return state, (label, index, tops[label] > -np.inf)
 
-    current = jnp.where(scores > rule.min_score, scores, -np.inf)
-    return lax.scan(step, (current, current.max(1), jnp.zeros(classes, np.int32)), length=total)[1]
+    return lax.scan(step, (scores, scores.max(1), jnp.zeros(classes, np.int32)), lax.iota(np.int32, total))[1]

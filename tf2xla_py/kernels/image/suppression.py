@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from tf2xla_py.errors import require
+from tf2xla_py.jaxprs.unstable import min_dim
 from tf2xla_py.kernels.helpers.arguments import require_rank, require_shape
 from tf2xla_py.kernels.image.greedy import (
     Rule,
@@ -16,10 +17,13 @@ from tf2xla_py.kernels.image.greedy import (
     choose_padded,
     corners_of,
     intersection_over_union,
+    overlaps_with_one,
 )
 from tf2xla_py.registry import MaybeStatic, Static, StaticInt, register_op
+from tf2xla_py.registry.kernel import register_bounded
 from tf2xla_py.translator import Context, as_array, check
-from tf2xla_py.translator.values import is_traced
+from tf2xla_py.translator.control.forms import zeros
+from tf2xla_py.translator.values import PaddedArray, is_traced
 
 _STATIC_IF_PADDED = "With `pad_to_max_output_size` it is one static program."
 
@@ -78,19 +82,25 @@ def non_max_suppression_v5(
 ) -> tuple[Any, Any, Any]:
     rule = _rule(scores, iou_threshold, score_threshold, soft_nms_sigma)
     indices, count = _choose(ctx, boxes, scores, max_output_size, rule, pad_to_max_output_size)
+    return indices, _final_scores(boxes, scores, rule, indices, count), count
+
+
+def _final_scores(boxes: Any, scores: Any, rule: Rule, indices: Any, count: Any) -> Any:
+    """Those of the chosen boxes, as soft suppression has lowered them."""
     if scores.size == 0:
-        return indices, np.zeros(indices.shape, scores.dtype), count
+        return zeros(indices.shape, scores.dtype)
+    is_soft = is_traced(rule.sigma) or rule.sigma > 0
     # NumPy needs no compile for a new size; JAX carries gradients.
     inputs = boxes, scores, rule, indices, count
     convert = as_array if any(map(is_traced, jax.tree.leaves(inputs))) else np.asarray
     boxes, scores, rule, chosen, valid = jax.tree.map(convert, inputs)
     xp = scores.__array_namespace__()
     selected, order = scores[chosen], xp.arange(indices.size)
-    if is_traced(soft_nms_sigma) or np.asarray(soft_nms_sigma) > 0:
+    if is_soft:
         corners = corners_of(boxes[chosen])
         decays = rule.decay(intersection_over_union(corners[:, :, None], corners[:, None]))
         selected = (selected * xp.where(order[:, None] < order, decays, 1).prod(0)).astype(scores.dtype)
-    return indices, xp.where(order < valid, selected, 0), count
+    return xp.where(order < valid, selected, 0)
 
 
 @register_op("NonMaxSuppressionWithOverlaps", dynamic=True)
@@ -101,11 +111,7 @@ def non_max_suppression_with_overlaps(
     overlap_threshold: Static,
     score_threshold: Static,
 ) -> np.ndarray:
-    require_rank(1, scores=scores)
-    require_shape("overlaps", overlaps.shape, scores.shape * 2)
-    require_shape("overlap_threshold", overlap_threshold.shape, [])
-    require_shape("score_threshold", score_threshold.shape, [])
-    rule = Rule(overlap_threshold, score_threshold)
+    rule = _overlap_rule(overlaps, scores, overlap_threshold, score_threshold)
     return choose_on_host(lambda a, b: overlaps[b, a[:, None]], scores, _limit(max_output_size), rule)
 
 
@@ -142,7 +148,9 @@ def combined_non_max_suppression(
         return jnp.zeros((batch, total, 4), np.float32), zeros, zeros, jnp.zeros(batch, np.int32)
 
     def detect(boxes: Array, scores: Array) -> tuple[Array, ...]:
-        labels, indices, valid = choose_padded(corners_of(boxes).mT, scores.T, per_class, total, rule)
+        labels, indices, valid = choose_padded(
+            overlaps_with_one(corners_of(boxes).mT), scores.T, per_class, total, rule
+        )
         chosen = boxes[indices, jnp.minimum(labels, boxes.shape[1] - 1)]
         return (
             jnp.where(valid[:, None], chosen.clip(0, 1) if clip_boxes else chosen, 0),
@@ -154,6 +162,69 @@ def combined_non_max_suppression(
     return jax.vmap(detect)(boxes, scores)
 
 
+@register_bounded("NonMaxSuppression")
+def bounded(boxes: Array, scores: Array, max_output_size: Static, *, iou_threshold: float) -> PaddedArray:
+    return bounded_v3(boxes, scores, max_output_size, np.array(iou_threshold, np.float32))
+
+
+@register_bounded("NonMaxSuppressionV2", "NonMaxSuppressionV3")
+def bounded_v3(
+    boxes: Array,
+    scores: Array,
+    max_output_size: Static,
+    iou_threshold: MaybeStatic,
+    score_threshold: MaybeStatic | None = None,
+) -> PaddedArray:
+    lowest = np.finfo(scores.dtype).min if score_threshold is None else score_threshold
+    return bounded_v4(boxes, scores, max_output_size, iou_threshold, lowest, pad_to_max_output_size=False)[0]
+
+
+@register_bounded("NonMaxSuppressionV4")
+def bounded_v4(
+    boxes: Array,
+    scores: Array,
+    max_output_size: Static,
+    iou_threshold: MaybeStatic,
+    score_threshold: MaybeStatic,
+    **attrs: bool,
+) -> tuple[Any, Array]:
+    indices, _, count = bounded_v5(
+        boxes, scores, max_output_size, iou_threshold, score_threshold, np.zeros(()), **attrs
+    )
+    return indices, count
+
+
+@register_bounded("NonMaxSuppressionV5")
+def bounded_v5(
+    boxes: Array,
+    scores: Array,
+    max_output_size: Static,
+    iou_threshold: MaybeStatic,
+    score_threshold: MaybeStatic,
+    soft_nms_sigma: MaybeStatic,
+    *,
+    pad_to_max_output_size: bool,
+) -> tuple[Any, Any, Array]:
+    rule, limit = _rule(scores, iou_threshold, score_threshold, soft_nms_sigma), _limit(max_output_size)
+    _require_boxes(boxes, scores)
+    limit = limit if pad_to_max_output_size else min_dim(limit, scores.size)
+    indices, count = _choose_traced(overlaps_with_one(corners_of(boxes)[:, None]), scores, limit, rule)
+    final = _final_scores(boxes, scores, rule, indices, count)
+    if pad_to_max_output_size:
+        return indices, final, count
+    return PaddedArray.along(indices, 0, count), PaddedArray.along(as_array(final), 0, count), count
+
+
+@register_bounded("NonMaxSuppressionWithOverlaps")
+def bounded_with_overlaps(
+    overlaps: Array, scores: Array, max_output_size: Static, overlap_threshold: Array, score_threshold: Array
+) -> PaddedArray:
+    rule = _overlap_rule(overlaps, scores, overlap_threshold, score_threshold)
+    overlaps, limit = jax.lax.stop_gradient(overlaps), min_dim(_limit(max_output_size), scores.size)
+    indices, count = _choose_traced(lambda _, index: overlaps[:, index], scores, limit, rule)
+    return PaddedArray.along(indices, 0, count)
+
+
 def _choose(ctx: Context, boxes: Any, scores: Any, size: Any, rule: Rule, pad: bool) -> tuple[Any, Any]:
     """The chosen indices and their number."""
     _require_boxes(boxes, scores)
@@ -161,13 +232,19 @@ def _choose(ctx: Context, boxes: Any, scores: Any, size: Any, rule: Rule, pad: b
     if scores.size == 0:
         return np.zeros(limit * pad, np.int32), np.array(0, np.int32)
     if pad and any(map(is_traced, jax.tree.leaves((boxes, scores, rule)))):
-        corners = corners_of(as_array(boxes))[:, None]
-        _, indices, valid = choose_padded(corners, as_array(scores)[None], limit, limit, rule)
-        return jnp.where(valid, indices, 0), valid.sum(dtype=np.int32)
+        return _choose_traced(overlaps_with_one(corners_of(as_array(boxes))[:, None]), scores, limit, rule)
     boxes, scores = ctx.known(boxes, "boxes", from_feeds=False), ctx.known(scores, "scores", from_feeds=False)
     rule = Rule(*(ctx.known(x, "a threshold", from_feeds=False) if is_traced(x) else x for x in rule))
     chosen = _choose_boxes(boxes, scores, limit, rule)
     return np.pad(chosen, (0, limit - chosen.size)) if pad else chosen, np.array(chosen.size, np.int32)
+
+
+def _choose_traced(overlap: Any, scores: Any, limit: int, rule: Rule) -> tuple[Array, Array]:
+    """`limit` indices, and how many of them are chosen ones."""
+    if scores.size == 0:
+        return jnp.zeros(limit, np.int32), jnp.int32(0)
+    _, indices, valid = choose_padded(overlap, as_array(scores)[None], limit, limit, rule)
+    return jnp.where(valid, indices, 0), valid.sum(dtype=np.int32)
 
 
 def _choose_boxes(boxes: np.ndarray, scores: np.ndarray, limit: int, rule: Rule) -> np.ndarray:
@@ -197,6 +274,14 @@ def _rule(scores: Any, iou_threshold: Any, score_threshold: Any, soft_nms_sigma:
         check(is_valid[0], f"iou_threshold must be in [0, 1]{_got(rule.max_overlap)}")
         check(is_valid[1], f"soft_nms_sigma must be non-negative{_got(rule.sigma)}")
     return rule
+
+
+def _overlap_rule(overlaps: Any, scores: Any, overlap_threshold: Any, score_threshold: Any) -> Rule:
+    require_rank(1, scores=scores)
+    require_shape("overlaps", overlaps.shape, scores.shape * 2)
+    require_shape("overlap_threshold", overlap_threshold.shape, [])
+    require_shape("score_threshold", score_threshold.shape, [])
+    return Rule(overlap_threshold, score_threshold)
 
 
 def _got(value: Any) -> str:

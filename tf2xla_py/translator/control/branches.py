@@ -19,7 +19,7 @@ from tf2xla_py.translator.control import frames
 from tf2xla_py.translator.control.counting import if_known
 from tf2xla_py.translator.control.forms import Unused, hole, zeros
 from tf2xla_py.translator.control.frames import Frame
-from tf2xla_py.translator.values import is_symbolic, is_traced
+from tf2xla_py.translator.values import PaddedArray, is_symbolic, is_traced
 
 T = TypeVar("T")
 _CHOICE = "the choice of a branch"
@@ -44,7 +44,9 @@ def case(
 @register_op("ToBool")
 def to_bool(ctx: Context, input: Value) -> Value:
     """A scalar is true unless it is zero or "", and anything else unless it is empty."""
-    if isinstance(input := ctx.dereference(input), Opaque):
+    if isinstance(input := ctx.dereference(input), PaddedArray):
+        return ctx.op("NotEqual", ctx.op("Size", input), np.array(0, np.int32))
+    if isinstance(input, Opaque):
         raise InvalidArgumentError(f"a {dtypes.name(input.dtype)} is neither true nor false")
     if input.ndim:
         return np.array(input.size > 0)
@@ -75,7 +77,10 @@ def _choose(ctx: Context, choice: Value, branches: Sequence[FunctionRef], args: 
     def in_python(ctx: Context, inputs: Sequence[Value]) -> list[Value]:
         return frames.call(ctx, _pick(ctx.known(inputs[0], _CHOICE), branches), inputs[1:])
 
-    traces = [_Trace(ctx, branch, frames.enter(ctx, args)) for branch in branches]
+    traces = []
+    for position, branch in enumerate(branches):
+        with ctx.assuming(choice, position):
+            traces.append(_Trace(ctx, branch, frames.enter(ctx, args)))
     try:
         forms = _join(traces)
     except UnsupportedOpError as error:

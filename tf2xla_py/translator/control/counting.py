@@ -46,7 +46,8 @@ def count(
     fixed = invariants(body)
     counters = dict(_counters(ctx, body, args, fixed, from_feeds))
     by_param = {param: counters[i] for i, param in enumerate(cond.params) if i in counters}
-    steady = _steady(cond, first, fixed)
+    steady = _steady(cond, first, fixed, keeps_shapes=not ctx.pads)
+    at_run_time = []
 
     def bound(term: Tensor | None) -> Size | None:
         if term and term in steady and is_static(first[term]):
@@ -59,7 +60,10 @@ def count(
             counter = by_param.get(_source(cond, variable))
             if counter and end in steady:
                 if (limit := _integer(ctx, first[end], from_feeds)) is None:
-                    return None
+                    if counter.stride <= 0 or sign < 0 or (span := ctx.span(first[end])) is None:
+                        return None
+                    limit = span[1]
+                    at_run_time.append(term)
                 if counter.stride * sign <= 0:  # It moves away from the limit.
                     return _ALWAYS if at_most((counter.start - limit) * sign + 1, slack) else None
                 steps = max_dim(-(((counter.start - limit) * sign - slack) // abs(counter.stride)), 0)
@@ -74,7 +78,11 @@ def count(
     if not (known := [steps for steps in bounds if steps is not None]):
         return Trips(counters)
     steps = functools.reduce(min_dim, known)
-    if len(known) == len(bounds) and not any(map(ctx.library.has_effect, cond.nodes.values())):
+    if (
+        len(known) == len(bounds)
+        and not at_run_time
+        and not any(map(ctx.library.has_effect, cond.nodes.values()))
+    ):
         return Trips(counters, steps, is_exact=True)
     return Trips(counters, None if at_most(_LONGEST_GUARDED_SCAN + 1, steps) else steps)
 
@@ -103,14 +111,16 @@ def _counters(
             yield position, Counter(start, after.constant + sum(n * cast(int, x) for n, x in terms))
 
 
-def _steady(cond: Function, first: dict[Tensor, Value], fixed: set[int]) -> set[Tensor]:
+def _steady(cond: Function, first: dict[Tensor, Value], fixed: set[int], keeps_shapes: bool) -> set[Tensor]:
     """The tensors of the condition that are the same at every step."""
     steady = {p for i, p in enumerate(cond.params) if i in fixed and not isinstance(first[p], Variable)}
     nodes = set()
     for name, node in cond.nodes.items():
         is_shape = node.op in ("Shape", "Size", "Rank") and _source(cond, node.inputs[0]) in cond.params
         is_pure = not getattr(schema_of(node.op), "stateful", True) and not any(node.functions())
-        if is_shape or (is_pure and all(t in steady or t.node in nodes for t in node.inputs)):
+        if (is_shape and keeps_shapes) or (
+            is_pure and all(t in steady or t.node in nodes for t in node.inputs)
+        ):
             nodes.add(name)
     return steady | {tensor for tensor in first if tensor.node in nodes}
 

@@ -13,9 +13,11 @@ import numpy as np
 
 from tf2xla_py import dtypes
 from tf2xla_py.errors import DynamicShapeError
+from tf2xla_py.jaxprs.padding import fit
 from tf2xla_py.registry import Opaque, Value
-from tf2xla_py.translator import dtype_of, is_static
-from tf2xla_py.translator.values import SMALL, describe, fits
+from tf2xla_py.translator import as_array, dtype_of, is_static
+from tf2xla_py.translator.context import CURRENT
+from tf2xla_py.translator.values import SMALL, PaddedArray, describe, fits
 
 Form = Any
 Hole = jax.ShapeDtypeStruct
@@ -72,9 +74,14 @@ def join(a: Form, b: Form) -> Form:
         return a
     if isinstance(a, Composite) and type(a) is type(b):
         return a.join(b)
-    if not (is_array(a) and is_array(b) and (a.shape, dtype_of(a)) == (b.shape, dtype_of(b))):
+    if is_array(a) and is_array(b) and (a.shape, dtype_of(a)) == (b.shape, dtype_of(b)):
+        return hole(a)
+    are_arrays = all(is_array(x) or isinstance(x, PaddedArray) for x in (a, b))
+    if not (are_arrays and CURRENT.get().pads and (a.ndim, a.dtype) == (b.ndim, b.dtype)):
         raise DynamicShapeError(f"it is {describe(a)} on one path, and {describe(b)} on another")
-    return hole(a)
+    bound = tuple(map(max, PaddedArray.of(a).array.shape, PaddedArray.of(b).array.shape))
+    sizes = [None if m is not None and m == n else Hole((), np.int32) for m, n in zip(a.shape, b.shape)]
+    return PaddedArray(Hole(bound, a.dtype), tuple(sizes))
 
 
 def take(value: Value, form: Form) -> list[Value]:
@@ -82,6 +89,9 @@ def take(value: Value, form: Form) -> list[Value]:
     wanted = holes(form)
     if _is_absent(value) or not wanted:
         return [zeros(x.shape, x.dtype) for x in wanted]
+    if isinstance(form, PaddedArray):
+        x, axes = PaddedArray.of(value), [axis for axis, size in enumerate(form.shape) if size is None]
+        return [fit(as_array(x.array), form.array.shape), *map(x.size_of, axes)]
     return value.take(form) if isinstance(value, Composite) else [value]
 
 

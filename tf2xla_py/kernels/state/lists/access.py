@@ -11,7 +11,7 @@ from jax import lax
 
 from tf2xla_py import dtypes
 from tf2xla_py.bounds import limits
-from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError, require
+from tf2xla_py.errors import DynamicShapeError, InvalidArgumentError, UnsupportedOpError, require
 from tf2xla_py.jaxprs.unstable import max_dim
 from tf2xla_py.kernels.core import variants
 from tf2xla_py.kernels.helpers.arguments import counts_up
@@ -131,6 +131,8 @@ def _holds_arrays(items: TensorList) -> bool:
 
 
 def _require_arrays(items: TensorList) -> None:
+    if any(shape and any(size is None for size in shape) for shape in element_shapes(items)):
+        raise DynamicShapeError("the sizes of the elements depend on data")
     if not _holds_arrays(items):
         raise UnsupportedOpError(
             f"tensors of {dtypes.name(items.element_dtype)} elements are not implemented"
@@ -144,6 +146,11 @@ def read_index(ctx: Context, index: Value) -> Index:
     if (index := ctx.dereference(index)).ndim:
         raise InvalidArgumentError(f"index must be a scalar, got shape {index.shape}")
     return as_index(index)
+
+
+def length(ctx: Context, items: TensorList) -> Value:
+    ctx.promise(value := as_value(items.length), 0, items.bound)
+    return value
 
 
 def known_length(ctx: Context, items: TensorList) -> Size:

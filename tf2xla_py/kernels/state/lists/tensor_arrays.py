@@ -20,16 +20,16 @@ from tf2xla_py.translator import Context, Variable, is_static
 from tf2xla_py.translator.control import forms
 from tf2xla_py.translator.control.counting import at_most, if_known
 
-_FLOW = np.zeros((), np.float32)
+FLOW = np.zeros((), np.float32)
 _ONCE = "A second write, or a read of a cleared element, is refused only at an index known at compile time."
 
 
-def _versions(op: str) -> tuple[str, ...]:
+def versions(op: str) -> tuple[str, ...]:
     return op, f"{op}V2", f"{op}V3"
 
 
 @dataclasses.dataclass(frozen=True)
-class _Rules:
+class Rules:
     grows: bool = False
     clears: bool = True
     has_one_shape: bool = False
@@ -38,15 +38,15 @@ class _Rules:
     read: Mapping[int, None] = dataclasses.field(default_factory=dict, hash=False)
     """These two are sets of indices."""
 
-    def with_indices(self, written: Mapping[int, None], read: Mapping[int, None]) -> "_Rules":
-        return _Rules(self.grows, self.clears, self.has_one_shape, self.sums_writes, written, read)
+    def with_indices(self, written: Mapping[int, None], read: Mapping[int, None]) -> "Rules":
+        return Rules(self.grows, self.clears, self.has_one_shape, self.sums_writes, written, read)
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class TensorArray(forms.Composite):
     items: TensorList
-    rules: _Rules = dataclasses.field(metadata={"static": True})
+    rules: Rules = dataclasses.field(metadata={"static": True})
 
     def join(self, other: "TensorArray") -> "TensorArray":
         a, b = self.rules, other.rules
@@ -58,12 +58,12 @@ class TensorArray(forms.Composite):
         return forms.take(self.items, form.items)
 
 
-def _look_up(ctx: Context, handle: Variable) -> TensorArray:
+def look_up(ctx: Context, handle: Variable) -> TensorArray:
     return handles.look_up(ctx, handle, TensorArray, "tensor array")
 
 
 def _to_read(ctx: Context, handle: Variable, dtype: np.dtype, indices: Sequence[Index]) -> TensorList:
-    array = _look_up(ctx, handle)
+    array = look_up(ctx, handle)
     access.require_dtype(array.items, dtype)
     read = array.rules.read
     for index in (index for index in indices if type(index) is int):
@@ -78,7 +78,7 @@ def _to_read(ctx: Context, handle: Variable, dtype: np.dtype, indices: Sequence[
 
 
 def _store(ctx: Context, handle: Variable, items: TensorList, indices: Sequence[Index]) -> None:
-    rules = _look_up(ctx, handle).rules
+    rules = look_up(ctx, handle).rules
     written = rules.written
     for index in (index for index in indices if type(index) is int):
         if index in rules.read or (index in written and not rules.sums_writes):
@@ -92,7 +92,7 @@ def _store(ctx: Context, handle: Variable, items: TensorList, indices: Sequence[
 
 def _check_written(ctx: Context, handle: Variable, indices: Value = None, shape: Shape = None) -> None:
     """If the elements have one shape, any write declares it."""
-    array = _look_up(ctx, handle)
+    array = look_up(ctx, handle)
     if array.items.element_dtype == dtypes.STRING:
         wanted = range(access.known_length(ctx, array.items)) if indices is None else _listed(indices)
         is_written = all(index in array.rules.written for index in wanted)
@@ -107,7 +107,7 @@ def _listed(indices: Value) -> list[int]:
     return indices.ravel().tolist() if is_static(indices) else []
 
 
-@register_op(*_versions("TensorArray"), ignores=["tensor_array_name"], limit=_ONCE)
+@register_op(*versions("TensorArray"), ignores=["tensor_array_name"], limit=_ONCE)
 def tensor_array(
     ctx: Context,
     size: StaticInt,
@@ -119,42 +119,42 @@ def tensor_array(
     identical_element_shapes: bool = False,
 ) -> list[Value]:
     require(not at_most(size, -1), f"size must not be negative, got {size}")
-    rules = _Rules(dynamic_size, clear_after_read, identical_element_shapes)
+    rules = Rules(dynamic_size, clear_after_read, identical_element_shapes)
     handle = handles.create(ctx, TensorArray(TensorList(dtype, element_shape, size), rules))
-    return [handle, _FLOW][: 1 + ctx.node.op.endswith("V3")]
+    return [handle, FLOW][: 1 + ctx.node.op.endswith("V3")]
 
 
-@register_op(*_versions("TensorArrayGrad"), "TensorArrayGradWithShape")
+@register_op(*versions("TensorArrayGrad"), "TensorArrayGradWithShape")
 def gradient_array(
     ctx: Context, handle: Variable, flow_in: Value, shape_to_prepend: StaticInts = (), *, source: str
 ) -> list[Value]:
     """One for each `source`, however often it is asked for. The forward array stops growing."""
     gradient = dataclasses.replace(handle, name=f"{handle.name}{source}#gradient/")
     if gradient.key not in ctx.state:
-        array = _look_up(ctx, handle)
+        array = look_up(ctx, handle)
         if array.rules.grows:
             ctx.write(handle, TensorArray(array.items, dataclasses.replace(array.rules, grows=False)))
         shape = array.items.element_shape
         zeros = zeros_of(array.items.but(length=access.known_length(ctx, array.items)), shape_to_prepend)
         zeros = zeros.but(element_shape=None if shape is None else (*shape_to_prepend, *shape))
         ctx.write(
-            gradient, TensorArray(zeros, _Rules(has_one_shape=array.rules.has_one_shape, sums_writes=True))
+            gradient, TensorArray(zeros, Rules(has_one_shape=array.rules.has_one_shape, sums_writes=True))
         )
     return [gradient, flow_in][: len(ctx.node.output_types())]
 
 
-@register_op(*_versions("TensorArraySize"), shape_only=True)
+@register_op(*versions("TensorArraySize"), shape_only=True)
 def size(ctx: Context, handle: Variable, flow_in: Value) -> Value:
-    return as_value(_look_up(ctx, handle).items.length)
+    return access.length(ctx, look_up(ctx, handle).items)
 
 
-@register_op(*_versions("TensorArrayClose"))
+@register_op(*versions("TensorArrayClose"))
 def close(ctx: Context, handle: Variable) -> None:
-    _look_up(ctx, handle)
+    look_up(ctx, handle)
     ctx.write(handle, None)
 
 
-@register_op(*_versions("TensorArrayRead"))
+@register_op(*versions("TensorArrayRead"))
 def read(ctx: Context, handle: Variable, index: MaybeStatic, flow_in: Value, *, dtype: np.dtype) -> Value:
     position = access.read_index(ctx, index)
     items = _to_read(ctx, handle, dtype, [position])
@@ -163,9 +163,9 @@ def read(ctx: Context, handle: Variable, index: MaybeStatic, flow_in: Value, *, 
     return access.unwritten(items) if (element := items.get(position)) is None else element
 
 
-@register_op(*_versions("TensorArrayWrite"))
+@register_op(*versions("TensorArrayWrite"))
 def write(ctx: Context, handle: Variable, index: MaybeStatic, value: Value, flow_in: Value) -> Value:
-    array, position = _look_up(ctx, handle), access.read_index(ctx, index)
+    array, position = look_up(ctx, handle), access.read_index(ctx, index)
     access.require_element(items := array.items, value := ctx.dereference(value))
     if array.rules.grows:
         items = access.with_room_for(ctx, items, position)
@@ -176,7 +176,7 @@ def write(ctx: Context, handle: Variable, index: MaybeStatic, value: Value, flow
     return flow_in
 
 
-@register_op(*_versions("TensorArrayGather"))
+@register_op(*versions("TensorArrayGather"))
 def gather(
     ctx: Context,
     handle: Variable,
@@ -195,13 +195,13 @@ def gather(
 
 @register_op("TensorArrayPack")
 def pack(ctx: Context, handle: Variable, flow_in: Value, *, dtype: np.dtype, element_shape: Shape) -> Value:
-    indices = np.arange(access.known_length(ctx, _look_up(ctx, handle).items), dtype=INT32)
+    indices = np.arange(access.known_length(ctx, look_up(ctx, handle).items), dtype=INT32)
     return gather(ctx, handle, indices, flow_in, dtype=dtype, element_shape=element_shape)
 
 
-@register_op(*_versions("TensorArrayScatter"))
+@register_op(*versions("TensorArrayScatter"))
 def scatter(ctx: Context, handle: Variable, indices: MaybeStatic, value: Value, flow_in: Value) -> Value:
-    array, value = _look_up(ctx, handle), ctx.dereference(value)
+    array, value = look_up(ctx, handle), ctx.dereference(value)
     items, indices = array.items, if_known(ctx, indices)
     if array.rules.grows and indices.size:
         indices = ctx.known(indices, "indices")
@@ -217,15 +217,15 @@ def scatter(ctx: Context, handle: Variable, indices: MaybeStatic, value: Value, 
 @register_op("TensorArrayUnpack")
 def unpack(ctx: Context, handle: Variable, value: MaybeStatic, flow_in: Value) -> Value:
     require(value.ndim > 0, "value must be at least a vector, got a scalar")
-    _sized(ctx, _look_up(ctx, handle), value.shape[0])
+    _sized(ctx, look_up(ctx, handle), value.shape[0])
     return scatter(ctx, handle, np.arange(value.shape[0], dtype=INT32), value, flow_in)
 
 
-@register_op(*_versions("TensorArrayConcat"))
+@register_op(*versions("TensorArrayConcat"))
 def concat(
     ctx: Context, handle: Variable, flow_in: Value, *, dtype: np.dtype, element_shape_except0: Shape
 ) -> tuple[Value, Value]:
-    length = access.known_length(ctx, _look_up(ctx, handle).items)
+    length = access.known_length(ctx, look_up(ctx, handle).items)
     items = _to_read(ctx, handle, dtype, range(length) if type(length) is int else ())
     _check_written(ctx, handle)
     return access.concat(
@@ -233,9 +233,9 @@ def concat(
     )
 
 
-@register_op(*_versions("TensorArraySplit"))
+@register_op(*versions("TensorArraySplit"))
 def split(ctx: Context, handle: Variable, value: MaybeStatic, lengths: Static, flow_in: Value) -> Value:
-    array, elements = _look_up(ctx, handle), access.split(value, lengths)
+    array, elements = look_up(ctx, handle), access.split(value, lengths)
     items = _sized(ctx, array, len(elements))
     for index, element in enumerate(elements):
         access.require_element(items, element)

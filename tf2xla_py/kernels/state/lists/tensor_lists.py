@@ -71,8 +71,8 @@ def resize(ctx: Context, items: TensorList, size: StaticInt) -> TensorList:
 
 
 @register_op("TensorListLength", shape_only=True)
-def length(items: TensorList) -> Value:
-    return as_value(items.length)
+def length(ctx: Context, items: TensorList) -> Value:
+    return access.length(ctx, items)
 
 
 @register_op("TensorListElementShape", shape_only=True)
@@ -137,16 +137,22 @@ def stack(
     ctx: Context, items: TensorList, element_shape: Static, *, element_dtype: np.dtype, num_elements: int
 ) -> Value:
     require_dtype(items, element_dtype)
-    if num_elements != -1:
-        message = f"the list must have {num_elements} elements"
-        if isinstance(items.length, int):
-            require(items.length == num_elements, f"{message}, but has {items.length}")
-        else:
-            ctx.check(ctx.array(as_value(items.length)) == num_elements, message)
-            items = items.but(length=num_elements)
+    items = with_count(ctx, items, num_elements)
     shape = merge(items.element_shape, read_shape(element_shape))
     access.check_written(ctx, items, shape)
     return access.stack(ctx, items, shape)
+
+
+def with_count(ctx: Context, items: TensorList, count: int) -> TensorList:
+    """The list, checked to have `count` elements unless that is -1."""
+    if count == -1:
+        return items
+    message = f"the list must have {count} elements"
+    if isinstance(items.length, int):
+        require(items.length == count, f"{message}, but has {items.length}")
+        return items
+    ctx.check(ctx.array(as_value(items.length)) == count, message)
+    return items.but(length=count)
 
 
 @register_op("TensorListGather")
