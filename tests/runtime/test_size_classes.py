@@ -218,3 +218,15 @@ def test_a_dense_layer_moves_no_rows(calls_of):
     model, programs = translated(function), calls_of(executable.Executable, "__init__")
     check(model, function, *FIRST, (7, 15))
     assert "gather" not in str(dataflow.eliminate_dead_code(inline_calls(programs[-1][1])))
+
+
+def test_tables_and_categorical_draws_share_a_compile(compiles):
+    table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(range(0, 80, 2), range(40)), 7)
+
+    def function(ids):
+        return tf.random.stateless_categorical(tf.gather(TABLE, table.lookup(tf.identity(ids)))[:, 0], 3, [1, 2])
+
+    check(model := translated(function), function, *FIRST, (7, 15))
+    compiles.clear()
+    check(model, function, (8, 16), (5, 9))
+    assert not compiles

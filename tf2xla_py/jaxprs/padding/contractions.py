@@ -40,7 +40,8 @@ def _convolve(step: Step, x: Padded, kernel: Padded, *, padding: Edges, **params
         raise step.refusal("with a window whose size varies")
     windows = _Windows(step, spatial, lengths, params["window_strides"], params["rhs_dilation"])
     counts = [step.padded_out[axis] for axis in params["dimension_numbers"].out_spec[2:]]
-    masked = fit_axes(step.mask(x, [features, *spatial]), {features: kernel.array.shape[inputs] * groups})
+    exposed = [features, *_overhung(step, spatial, padding)]
+    masked = fit_axes(step.mask(x, exposed), {features: kernel.array.shape[inputs] * groups})
     array, edges, dilation = windows.cover(
         x._replace(array=masked), counts, padding, params["lhs_dilation"], 0
     )
@@ -99,11 +100,15 @@ def _pooled(
     axes, ones = range(len(x.shape)), (1,) * len(x.shape)
     strides, spread = params["window_strides"], params.get("base_dilation", ones)
     windows = _Windows(step, axes, window_dimensions, strides, params.get("window_dilation", ones))
-    mixed = [i for i in axes if (window_dimensions[i], padding[i][1]) != (1, 0)]
     array, edges, spread = windows.cover(
-        x._replace(array=step.mask(x, mixed, fill)), counts, padding, spread, fill
+        x._replace(array=step.mask(x, _overhung(step, axes, padding), fill)), counts, padding, spread, fill
     )
     return array, {"window_dimensions": window_dimensions, "padding": edges, "base_dilation": spread}
+
+
+def _overhung(step: Step, axes: Sequence[int], edges: Edges) -> list[int]:
+    """The axes past whose end a window may reach. Along the others, only windows of padding read padding."""
+    return [axis for axis, (_, high) in zip(axes, edges) if step.bounds.bound(high)]
 
 
 class _Windows:

@@ -109,3 +109,11 @@ def _partial_axes(step: Step, x: Padded, window: Sequence[Dim]) -> list[int]:
     return [
         i for i, n in enumerate(window) if isinstance(n, str) and not step.bounds.are_equal(n, x.shape[i])
     ]
+
+
+@rule("call_hi_primitive")
+def _search(step: Step, *operands: Padded, _prim: Any) -> list[Array]:
+    """Newer JAX keeps `searchsorted` as one equation."""
+    if type(_prim).__name__ != "SearchSorted" or operands[0].padded_axes([_prim.dimension]):
+        raise step.refusal(f"of {_prim}")
+    return [_prim.expand(*(x.array for x in operands))]
