@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tf2xla_py import collector, dtypes, formats
+from tf2xla_py import collector, dtypes, formats, saving
 from tf2xla_py.backends import PRECISIONS
 from tf2xla_py.builder import Graph
 from tf2xla_py.errors import Error, InvalidArgumentError, UnsupportedOpError, require
@@ -180,6 +180,14 @@ class Model:
             choice = Choice(None, self._choice.function, {**(self._choice.arguments or {}), **arguments})
         options = self._settings | options | choice._asdict()
         return Model(Selection(self._family, kept), inputs=inputs, outputs=outputs, **options)
+
+    @collector.paused()
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes a SavedModel with today's variables and tables, whole or not at all.
+
+        One that was loaded keeps all its signatures and functions. Any other graph gets this model's ends.
+        """
+        saving.save(formats.as_path(folder), self._family, self._cut_at())
 
     def _cut_at(self) -> Signature:
         if self._ends.signature is None:

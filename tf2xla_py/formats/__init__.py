@@ -23,7 +23,7 @@ from tf2xla_py.formats.origin import Origin
 from tf2xla_py.formats.protos import Message
 from tf2xla_py.graph import GraphData
 
-__all__ = ["convert", "read", "read_graph_def", "with_weights", "write_graph_def"]
+__all__ = ["as_path", "convert", "read", "read_graph_def", "with_weights", "write_graph_def"]
 
 
 def read(
@@ -36,10 +36,10 @@ def read(
 
     `with_shapes`, nodes keep the `_output_shapes` that TensorFlow has inferred.
     """
-    file, prefix = locate.graph_file(_path(path))
+    file, prefix = locate.graph_file(as_path(path))
     kind, chosen = _parse(file, tags)
     if checkpoint is not None and not weights.are_in(checkpoint):
-        prefix = locate.checkpoint_prefix(_path(checkpoint))
+        prefix = locate.checkpoint_prefix(as_path(checkpoint))
     elif kind == "SavedModel":
         prefix = locate.variables_of(file.parent)
     elif kind == "MetaGraphDef":
@@ -58,12 +58,12 @@ def read(
 
 def with_weights(graph: GraphData, checkpoint: str | os.PathLike | None) -> GraphData:
     """If the checkpoint is an .npz or a safetensors file, the graph with its values."""
-    return weights.applied(graph, _path(checkpoint)) if weights.are_in(checkpoint) else graph
+    return weights.applied(graph, as_path(checkpoint)) if weights.are_in(checkpoint) else graph
 
 
 def read_graph_def(path: str | os.PathLike, tags: Collection[str] | str | None, graph: GraphData) -> bytes:
     """The GraphDef that `read` made `graph` from, serialized, with the nodes that call a saved function."""
-    file, _ = locate.graph_file(_path(path))
+    file, _ = locate.graph_file(as_path(path))
     proto = _parse(file, tags)[1].graph_def
     own = {node_def.name for node_def in proto.node}
     if any(name not in own for signature in graph.signatures.values() for name in signature.nodes()):
@@ -75,7 +75,7 @@ def read_graph_def(path: str | os.PathLike, tags: Collection[str] | str | None, 
 
 def write_graph_def(graph: GraphData, path: str | os.PathLike) -> None:
     """As text, if the name ends in .pbtxt."""
-    file = _path(path)
+    file = as_path(path)
     with replacing(file) as stream:
         stream.write(protos.serialized(graph_writer.to_graph_def(graph), file.suffix.lower() == ".pbtxt"))
 
@@ -98,7 +98,7 @@ def _parse(file: Path, tags: Collection[str] | str | None) -> tuple[str, Message
         return kind, meta_graph.choose(meta_graphs, tags)
 
 
-def _path(path: object) -> Path:
+def as_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise InvalidArgumentError(f"Expected a path, got {type(path).__name__}. For a graph, use translate")
     if "\0" in (text := os.fsdecode(path)) or not text:

@@ -137,6 +137,16 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             partial.unlink()
 
 
+@contextlib.contextmanager
+def created(path: Path) -> Iterator[BinaryIO]:
+    """A new file, which is on the disk once the block ends."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("xb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
 def require_whole(count: int, expected: int) -> None:
     """Checks the count of bytes that a read gave against what the file's size promised."""
     if count < expected:

@@ -27,10 +27,14 @@ def contents(file: BinaryIO) -> bytes:
 def parse(data: bytes) -> tuple[str, list[Message]]:
     """The kind of message in `data`, and its meta graphs. A GraphDef gives one that has only the graph."""
     try:
-        return _parse_binary(data) if _CONTROL_BYTE.search(data, 0, 1 << 16) else _parse_text(data)
+        return _parse_text(data) if is_text(data) else _parse_binary(data)
     except ModelFileError:
         refuse_foreign(data[:512])
         raise
+
+
+def is_text(data: bytes) -> bool:
+    return not _CONTROL_BYTE.search(data, 0, 1 << 16)
 
 
 def _parse_text(data: bytes) -> tuple[str, list[Message]]:

@@ -7,6 +7,7 @@ from tf2xla_py.formats.protos import Message
 from tf2xla_py.graph import STATIC_TABLE_OPS, GraphData, Node, Tensor
 
 INIT_SIGNATURE = "__saved_model_init_op"
+MAIN_OP = "saved_model_main_op"
 _INIT_ALL_TABLES = re.compile(r"(.*/)?init_all_tables(_\d+)?")
 
 
@@ -15,7 +16,7 @@ def find(graph: GraphData, meta_graph: Message) -> tuple[str, ...]:
     if INIT_SIGNATURE in meta_graph.signature_def:
         names = [info.name for info in meta_graph.signature_def[INIT_SIGNATURE].outputs.values()]
     else:
-        names = _listed(meta_graph, "saved_model_main_op") or _listed(meta_graph, "legacy_init_op")
+        names = _listed(meta_graph, MAIN_OP) or _listed(meta_graph, "legacy_init_op")
     if not names:
         names = [x.initializer_name for x in variable_defs(meta_graph, "local_variables").values()]
         names += _listed(meta_graph, "table_initializer") or [

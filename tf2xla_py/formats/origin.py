@@ -3,6 +3,8 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 
+import numpy as np
+
 from tf2xla_py.formats.checkpoint import Checkpoint
 from tf2xla_py.formats.files import Held
 from tf2xla_py.formats.objects import Objects
@@ -19,3 +21,5 @@ class Origin:
     """Where the checkpoint has each variable, by name."""
     other_files: Callable[[], Mapping[str, Held]]
     """The assets and the like, by their paths within the folder."""
+    weights: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    """The values that an .npz or a safetensors file gave in place of the checkpoint's."""

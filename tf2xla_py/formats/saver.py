@@ -15,6 +15,7 @@ from tf2xla_py.registry import schema_of
 _ASSIGNS = frozenset({"Assign", "AssignVariableOp"})
 _RESTORES = frozenset({"Restore", "RestoreSlice", "RestoreV2"})
 _RESTORE_OP = re.compile(r"(.*/)?restore_all(_\d+)?")
+_FILLS = re.compile(r"InitializeTable|LookupTable(Import|Insert|Remove)")
 _PASSES_ON = re.compile(r"(Ref)?(Identity|Switch|Enter)")
 _ONLY_READS = re.compile(r"_?ReadVariables?Op|ResourceGather(Nd)?|VariableShape|VarIsInit.*|IsVariableInit.*")
 
@@ -66,6 +67,13 @@ def table_behind(graph: GraphData, handle: Tensor) -> tuple[Node, list[Node]] | 
 def updated(graph: GraphData, init_ops: Iterable[str]) -> set[str]:
     """The variable nodes that these ops may change."""
     return {variable for _, _, variable in _Walk(graph).updates(init_ops)}
+
+
+def filled(graph: GraphData, init_ops: Iterable[str]) -> list[Node]:
+    """The nodes that open the tables that these ops may change."""
+    walk = _Walk(graph)
+    runs = [(scope, node) for scope, node in walk.runs(init_ops) if _FILLS.match(node.op) and node.inputs]
+    return [table for scope, node in runs if (table := walk.origin(scope, node.inputs[0])[1])]
 
 
 def _written(node: Node) -> Iterable[Tensor]:

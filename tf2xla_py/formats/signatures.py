@@ -7,7 +7,7 @@ import numpy as np
 from tf2xla_py import dtypes
 from tf2xla_py.formats.initializers import INIT_SIGNATURE
 from tf2xla_py.formats.protos import Message
-from tf2xla_py.formats.tensors import Budget, partial_shape, to_array
+from tf2xla_py.formats.tensors import Budget, from_shape, partial_shape, to_array, to_constant
 from tf2xla_py.graph import Signature, Tensor, TensorSpec
 
 _NOT_SIGNATURES = (INIT_SIGNATURE, "__saved_model_train_op")
@@ -19,6 +19,24 @@ def read(meta_graph: Message) -> dict[str, Signature]:
     return {
         key: _signature(defs[key], meta_graph, budget) for key in sorted(defs) if key not in _NOT_SIGNATURES
     }
+
+
+def write(signature_def: Message, signature: Signature, names: Mapping[str, str]) -> None:
+    """`names` has what each node is called in the file."""
+    signature_def.method_name = "tensorflow/serving/predict"
+    for infos, tensors in (
+        (signature_def.inputs, signature.inputs),
+        (signature_def.outputs, signature.outputs),
+    ):
+        for key, tensor in tensors.items():
+            spec, node = signature.specs[tensor], names[tensor.node]
+            is_op = spec.dtype == dtypes.UNKNOWN and not tensor.port
+            infos[key].name = node if is_op else f"{node}:{tensor.port}"
+            infos[key].dtype = dtypes.to_enum(spec.dtype)
+            infos[key].tensor_shape.CopyFrom(from_shape(spec.shape))
+    for key, tensor in signature.inputs.items():
+        if tensor in signature.defaults:
+            signature_def.defaults[key].CopyFrom(to_constant(signature.defaults[tensor]))
 
 
 def _signature(signature_def: Message, meta_graph: Message, budget: Budget) -> Signature:

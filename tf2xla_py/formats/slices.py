@@ -41,6 +41,12 @@ def parse_spec(spec: str) -> tuple[tuple[int, ...], Extents]:
         raise ModelFileError(f"the graph's saver asks for the malformed slice {spec!r}") from None
 
 
+def index(spec: str) -> tuple[slice, ...]:
+    """Where the slice that a restore op's `spec` names lies in the whole tensor."""
+    shape, box = parse_spec(spec)
+    return tuple(slice(axis.start, axis.stop) for axis in _box(box, shape))
+
+
 def key(name: bytes, box: Extents) -> bytes:
     """A piece's key in a table: 0, the name, the rank and the extents, in TensorFlow's OrderedCode."""
     escaped = b"\xff\0".join(part.replace(b"\0", b"\0\xff") for part in name.split(b"\xff"))

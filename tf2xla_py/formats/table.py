@@ -1,15 +1,17 @@
 """LevelDB's sorted tables, in which both kinds of checkpoint keep their entries."""
 
 import bisect
+import itertools
 import os
-from collections.abc import Iterable, Iterator
+import struct
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
 
 import cramjam
 import google_crc32c
 
 from tf2xla_py.errors import ModelFileError
-from tf2xla_py.formats.tensors import Budget, varint
+from tf2xla_py.formats.tensors import Budget, as_varint, varint
 
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER_SIZE = 48
@@ -47,6 +49,22 @@ def lookup(file: BinaryIO, key: bytes) -> bytes:
             if candidate == key:
                 return value
     raise ModelFileError("an entry is missing from it")
+
+
+def write(file: BinaryIO, entries: Mapping[bytes, bytes]) -> None:
+    """With all entries in one block."""
+
+    def block(items: list[tuple[bytes, bytes]]) -> bytes:
+        rows = [b"".join([b"\0", as_varint(len(key)), as_varint(len(x)), key, x]) for key, x in items]
+        starts = [0, *itertools.accumulate(map(len, rows[:-1]))]
+        data = b"".join([*rows, struct.pack(f"<{len(starts) + 1}I", *starts, len(starts))])
+        handle = as_varint(file.tell()) + as_varint(len(data))
+        file.write(data + b"\0" + checksum([data, b"\0"]).to_bytes(4, "little"))
+        return handle
+
+    contents = block(sorted(entries.items()))
+    handles = block([]) + block([(max(entries), contents)])
+    file.write(handles.ljust(_FOOTER_SIZE - len(_MAGIC), b"\0") + _MAGIC)
 
 
 def _index(file: BinaryIO) -> list[tuple[bytes, int, int]]:

@@ -113,7 +113,7 @@ def listed_values(proto: Message, dtype: np.dtype) -> np.ndarray:
 def from_array(array: np.ndarray) -> Message:
     """A TensorProto with the values in `tensor_content`."""
     if array.dtype.hasobject:
-        dtype, content = dtypes.STRING, b"".join([*map(_as_varint, map(len, array.flat)), *array.flat])
+        dtype, content = dtypes.STRING, b"".join([*map(as_varint, map(len, array.flat)), *array.flat])
     else:
         dtype, content = array.dtype, array.tobytes()
     shape = from_shape(array.shape)
@@ -138,8 +138,8 @@ def from_shape(shape: Shape) -> Message:
     return new("TensorShapeProto", dim=sizes, unknown_rank=shape is None)
 
 
-def _as_varint(number: int) -> bytes:
-    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _as_varint(number >> 7)
+def as_varint(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + as_varint(number >> 7)
 
 
 def to_array(proto: Message, budget: Budget) -> np.ndarray:

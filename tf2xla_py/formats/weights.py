@@ -37,7 +37,8 @@ def applied(graph: GraphData, path: Path) -> GraphData:
             raise misfit(path, f"there is no variable {key!r}{advice}")
         values[name] = _fitted(array, nodes.get(name) or _like(name, graph.variables[name]), path, key)
     variables = collections.ChainMap(values, graph.variables)  # type: ignore[arg-type]
-    return dataclasses.replace(graph, variables=variables)
+    origin = graph.origin and dataclasses.replace(graph.origin, weights=values)
+    return dataclasses.replace(graph, variables=variables, origin=origin)
 
 
 def _like(name: str, value: np.ndarray) -> Node:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from tf2xla_py import dtypes
-from tf2xla_py.graph import TABLE_OPS, VARIABLE_OPS, Function, table_name, variable_name
+from tf2xla_py.graph import TABLE_OPS, VARIABLE_OPS, Function, Node, table_name, variable_name
 from tf2xla_py.registry import Opaque
 
 
@@ -57,12 +57,17 @@ class Variable(Opaque):
         return Key(self.kind, self.name)
 
 
+def key_of(node: Node) -> Key | None:
+    """The variable or table that a node opens, if any."""
+    if node.op in VARIABLE_OPS:
+        return Key(Kind.VARIABLE, variable_name(node))
+    return Key(Kind.TABLE, table_name(node)) if node.op in TABLE_OPS else None
+
+
 def opened_by(functions: Iterable[Function]) -> list[Key]:
-    """The variables and tables that the functions' nodes name."""
-    nodes = [node for function in functions for node in function.nodes.values()]
-    variables = [Key(Kind.VARIABLE, variable_name(node)) for node in nodes if node.op in VARIABLE_OPS]
-    tables = [Key(Kind.TABLE, table_name(node)) for node in nodes if node.op in TABLE_OPS]
-    return list(dict.fromkeys(variables + tables))
+    """The variables, then the tables, that the functions' nodes name."""
+    keys = (key for function in functions for node in function.nodes.values() if (key := key_of(node)))
+    return sorted(dict.fromkeys(keys), key=lambda key: key.kind)
 
 
 def reachable(state: State, values: Sequence[Any], keys: Iterable[Key] = ()) -> State:

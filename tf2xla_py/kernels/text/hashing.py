@@ -45,7 +45,7 @@ class _Memoized:
         return list(map(new.get, items, known))
 
 
-def _murmur(item: bytes) -> int:
+def murmur(item: bytes) -> int:
     """MurmurHash64A, with TensorFlow's seed."""
     count, rest = divmod(len(item), 8)
     state = 0xDECAFCAFFE ^ len(item) * _MURMUR
@@ -57,7 +57,7 @@ def _murmur(item: bytes) -> int:
 
 
 fingerprint64 = _Memoized(farmhash.fingerprints)
-_hash64 = _Memoized(lambda items: list(map(_murmur, items)))
+_hash64 = _Memoized(lambda items: list(map(murmur, items)))
 
 
 def fingerprint_cat64(first: np.ndarray, second: np.ndarray) -> np.ndarray:
