@@ -1,0 +1,46 @@
+"""The error that each precision brings to each model of a folder, against our own float32 results."""
+
+import argparse
+import pathlib
+
+import models
+import numpy as np
+import timing
+
+import tf2xla_py as tx
+from tf2xla_py.backends import PRECISIONS
+
+
+def results(case: models.Case, precision: str) -> list[np.ndarray]:
+    ends = (
+        {"signature": case.signature}
+        if case.signature
+        else {"inputs": [*case.feeds], "outputs": case.outputs}
+    )
+    found = tx.load(case.path, precision=precision, seed=0, **ends)(case.feeds)
+    return [np.asarray(found[name]) for name in case.outputs]
+
+
+def difference(actual: list[np.ndarray], expected: list[np.ndarray]) -> str:
+    pairs = list(zip(actual, expected))
+    if any(x.shape != y.shape for x, y in pairs):
+        return "other sizes"
+    error = np.max([timing.error(x, y) for x, y in pairs if y.dtype.kind == "f"], initial=0)
+    changed = sum(np.count_nonzero(x != y) for x, y in pairs if y.dtype.kind != "f")
+    return f"{error:.0e}" + (f", and {changed} labels" if changed else "")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=pathlib.Path)
+    parser.add_argument("--precision", nargs="+", choices=PRECISIONS, default=PRECISIONS[1:])
+    args = parser.parse_args()
+    print("| " + " | ".join(["Model", *args.precision]) + " |")
+    for name, make in models.cases(args.folder):
+        expected = results(case := make(), "float32")
+        cells = [difference(results(case, precision), expected) for precision in args.precision]
+        print("| " + " | ".join([name, *cells]) + " |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
