@@ -5,7 +5,6 @@ Each rival has a process of its own, since oneDNN is chosen when TensorFlow is i
 
 import argparse
 import functools
-import json
 import multiprocessing
 import os
 import pathlib
@@ -16,15 +15,16 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import cases
 import numpy as np
 import timing
+from cases import Case, Feeds
 from timing import Process
 
 RANDOM = np.random.default_rng(0)
 RIVALS = {"tf2xla_py": None, "TensorFlow": "0", "TensorFlow with oneDNN": "1"}
 TURN, SLOW = 0.1, 1.0
 """In seconds: TensorFlow's turn, and a call that is too slow for many turns."""
-Feeds = dict[str, np.ndarray]
 
 
 class Work(NamedTuple):
@@ -41,31 +41,14 @@ class Work(NamedTuple):
 loaded: dict[str, Callable[[Feeds], list[np.ndarray]]] = {}
 
 
-def load_ours(path: pathlib.Path, signature: str | None, inputs: list[str], outputs: list[str]) -> None:
-    import tf2xla_py as tx
-
-    model = tx.load(path, signature=signature) if signature else tx.load(path, inputs=inputs, outputs=outputs)
-    loaded["call"] = lambda feeds: list(map(np.asarray, map(model(feeds).get, outputs)))
+def load_ours(case: Case) -> None:
+    model = cases.load(case)
+    loaded["call"] = lambda feeds: list(map(np.asarray, map(model(feeds).get, case.outputs)))
 
 
-def load_theirs(
-    onednn: str, path: pathlib.Path, signature: str | None, inputs: list[str], outputs: list[str]
-) -> None:
+def load_theirs(onednn: str, case: Case) -> None:
     os.environ |= {"TF_ENABLE_ONEDNN_OPTS": onednn, "TF_CPP_MIN_LOG_LEVEL": "3"}
-    import tensorflow.compat.v1 as tf
-
-    tf.logging.set_verbosity(tf.logging.ERROR)
-    session = tf.Session(graph=tf.Graph())
-    with session.graph.as_default():
-        if signature:
-            ends = tf.saved_model.loader.load(session, ["serve"], str(path)).signature_def[signature]
-            inputs, outputs = [ends.inputs[k].name for k in inputs], [ends.outputs[k].name for k in outputs]
-        elif path.suffix == ".meta":
-            tf.train.import_meta_graph(str(path), clear_devices=True).restore(
-                session, str(path.with_suffix(""))
-            )
-        else:
-            tf.import_graph_def(tf.GraphDef.FromString(path.read_bytes()), name="")
+    session, inputs, outputs = cases.session(case)
     run = session.make_callable(outputs, inputs)
     loaded["call"] = lambda feeds: run(*feeds.values())
 
@@ -139,14 +122,11 @@ def built(folder: pathlib.Path, run: Callable[..., object]) -> Iterator[tuple[st
 
 
 def published(folder: pathlib.Path) -> Iterator[tuple[str, Callable[[], Work]]]:
-    for file in sorted(folder.glob("*/case.json")):
-        case, name = json.loads(file.read_text()), file.parent.name
-        if "function" in case or not {"strings", "dynamic_shape"} & set(case["tags"]):
+    for name, case in cases.recorded(folder):
+        if case.function or not {"strings", "dynamic_shape"} & case.tags:
             continue
-        feeds = {key: np.load(file.parent / npy) for key, npy in case["feeds"].items()}
-        feeds = {key: x.astype(object) if x.dtype.kind == "S" else x for key, x in feeds.items()}
-        work = functools.partial(Work, file.parent / case["path"], case.get("signature"), [*case["fetches"]])
-        if "strings" in case["tags"]:
+        feeds, work = case.feeds, functools.partial(Work, case.path, case.signature, case.outputs)
+        if "strings" in case.tags:
             for batch in (1, 256):
                 yield (
                     f"{name}, batch {batch}",
@@ -179,11 +159,11 @@ def shifted(feeds: Feeds) -> Feeds:
 
 
 def measure(work: Work, processes: dict[str, Process], rounds: int) -> dict[str, float]:
-    ends, rivals = (work.path, work.signature, list(first := work.draw()), work.outputs), dict(processes)
+    case, rivals = Case(work.path, work.signature, first := work.draw(), work.outputs), dict(processes)
     for name, run in rivals.items():
-        run(load_theirs, RIVALS[name], *ends) if RIVALS[name] else run(load_ours, *ends)
+        run(load_theirs, RIVALS[name], case) if RIVALS[name] else run(load_ours, case)
     for ours, theirs in zip(rivals["tf2xla_py"](answer, first), rivals["TensorFlow"](answer, first)):
-        assert is_same(ours, theirs)
+        assert timing.agrees(ours, theirs)
     seconds = rivals["TensorFlow"](mean_seconds, [first])
     try:
         rivals["TensorFlow with oneDNN"](answer, first, patience=5 + 2 * seconds)
@@ -198,14 +178,6 @@ def measure(work: Work, processes: dict[str, Process], rounds: int) -> dict[str,
     return {name: statistics.median(turn[name] for turn in times) for name in rivals}
 
 
-def is_same(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    if ours.dtype.kind != "f":
-        return np.array_equal(ours, theirs)
-    is_finite = np.isfinite(theirs)
-    is_close = timing.error(ours[is_finite], theirs[is_finite]) < 1e-3
-    return is_close and np.array_equal(ours[~is_finite], theirs[~is_finite], equal_nan=True)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -218,19 +190,17 @@ def main() -> None:
     args = parser.parse_args()
 
     rivals, ratios = {name: Process() for name in RIVALS}, []
-    print("| Work | Ours, ms | TensorFlow, ms | Ratio |\n| --- | --- | --- | --- |")
+    timing.print_header("Work", "Ours, ms", "TensorFlow, ms", "Ratio")
     with tempfile.TemporaryDirectory() as folder:
         works = [
             *built(pathlib.Path(folder), Process()),
             *(published(args.models) if args.models else ()),
         ]
         for name, make in (row for row in works if re.search(args.k, row[0])):
-            ours, *theirs = measure(work := make(), rivals, args.rounds).values()
-            print(
-                f"| {name} | {ours * 1e3:.2f} | {min(theirs) * 1e3:.2f} | {min(theirs) / ours:.2f}× |",
-                flush=True,
-            )
-            ratios += [min(theirs) / ours] * work.has_strings
+            ours, *peers = measure(work := make(), rivals, args.rounds).values()
+            theirs = min(peers)
+            timing.print_row(name, f"{ours * 1e3:.2f}", f"{theirs * 1e3:.2f}", f"{theirs / ours:.2f}×")
+            ratios += [theirs / ours] * work.has_strings
     if ratios:
         print(f"The geometric mean for string models is {statistics.geometric_mean(ratios):.2f}×.")
 

@@ -8,7 +8,6 @@ import argparse
 import collections
 import contextlib
 import functools
-import json
 import os
 import pathlib
 import statistics
@@ -16,38 +15,24 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
+import cases
 import numpy as np
 import timing
+from cases import Case, Feeds
 
 OURS = "tf2xla_py"
 LARGE_BATCH = 16
 WAYS = ("first call", "call", "large batch", "apply", "gradient")
 COLUMNS = {way: (way, "TensorFlow") for way in WAYS} | {"call, OpenVINO": ("call", "OpenVINO")}
-Feeds = dict[str, np.ndarray]
 Call = Callable[[Feeds], list[np.ndarray]]
-
-
-class Case(NamedTuple):
-    path: pathlib.Path
-    signature: str | None
-    feeds: Feeds
-    outputs: list[str]
 
 
 def ours(case: Case) -> Callable[[str], Call]:
     """Loads the model. Like the other rivals, it gives a function that prepares one way to call it."""
     import jax
 
-    import tf2xla_py as tx
-
-    ends = (
-        {"signature": case.signature}
-        if case.signature
-        else {"inputs": [*case.feeds], "outputs": case.outputs}
-    )
-    model = tx.load(case.path, **ends)
+    model = cases.load(case)
 
     def applied(variables, feeds):
         results, _ = model.apply(variables, feeds, rng=jax.random.key(0))
@@ -71,18 +56,7 @@ def ours(case: Case) -> Callable[[str], Call]:
 def tensorflow(case: Case) -> Callable[[str], Call]:
     import tensorflow.compat.v1 as tf
 
-    session, inputs, outputs = tf.Session(graph=tf.Graph()), list(case.feeds), case.outputs
-    with session.graph.as_default():
-        if case.signature:
-            ends = tf.saved_model.loader.load(session, ["serve"], str(case.path)).signature_def[
-                case.signature
-            ]
-            inputs, outputs = [ends.inputs[k].name for k in inputs], [ends.outputs[k].name for k in outputs]
-        elif case.path.suffix == ".meta":
-            saver = tf.train.import_meta_graph(str(case.path), clear_devices=True)
-            saver.restore(session, str(case.path.with_suffix("")))
-        else:
-            tf.import_graph_def(tf.GraphDef.FromString(case.path.read_bytes()), name="")
+    session, inputs, outputs = cases.session(case)
     tensor, named = session.graph.get_tensor_by_name, dict(zip(case.feeds, inputs))
 
     def saved_gradient() -> Call:
@@ -179,21 +153,14 @@ def one_op(rival: str) -> float:
 # The race.
 
 
-def cases(folder: pathlib.Path) -> Iterator[tuple[str, Callable[[], Case]]]:
+def models_in(folder: pathlib.Path) -> Iterator[tuple[str, Callable[[], Case]]]:
     """A model is a SavedModel, which gets random feeds, or a folder with a case.json."""
-    for path in sorted(folder.iterdir()):
-        if (path / "saved_model.pb").exists():
-            yield path.name, functools.partial(with_random_feeds, path)
-        elif (path / "case.json").exists() and "function" not in (
-            case := json.loads((path / "case.json").read_text())
-        ):
-            yield path.name, functools.partial(with_recorded_feeds, path, case)
-
-
-def with_recorded_feeds(folder: pathlib.Path, case: dict) -> Case:
-    feeds = {name: np.load(folder / file) for name, file in case["feeds"].items()}
-    feeds = {name: x.astype(object) if x.dtype.kind == "S" else x for name, x in feeds.items()}
-    return Case(folder / case["path"], case.get("signature"), feeds, list(case["fetches"]))
+    for file in sorted(folder.glob("*/saved_model.pb")):
+        if not file.with_name("case.json").exists():
+            yield file.parent.name, functools.partial(with_random_feeds, file.parent)
+    for name, case in cases.recorded(folder):
+        if not case.function:
+            yield name, lambda case=case: case
 
 
 def with_random_feeds(path: pathlib.Path) -> Case:
@@ -219,9 +186,7 @@ def race(case: Case, way: str, rivals: dict[str, timing.Process], rounds: int) -
     for name in results if {OURS, "TensorFlow"} <= results.keys() else ():
         with left_out(f"{way}, {name}"):
             for x, y in zip(results[name], results["TensorFlow"], strict=True):
-                assert timing.error(x, y) < 1e-2 if y.dtype.kind == "f" else np.array_equal(x, y), (
-                    "it differs"
-                )
+                assert timing.agrees(x, y, 1e-2), "it differs"
             right.append(name)
     turns = [{name: rivals[name](take_turn) for name in right} for _ in range(rounds)]
     return {name: statistics.median(turn[name] for turn in turns) for name in right}
@@ -268,7 +233,7 @@ def command(case: Case, folder: str) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", nargs="?", type=pathlib.Path, help=cases.__doc__)
+    parser.add_argument("folder", nargs="?", type=pathlib.Path, help=models_in.__doc__)
     parser.add_argument(
         "--keras", nargs="+", default=[], help="applications to time too, with random weights"
     )
@@ -289,7 +254,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for network in args.keras:
             peers["TensorFlow"](export, network, pathlib.Path(scratch, network))
-        found = [*cases(pathlib.Path(scratch)), *(cases(args.folder) if args.folder else ())]
+        found = [*models_in(pathlib.Path(scratch)), *(models_in(args.folder) if args.folder else ())]
         for name, make in (pair for pair in found if any(word in pair[0] for word in args.k)):
             times = measure(case := make(), peers, [way for way in WAYS if way in args.ways], args.rounds)
             row = {title: ratio(times[way], peer) for title, (way, peer) in columns.items()}

@@ -3,22 +3,15 @@
 import argparse
 import pathlib
 
-import models
+import cases
 import numpy as np
 import timing
 
-import tf2xla_py as tx
 from tf2xla_py.backends import PRECISIONS
 
 
-def results(case: models.Case, precision: str) -> list[np.ndarray]:
-    ends = (
-        {"signature": case.signature}
-        if case.signature
-        else {"inputs": [*case.feeds], "outputs": case.outputs}
-    )
-    found = tx.load(case.path, precision=precision, seed=0, **ends)(case.feeds)
-    return [np.asarray(found[name]) for name in case.outputs]
+def results(case: cases.Case, precision: str) -> list[np.ndarray]:
+    return list(map(np.asarray, cases.load(case, precision=precision, seed=0)(case.feeds).values()))
 
 
 def difference(actual: list[np.ndarray], expected: list[np.ndarray]) -> str:
@@ -35,11 +28,11 @@ def main() -> None:
     parser.add_argument("folder", type=pathlib.Path)
     parser.add_argument("--precision", nargs="+", choices=PRECISIONS, default=PRECISIONS[1:])
     args = parser.parse_args()
-    print("| " + " | ".join(["Model", *args.precision]) + " |")
-    for name, make in models.cases(args.folder):
-        expected = results(case := make(), "float32")
+    timing.print_header("Model", *args.precision)
+    for name, case in cases.recorded(args.folder):
+        expected = results(case, "float32")
         cells = [difference(results(case, precision), expected) for precision in args.precision]
-        print("| " + " | ".join([name, *cells]) + " |", flush=True)
+        timing.print_row(name, *cells)
 
 
 if __name__ == "__main__":

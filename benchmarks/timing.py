@@ -54,6 +54,16 @@ def error(actual: object, expected: object) -> float:
     return float(np.abs(actual - expected).max(initial=0) / (np.abs(expected).max(initial=0) or 1))
 
 
+def agrees(actual: object, expected: object, tolerance: float = 1e-3) -> bool:
+    """Finite floats within the tolerance, and all else equal."""
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    if actual.shape != expected.shape or expected.dtype.kind != "f":
+        return np.array_equal(actual, expected)
+    is_finite = np.isfinite(expected)
+    is_close = error(actual[is_finite], expected[is_finite]) < tolerance
+    return is_close and np.array_equal(actual[~is_finite], expected[~is_finite], equal_nan=True)
+
+
 def print_row(*cells: str) -> None:
     print(f"| {' | '.join(cells)} |", flush=True)
 

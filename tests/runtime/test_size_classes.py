@@ -224,7 +224,9 @@ def test_tables_and_categorical_draws_share_a_compile(compiles):
     table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(range(0, 80, 2), range(40)), 7)
 
     def function(ids):
-        return tf.random.stateless_categorical(tf.gather(TABLE, table.lookup(tf.identity(ids)))[:, 0], 3, [1, 2])
+        return tf.random.stateless_categorical(
+            tf.gather(TABLE, table.lookup(tf.identity(ids)))[:, 0], 3, [1, 2]
+        )
 
     check(model := translated(function), function, *FIRST, (7, 15))
     compiles.clear()

@@ -83,7 +83,7 @@ def _stored(graph: GraphData, origin: Origin) -> dict[Key, tuple[str, ...]]:
 
 
 def _unstored(family: Family, origin: Origin, stored: Iterable[Key]) -> list[Key]:
-    """The state that a checkpoint cannot bring back, as it has no place there or the init op overwrites it."""
+    """The state that a checkpoint cannot bring back: it has no place there, or the init op overwrites it."""
     graph, state, changed = family.graph, family.shared.state, family.shared.changed
     init_ops = set(graph.initializers).difference(tables.restore_ops(graph))
     kept = {*stored, *(Key(Kind.VARIABLE, name) for name in family.thawed)}

@@ -130,7 +130,10 @@ class Verifier:
         feeds = self._feeds | {tensor: theirs[tensor] for tensor in draws if tensor in theirs}
         outputs = {str(tensor): tensor for tensor in tensors if tensor in theirs}
         inputs = {str(tensor): tensor for tensor in feeds}
-        model = Model(self._graph, inputs=inputs, outputs=outputs, **self._model.options._asdict())
+        checks, tune, precision, _ = self._model.options
+        model = Model(
+            self._graph, inputs=inputs, outputs=outputs, checks=checks, tune=tune, precision=precision
+        )
         ours = model(dict(zip(inputs, feeds.values())))
         return {t: compare(np.asarray(ours[name]), theirs[t], self._tolerance) for name, t in outputs.items()}
 
