@@ -40,12 +40,14 @@ def load(case: Case, **options: Any) -> Any:
 def session(case: Case) -> tuple[Any, list[str], list[str]]:
     """TensorFlow's session, and the tensors in it for the feeds and the outputs."""
     import tensorflow.compat.v1 as tf
+    from tensorflow.python.tools.saved_model_utils import get_saved_model_tag_sets
 
     tf.logging.set_verbosity(tf.logging.ERROR)
     opened, inputs, outputs = tf.Session(graph=tf.Graph()), [*case.feeds], case.outputs
     with opened.graph.as_default():
         if case.signature:
-            meta_graph = tf.saved_model.loader.load(opened, ["serve"], str(case.path))
+            tags = min(get_saved_model_tag_sets(str(case.path)), key=len)
+            meta_graph = tf.saved_model.loader.load(opened, tags, str(case.path))
             ends = meta_graph.signature_def[case.signature]
             inputs, outputs = [ends.inputs[k].name for k in inputs], [ends.outputs[k].name for k in outputs]
         elif case.path.suffix == ".meta":

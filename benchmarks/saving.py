@@ -12,6 +12,7 @@ import cases
 import numpy as np
 import tensorflow as tf
 import timing
+from tensorflow.python.util import nest
 
 import tf2xla_py as tx
 
@@ -24,24 +25,32 @@ def perturb(model: tx.Model) -> int:
     return len(changed)
 
 
-def in_tensorflow(case: cases.Case) -> list[np.ndarray]:
-    if case.function:
-        saved = tf.saved_model.load(str(case.path))
-        results = getattr(saved, case.function)(**{name: tf.constant(x) for name, x in case.feeds.items()})
-        return list(map(np.asarray, tf.nest.flatten(results)))
-    session, inputs, outputs = cases.session(case)
-    return list(map(np.asarray, session.run(outputs, dict(zip(inputs, case.feeds.values())))))
+def call_saved_function(case: cases.Case) -> list[tf.Tensor]:
+    """An argument that the case does not feed is not read."""
+
+    def fed(path: str, spec: tf.TensorSpec) -> tf.Tensor:
+        name = next((name for name in case.feeds if path.endswith(name)), None)
+        return tf.constant(case.feeds[name]) if name else tf.zeros([n or 1 for n in spec.shape], spec.dtype)
+
+    function = getattr(saved := tf.saved_model.load(str(case.path)), case.function)
+    arguments = function.concrete_functions[0].structured_input_signature
+    args, kwargs = nest.map_structure_with_paths(fed, arguments)
+    return tf.nest.flatten(getattr(saved, case.function)(*args, **kwargs))
 
 
 def check(case: cases.Case, folder: pathlib.Path) -> list[str]:
-    model = cases.load(case, thaw=not (case.signature or case.function))
+    is_saved_model = bool(case.signature or case.function)
+    model = cases.load(case, thaw=not is_saved_model)
     count, seconds = perturb(model), timing.seconds(lambda: model.save(folder))
-    saved = case if case.signature or case.function else case._replace(signature="serving_default")
-    saved = saved._replace(path=folder)
-    expected, found = model(case.feeds), cases.load(saved)(case.feeds)
-    names = list(expected) if case.function else case.outputs
-    rivals = [found[name] for name in names], in_tensorflow(saved)
-    verdicts = [all(map(timing.agrees, results, map(expected.get, names))) for results in rivals]
+    saved = case._replace(path=folder, signature=case.signature if is_saved_model else "serving_default")
+    expected, ours = model(case.feeds), cases.load(saved)(case.feeds)
+    if case.function:
+        theirs = dict(zip(expected, call_saved_function(saved), strict=True))
+    else:
+        session, inputs, outputs = cases.session(saved)
+        theirs = session.run(dict(zip(case.outputs, outputs)), dict(zip(inputs, case.feeds.values())))
+    names = expected.keys() & case.outputs or expected  # A case leaves out what is drawn at random.
+    verdicts = [all(timing.agrees(found[name], expected[name]) for name in names) for found in (ours, theirs)]
     return [str(count), f"{seconds:.2f}", *("agrees" if right else "DIFFERS" for right in verdicts)]
 
 

@@ -58,8 +58,7 @@ def translate(function, **options):
 
 
 def passes(backend, most):
-    """In float32, a pass on the precision has nothing to do."""
-    return {run for when, run in backend.passes if When.ALWAYS <= when <= most}
+    return {run for when, run in backend.passes if when <= most}
 
 
 def test_every_pass_leaves_a_valid_jaxpr(edits):

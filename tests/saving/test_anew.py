@@ -43,8 +43,9 @@ def test_a_graph_with_no_state(tmp_path):
     check(tx.translate(g, outputs={"y:0": -g.placeholder("x", (2,), "float32")}), tmp_path, x=floats(2))
 
 
-def test_a_thawed_graph_with_a_tf1_loop(tmp_path, monkeypatch):
-    monkeypatch.setattr("tensorflow.python.ops.control_flow_util.ENABLE_CONTROL_FLOW_V2", False)
+def test_a_thawed_graph_with_a_tf1_loop(tmp_path, request):
+    v1.disable_control_flow_v2()
+    request.addfinalizer(v1.enable_control_flow_v2)
     with tf.Graph().as_default() as graph:
         x = v1.placeholder("float32", [2], "x") + tf.constant([1.0, 2], name="b")
         tf.identity(v1.while_loop(lambda i, _: i < 3, lambda i, x: (i + 1, x * [2.0, 3]), (0, x))[1], "y")
@@ -88,7 +89,7 @@ def test_a_training_graph_keeps_its_other_variables_and_collections(tmp_path):
 def test_an_edited_text_model_needs_its_old_folder_no_more(tmp_path):
     g = tx.read_graph(shutil.copytree(EXAMPLES / "reviews", tmp_path / "old"))
     tensor = next(iter(g.signatures["serving_default"].outputs.values()))
-    g.replace(tensor, g.op("Identity", tensor))
+    g.replace(tensor, lambda y: g.op("Identity", y))
     model = tx.translate(g)
     shutil.rmtree(tmp_path / "old")
     (name,) = model.inputs

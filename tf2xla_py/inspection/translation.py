@@ -42,7 +42,10 @@ class Translation:
         results, updates = jax.tree.unflatten(program.out_tree, jaxpr.outvars)
         keys = [Key(Kind.VARIABLE, name) for name in variables]
         self.baked = {jaxpr.invars[index] for index in program.needed}
-        self.values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*program.jaxpr.consts, *leaves]))
+        # What a jitted helper computes would carry no node name, as several nodes may call it.
+        # Other calls stay, for their custom gradients.
+        self._flat = flat = jaxprs.inline_calls(program.jaxpr, ["jit"])
+        self.values = dict(zip([*flat.jaxpr.constvars, *jaxpr.invars], [*flat.consts, *leaves]))
         self.inputs: dict[Var, str] = {var: name for var, name in zip(feeds, inputs) if isinstance(var, Var)}
         self.variables: dict[Var, str] = {
             state[key]: key.name for key in keys if isinstance(state.get(key), Var)
@@ -66,10 +69,7 @@ class Translation:
 
     @functools.cached_property
     def _live(self) -> Jaxpr:
-        # What a jitted helper computes would carry no node name, as several nodes may call it.
-        # Other calls stay, for their custom gradients.
-        closed = self.program.jaxpr
-        flat = anchored(jaxprs.inline_calls(closed, ["jit"]))
+        closed, flat = self.program.jaxpr, anchored(self._flat)
         moved = dict(zip(map(id, closed.jaxpr.outvars), flat.jaxpr.outvars))
         return jaxprs.assemble(self.values, flat.eqns, [moved[id(atom)] for _, atom in self.results]).jaxpr
 
@@ -108,7 +108,7 @@ class Translation:
         """A weight that the graph holds has the name of its Const node."""
         arrays = {id(array): id(value) for value, array in self._weights.values()}
         nodes = {id(node.attrs["value"]): name for name, node in self.scopes.nodes() if node.op == "Const"}
-        jaxpr = self.program.jaxpr.jaxpr
+        jaxpr = self._flat.jaxpr
         names = {var: nodes.get(arrays.get(id(self.values[var]), 0), "constant") for var in jaxpr.constvars}
         return self.inputs | self.variables | self._rng | names
 

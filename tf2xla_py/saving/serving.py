@@ -133,7 +133,7 @@ def _drop_dispensable(graph: GraphData) -> None:
 
 
 def _finished(graph: GraphData, signature: Signature, types: Types) -> Signature:
-    """Each tensor has a type, and the results wait for the effects, of which a SignatureDef knows nothing."""
+    """Each tensor has a type. The results are no references, and wait for the effects."""
     tensors = [*signature.inputs.values(), *signature.outputs.values()]
     shapes = {
         x: graph.nodes[x.node].attrs.get("shape")
@@ -143,14 +143,17 @@ def _finished(graph: GraphData, signature: Signature, types: Types) -> Signature
     shapes |= {tensor: spec.shape for tensor, spec in signature.specs.items()}
     specs = {tensor: TensorSpec(shapes.get(tensor), types[tensor]) for tensor in tensors}
     outputs, names = dict(signature.outputs), Names(graph.nodes)
-    if signature.effects:
-        done = names.claim("effects")
-        graph.nodes[done] = Node(done, "NoOp", after=signature.effects)
-        for key, tensor in signature.outputs.items():
+    waits = (names.claim("effects"),) if signature.effects else ()
+    graph.nodes |= {name: Node(name, "NoOp", after=signature.effects) for name in waits}
+    for key, tensor in signature.outputs.items():
+        schema = tensorflow_schema(graph.nodes[tensor.node].op)
+        is_ref = schema and any(output.is_ref for output in schema.outputs)
+        if waits or is_ref:
+            op = "DeepCopy" if is_ref else "Identity"  # Or the next update would change this result too.
             outputs[key] = result = Tensor(names.claim("result"))
-            graph.nodes[result.node] = Node(result.node, "Identity", (tensor,), after=(done,))
+            graph.nodes[result.node] = Node(result.node, op, (tensor,), after=waits)
             specs[result] = specs[tensor]
-        outputs = outputs or {done: Tensor(done)}
+    outputs = outputs or {name: Tensor(name) for name in waits}
     return dataclasses.replace(signature, outputs=outputs, specs=specs)
 
 

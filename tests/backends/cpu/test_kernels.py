@@ -21,7 +21,7 @@ from tf2xla_py.backends.cpu.codegen import call, machine, nest, tasks, threads
 from tf2xla_py.jaxprs import numpy_code
 
 pytestmark = pytest.mark.skipif(not call.is_available(), reason="no kernels for this machine")
-CASES = int(os.environ.get("KERNEL_CASES", 6))
+REPEATS = int(os.environ.get("KERNEL_CASES", 6))
 
 
 @pytest.fixture(autouse=True)
@@ -173,13 +173,13 @@ def random_geometry(random):
 
 
 def test_random_convolutions_and_their_gradients(random):
-    for _ in range(CASES):
+    for _ in range(REPEATS):
         function, x, w = random_geometry(random)
         check_with_gradients(function, random, x, w)
 
 
 def test_infinities_and_nan_reach_only_the_outputs_that_read_them(random):
-    for _ in range(CASES // 2):
+    for _ in range(REPEATS // 2):
         function, x, w = random_geometry(random)
         x, w, wild = whole_numbers(random, x), whole_numbers(random, w), np.zeros(x, np.float32)
         wild.flat[random.integers(x.size, size=3)] = np.inf, -np.inf, np.nan
@@ -230,7 +230,7 @@ def test_other_types(dtype, groups):
 
 def test_random_matmuls_and_their_gradients(random):
     equations = ["ab,bc->ac", "ba,cb->ac", "abc,cde->abde", "aecd,abcd->acbe", "abcde,cbadf->abcef"]
-    for equation in random.permutation(equations * CASES)[:CASES]:
+    for equation in random.permutation(equations * REPEATS)[:REPEATS]:
         most = 150 if len(equation) < 10 else 9
         sizes = dict(zip("abcdef", random.integers(1, most, 6).tolist()))
         shapes = [[sizes[axis] for axis in term] for term in equation.split("->")[0].split(",")]

@@ -53,5 +53,5 @@ def _is_plain_reshape(eqn: JaxprEqn) -> bool:
 def _merges_rows(eqn: JaxprEqn) -> bool:
     if not _is_plain_reshape(eqn):
         return False
-    old, new = (getattr(x.aval, "shape", ()) for x in (*eqn.invars, *eqn.outvars))
+    old, new = ([*getattr(x.aval, "shape", ())] for x in (*eqn.invars, *eqn.outvars))
     return len(old) > len(new) == 2 and str(old[-1]) == str(new[-1])  # Comparing sizes would add a guard.
