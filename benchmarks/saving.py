@@ -12,7 +12,6 @@ import cases
 import numpy as np
 import tensorflow as tf
 import timing
-from tensorflow.python.util import nest
 
 import tf2xla_py as tx
 
@@ -26,21 +25,18 @@ def perturb(model: tx.Model) -> int:
 
 
 def call_saved_function(case: cases.Case) -> list[tf.Tensor]:
-    """An argument that the case does not feed is not read."""
+    def fed(spec: object) -> object:
+        return tf.constant(case.feeds[spec.name]) if isinstance(spec, tf.TensorSpec) else spec
 
-    def fed(path: str, spec: tf.TensorSpec) -> tf.Tensor:
-        name = next((name for name in case.feeds if path.endswith(name)), None)
-        return tf.constant(case.feeds[name]) if name else tf.zeros([n or 1 for n in spec.shape], spec.dtype)
-
-    function = getattr(saved := tf.saved_model.load(str(case.path)), case.function)
-    arguments = function.concrete_functions[0].structured_input_signature
-    args, kwargs = nest.map_structure_with_paths(fed, arguments)
-    return tf.nest.flatten(getattr(saved, case.function)(*args, **kwargs))
+    saved = tf.saved_model.load(str(case.path))
+    function = getattr(saved, case.function)
+    args, kwargs = tf.nest.map_structure(fed, function.concrete_functions[0].structured_input_signature)
+    return tf.nest.flatten(function(*args, **kwargs))
 
 
 def check(case: cases.Case, folder: pathlib.Path) -> list[str]:
     is_saved_model = bool(case.signature or case.function)
-    model = cases.load(case, thaw=not is_saved_model)
+    model = cases.load(case, thaw=not cases.load(case).variables)
     count, seconds = perturb(model), timing.seconds(lambda: model.save(folder))
     saved = case._replace(path=folder, signature=case.signature if is_saved_model else "serving_default")
     expected, ours = model(case.feeds), cases.load(saved)(case.feeds)
