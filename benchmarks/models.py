@@ -137,10 +137,13 @@ def take_turn() -> float:
 
 
 def export(network: str, folder: pathlib.Path) -> None:
+    import tensorflow as tf
     import workloads
 
     images = workloads.normal(1, *[299 if network in ("InceptionV3", "Xception") else 224] * 2, 3)
-    workloads.fitted(network, images).export(str(folder), verbose=False)
+    workloads.fitted(network, images).export(
+        str(folder), verbose=False, input_signature=[tf.TensorSpec([None, *images.shape[1:]])]
+    )
 
 
 def one_op(rival: str) -> float:

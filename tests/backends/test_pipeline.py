@@ -9,7 +9,7 @@ from jax.extend.core import check_jaxpr
 import tf2xla_py as tx
 from oracle import assert_same, floats
 from tf2xla_py.backends import pipeline
-from tf2xla_py.backends.cpu import kernels
+from tf2xla_py.backends.cpu import chains, kernels
 from tf2xla_py.backends.pipeline import Pipeline, When
 from tf2xla_py.jaxprs import rematerialization
 
@@ -35,6 +35,8 @@ def edits(monkeypatch):
     monkeypatch.setattr(rematerialization, "LARGE", 100)
     monkeypatch.setattr(rematerialization, "MIN_SAVING", 100)
     monkeypatch.setitem(kernels.MIN_TERMS, "dot_general", 1 << 13)
+    monkeypatch.setattr(chains, "_spills", lambda _: True)
+    monkeypatch.setattr(chains, "_SPILL", 10_000)
     found = set()
 
     def checked(run):

@@ -6,7 +6,17 @@ from typing import Any, NamedTuple
 
 from tf2xla_py import jaxprs
 from tf2xla_py.backends import gpu, hoist, norms, precision, strides
-from tf2xla_py.backends.cpu import convolution, fusion, kernels, loops, memory, options, packing, pooling
+from tf2xla_py.backends.cpu import (
+    chains,
+    convolution,
+    fusion,
+    kernels,
+    loops,
+    memory,
+    options,
+    packing,
+    pooling,
+)
 from tf2xla_py.jaxprs import dataflow, rounding
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr
 
@@ -51,6 +61,7 @@ CPU = Backend(
         (When.TUNED, pooling.unroll_windows),
         (When.TUNED, fusion.drop_small_barriers),
         (When.SPECIALIZED, packing.pack_weights),
+        (When.LOCAL, chains.fuse_layers),
         (When.SPECIALIZED, hoist.precompute),
     ],
     options.compiler_options,

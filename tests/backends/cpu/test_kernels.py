@@ -16,8 +16,8 @@ from jax.extend.core import check_jaxpr, jaxpr_as_fun
 from oracle import assert_same, bfloat16, floats
 from tf2xla_py import jaxprs
 from tf2xla_py.backends import hoist
-from tf2xla_py.backends.cpu import kernels, packing
-from tf2xla_py.backends.cpu.codegen import call, machine, nest, tasks, threads
+from tf2xla_py.backends.cpu import chains, kernels, packing
+from tf2xla_py.backends.cpu.codegen import call, chain, machine, nest, tasks, threads
 from tf2xla_py.jaxprs import numpy_code
 
 pytestmark = pytest.mark.skipif(not call.is_available(), reason="no kernels for this machine")
@@ -70,8 +70,8 @@ def whole_numbers(random, shape, dtype=np.float32):
     return random.integers(-3, 4, shape).astype(dtype)
 
 
-def check(function, *args):
-    closed = generated(function, *args)
+def check(function, *args, then=lambda closed: closed):
+    closed = then(generated(function, *args))
     with jax.enable_x64(True):  # In float32, some of XLA's convolutions read past a cropped input.
         wide = jax.jit(function)(*(x.astype(float) if x.dtype == np.float32 else x for x in args))
         expected = [np.asarray(y).astype(x.dtype) for y, x in zip(jax.tree.leaves(wide), closed.out_avals)]
@@ -124,14 +124,27 @@ def call_between_guards(kernel, operands, at_end):
     return arrays[1]
 
 
+def call_chain_between_guards(fused, operands, at_end):
+    """Each task finds NaN in its scratch memory."""
+    plan, code, band = fused.plan(), fused.code(), machine.compiled(chain.run_band())
+    result = np.full(fused.stages[-1].kernel.shape, 12345, operands[0].dtype)
+    scratch = guarded(np.empty(plan[threads.HEADER + 1], np.uint8), at_end)
+    arrays = [guarded(x, at_end) for x in (plan, result, *operands)]
+    job = np.array([0, code.ctypes.data, 0, *(x.ctypes.data for x in arrays)])
+    for index in range(plan[0]):
+        scratch.fill(255)
+        ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(band)(job.ctypes.data, index, scratch.ctypes.data)
+    return arrays[1]
+
+
 def run_between_guards(closed, args):
     values = dict(zip([*closed.jaxpr.constvars, *closed.jaxpr.invars], [*closed.consts, *args]))
     for eqn in closed.jaxpr.eqns:
-        if eqn.primitive is call.kernel_p:
+        if caller := {call.kernel_p: call_between_guards, chain.chain_p: call_chain_between_guards}.get(
+            eqn.primitive
+        ):
             operands = [np.asarray(values[x]) for x in eqn.invars]
-            results = [
-                call_between_guards(eqn.params["kernel"], operands, at_end) for at_end in (False, True)
-            ]
+            results = [caller(*eqn.params.values(), operands, at_end) for at_end in (False, True)]
             np.testing.assert_array_equal(*results)
         else:
             step = jaxprs.assemble(values, [eqn], eqn.outvars)
@@ -310,6 +323,114 @@ def test_what_lies_between_two_kernels_is_one_too():
     random = np.random.default_rng(0)
     closed = check(block, *(whole_numbers(random, shape) for shape in [(2, 9, 21), (3, 26, 5), 26]))
     assert names(closed).count("cpu_kernel") == 3 and "max" not in names(closed)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_concatenation(axis, random):
+    def block(a, b, c, shift):
+        first = jnp.concatenate([a, b], axis)
+        return lax.max(first - shift[0], 0.0), jnp.concatenate([c, first, a], axis) * shift[:1]
+
+    shapes = np.tile([3, 5, 17], (3, 1))
+    shapes[:, axis] += random.integers(60, size=3)
+    closed = check(block, *(whole_numbers(random, shape) for shape in shapes), whole_numbers(random, 2))
+    assert [eqn.params["kernel"].arity for eqn in closed.jaxpr.eqns if eqn.primitive is call.kernel_p] == [
+        2,
+        4,
+    ]
+
+
+def test_a_concatenation_takes_a_batch_norm_and_a_residual(random):
+    a, b, mean, other = (whole_numbers(random, x) for x in [(9, 17), (9, 70), 87, (9, 87)])
+    closed = check(lambda a, b, m, y: (jnp.concatenate([a, b, a], 1) - m[0]) * y[0, 0], a, b, mean, other)
+    assert names(closed)[-1] == "cpu_kernel"
+    closed = check(lambda a, b, m, y: (jnp.concatenate([a, b], 1) - m) * y, a, b, mean, other)
+    assert names(closed)[-1] == "cpu_kernel"
+
+
+@pytest.mark.parametrize("bound", [0.0, -0.0, 2.0, -2.0, np.nan])
+@pytest.mark.parametrize("function", [lax.max, lax.min])
+def test_a_fused_bound_passes_nan_on(function, bound):
+    x = np.float32([[np.nan], [np.inf], [-np.inf], [0], [-1], [1], [3], [-3]])
+    x = np.concatenate([x, np.zeros_like(x)], 1)
+    for ends in lambda y: (y, bound), lambda y: (bound, y):
+        closed = check(lambda x, w, ends=ends: function(*ends(x @ w)), x, np.ones((2, 1), np.float32))
+        assert names(closed)[-1] == "cpu_kernel"
+
+
+def random_layer(random, shape):
+    """A function, and the arguments that it takes after `x`."""
+    rank, channels = len(shape) - 2, shape[-1]
+    window, strides, spread = (
+        tuple(random.integers(1, n, rank).tolist()) for n in (4, 3, random.choice([2, 3]))
+    )
+    padding = [tuple(random.integers(-1, 4, 2).tolist()) for _ in range(rank)]
+    groups, outputs = [(1, random.integers(4, 40)), (channels, channels), (2, 20)][
+        random.integers(3 - channels % 2)
+    ]
+    if (kind := random.integers(5)) == 0:
+        sides = [(0, 0), *[(size // 2, 0) for size in window], (0, 0)]
+        return lambda x: lax.reduce_window(x, -np.inf, lax.max, (1, *window, 1), (1, *strides, 1), sides), []
+    if kind == 1:
+        window, strides, spread, padding = (1,) * rank, None, None, "VALID"
+
+    def layer(x, w):
+        return convolution(x, w, strides, padding, groups, lhs_dilation=spread)
+
+    w = whole_numbers(random, (*window, channels // groups, outputs))
+    others = [
+        whole_numbers(random, x) for x in (outputs, jax.eval_shape(layer, np.zeros(shape, "f"), w).shape)
+    ]
+    return lambda x, w, bias, residual: lax.clamp(-3.0, layer(x, w) + bias + residual, 3.0), [w, *others]
+
+
+def test_random_layers_in_bands(random, monkeypatch):
+    def any_split(whole, most_slabs, _):
+        slabs = random.choice([n for n in range(1, most_slabs + 1) if most_slabs % n == 0])
+        return [whole._replace(slabs=int(slabs), bands=int(random.choice([1, 2, 3, 7, 50])))]
+
+    monkeypatch.setattr(chains, "_spills", lambda _: True)
+    monkeypatch.setattr(chains, "_splits", any_split)
+    monkeypatch.setattr(chains, "_cost", lambda _: 0)
+    lengths = []
+    for _ in range(REPEATS):
+        rank = random.integers(1, 4)
+        shape = (
+            random.choice([1, 2, 6]),
+            *random.integers(8, [99, 24, 11][rank - 1], rank),
+            random.integers(4, 20),
+        )
+        x, layers, weights = (y := whole_numbers(random, shape)), [], []
+        while len(layers) < 4 and min(y.shape) > 0 and min(y.shape[1:]) > 3:
+            layer, own = random_layer(random, y.shape)
+            layers.append(layer), weights.append(own)
+            y = jax.eval_shape(layer, y, *own)
+
+        def network(x, *flat, layers=layers, tree=jax.tree.structure(weights)):  # noqa: B008
+            return functools.reduce(
+                lambda x, pair: pair[0](x, *pair[1]), zip(layers, tree.unflatten(flat)), x
+            )
+
+        closed = check(network, x, *jax.tree.leaves(weights), then=chains.fuse_layers)
+        lengths += [
+            len(eqn.params["chain"].stages) for eqn in closed.jaxpr.eqns if eqn.primitive is chain.chain_p
+        ]
+    assert max(lengths) > 2
+
+
+@pytest.mark.parametrize(("images", "size", "stages"), [(1, 8, []), (1, 112, [3]), (64, 16, [3])])
+def test_layers_are_fused_if_their_results_would_leave_the_cache(images, size, stages, monkeypatch):
+    def block(x, expand, depthwise, project):
+        return convolution(convolution(convolution(x, expand), depthwise, groups=96), project) + x
+
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    shapes = (images, size, size, 16), (1, 1, 16, 96), (3, 3, 1, 96), (1, 1, 96, 16)
+    closed = check(
+        block, *(whole_numbers(np.random.default_rng(0), x) for x in shapes), then=chains.fuse_layers
+    )
+    assert [
+        len(x.params["chain"].stages) for x in closed.jaxpr.eqns if x.primitive is chain.chain_p
+    ] == stages
 
 
 def test_an_epilogue_rounds_each_step():

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from tf2xla_py import jaxprs
+from tf2xla_py.backends.cpu import copies
 from tf2xla_py.backends.cpu.codegen import expressions, threads
 from tf2xla_py.backends.cpu.codegen.call import Kernel, kernel_p
-from tf2xla_py.backends.cpu.codegen.nest import Axis, Nest
 from tf2xla_py.backends.cpu.codegen.tasks import Epilogue
-from tf2xla_py.backends.cpu.codegen.tiles import Reducer
 from tf2xla_py.jaxprs.primitives import COMPARISONS
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
@@ -56,14 +55,17 @@ def _fused(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
 
 
 def _is_wide(aval: Any) -> bool:
-    return jaxprs.is_plain(aval) and aval.dtype == np.float32 and aval.ndim > 1 and aval.shape[-1] >= 16
+    return (
+        jaxprs.is_plain(aval)
+        and aval.dtype == np.float32
+        and aval.ndim > 1
+        and aval.shape[-1] >= copies.MIN_COLUMNS
+    )
 
 
 def _copy(x: Any, source: JaxprEqn) -> JaxprEqn:
     """A kernel whose sums are `x` itself."""
-    columns, second = x.aval.shape[-1], Reducer((expressions.Step("copy", (1,)),), "0")
-    nest = Nest((Axis(x.aval.size // columns, x=columns, y=columns),))
-    kernel = Kernel.of([nest], x.aval, second, x.aval.shape, is_dense=False)
+    kernel = copies.kernel([x.aval], x.aval.shape, axis=-1)
     return source.replace(primitive=kernel_p, invars=[x, x], outvars=[x], params={"kernel": kernel})
 
 
@@ -84,7 +86,7 @@ def _chain(
         atoms, result = jaxprs.variables(eqn.invars), eqn.outvars[0]
         found = [_operand(atom, call, eqn, graph) for atom in atoms if atom not in inside]
         operands |= {pair for pair in found if pair and not isinstance(pair[0], Literal)}
-        if None in found or len(operands) > threads.MAX_OPERANDS - 2:
+        if None in found or len(operands) > threads.MAX_OPERANDS - len(call.invars):
             break
         chain.append(eqn)
         unread -= sum(atom in counted for atom in atoms)

@@ -1,4 +1,4 @@
-"""Hands convolutions, matmuls and pooling to generated kernels, where those are the faster."""
+"""Hands convolutions, matmuls, pooling and concatenation to generated kernels, where those are the faster."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -9,12 +9,13 @@ import numpy as np
 from jax import Array
 
 from tf2xla_py import jaxprs
-from tf2xla_py.backends.cpu import convolution, epilogues, loops, matmul, pooling
+from tf2xla_py.backends.cpu import convolution, copies, epilogues, loops, matmul, pooling
 from tf2xla_py.backends.cpu.codegen import call
 from tf2xla_py.jaxprs import dataflow, primitives
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Jaxpr, JaxprEqn
 
 MIN_TERMS = {"conv_general_dilated": 1 << 13, "dot_general": 1 << 16, "reduce_window": 1 << 15}
+MIN_TERMS["concatenate"] = 1 << 14
 """Less work is left to XLA, which spares a small graph the loading of LLVM."""
 _STEPS = 16
 """How often a loop's body counts."""
@@ -30,7 +31,7 @@ def generate(closed: ClosedJaxpr) -> ClosedJaxpr:
             jaxprs.map_bodies(eqn, edit) if eqn.primitive.name in loops.LOOPS else eqn for eqn in jaxpr.eqns
         )
 
-    closed = jaxprs.substitute(jaxprs.rewrite(closed, in_loops), _replacement)
+    closed = jaxprs.substitute(jaxprs.rewrite(copies.flatten_concatenations(closed), in_loops), _replacement)
     return dataflow.eliminate_dead_code(epilogues.fuse(closed))
 
 
@@ -39,10 +40,10 @@ def _replacement(eqn: JaxprEqn, times: int = 1) -> Callable[..., Array] | None:
     avals: list[Any] = [atom.aval for atom in (*eqn.invars, *eqn.outvars)]
     if name not in MIN_TERMS or not all(map(_is_float, avals)):
         return None
-    result, terms = (
-        avals[-1],
-        np.prod(eqn.params.get("window_dimensions") or primitives.contraction_size(eqn)),
-    )
+    result = avals[-1]
+    if name == "concatenate":
+        return copies.concatenation(eqn) if result.size >= MIN_TERMS[name] else None
+    terms = np.prod(eqn.params.get("window_dimensions") or primitives.contraction_size(eqn))
     if terms < 2 or times * terms * result.size < MIN_TERMS[name]:
         return None
     if name == "reduce_window":

@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +15,8 @@ from tf2xla_py.backends.cpu.codegen.tiles import Reducer
 from tf2xla_py.jaxprs.unstable import Primitive, ShapedArray, mlir
 
 _COMPILING = threading.Lock()
-_TARGETS: set[str] = set()
+_TARGETS: dict[str, object] = {}
+"""Each with the data that its code reads."""
 
 
 class Kernel(NamedTuple):
@@ -34,28 +35,47 @@ class Kernel(NamedTuple):
     @classmethod
     def of(cls, nests: Sequence[Nest], x: Any, w: Any, shape: Sequence[int], is_dense: bool) -> "Kernel":
         registers: Any = machine.registers()
-        reducer, sizes = (w, (1, 1, 1, x.shape[-1])) if isinstance(w, Reducer) else (None, w.shape)
-        tile = nest.choose_tile(nests[0], sizes[-1], registers.vector(x.dtype), registers.number, is_dense)
+        widths = [part.columns[1] for part in nests]
+        reducer, sizes = (
+            (w, (1, 1, 1, sum(widths) or shape[-1])) if isinstance(w, Reducer) else (None, w.shape)
+        )
+        tile = nest.choose_tile(
+            nests[0], widths[-1] or sizes[-1], registers.vector(x.dtype), registers.number, is_dense
+        )
         return cls(tuple(nests), tuple(shape), sizes[-1], sizes, tile, reducer)
 
     @property
     def is_ragged(self) -> bool:
-        return not self.tile.is_dense and self.columns % self.tile.width > 0
+        return not self.tile.is_dense and any(
+            (x.columns[1] or self.columns) % self.tile.width for x in self.nests
+        )
+
+    @property
+    def arity(self) -> int:
+        """Its operands before those of the epilogue."""
+        return max([2, *(part.source + 1 for part in self.nests)])
+
+    @property
+    def spec(self) -> object:
+        """All that its code depends on."""
+        return self.tile, self.reducer, self.is_ragged, self.epilogue
 
     def code(self) -> tuple[int, int]:
         """The addresses of its task and its sweep."""
         task = tasks.task(self.tile.vector, self.reducer.start if self.reducer else "0")
         return task, tiles.sweep(self.tile, self.reducer, self.is_ragged)
 
-    def plan(self) -> np.ndarray:
-        """All that the code reads at run time. Tasks go round the parts in turn."""
+    def plan(self, is_shared: bool = True) -> np.ndarray:
+        """All that the code reads at run time. Tasks go round the parts in turn. Threads want them smaller."""
         kinds = self.epilogue.operands
-        residual = 2 + kinds.index("element") if "element" in kinds else 0
-        parts = [
-            part._replace(residual=residual) for part in nest.cut(self.nests, self.columns, self.w, self.tile)
-        ]
-        header = [max(part.tasks for part in parts) * len(parts), len(parts), *self.starts]
-        return np.array([*header, *[0] * (threads.HEADER - len(header)), *jax.tree.leaves(parts)], np.int64)
+        residual = self.arity + kinds.index("element") if "element" in kinds else 0
+        parts = nest.cut(self.nests, self.columns, self.w, self.tile, is_shared)
+        parts = [part._replace(residual=residual) for part in parts]
+        header = [max((part.tasks for part in parts), default=0) * len(parts), len(parts), *self.starts]
+        return np.array(
+            [*header, *[0] * (threads.HEADER - 1 - len(header)), self.arity, *jax.tree.leaves(parts)],
+            np.int64,
+        )
 
     def __repr__(self) -> str:
         return "dense" if self.tile.is_dense else "pooling" if self.reducer else "depthwise"
@@ -83,15 +103,20 @@ def packed(w: Array, width: int) -> Array:
     return lax.transpose(lax.reshape(w, (*w.shape[:3], w.shape[3] // width, width)), (0, 2, 3, 1, 4))
 
 
-def _lower(ctx: Any, *operands: Any, kernel: Kernel) -> Any:
-    """The target's name says what it computes, as JAX's compile cache may hand it to another process."""
-    spec = kernel.tile, kernel.reducer, kernel.is_ragged, kernel.epilogue
+def target(spec: object, register: Callable[[str], object]) -> str:
+    """An FFI target's name says what it computes, as JAX's compile cache may hand it to another process."""
     name = "tf2xla_" + hashlib.sha256(repr(spec).encode()).hexdigest()[:16]
     with _COMPILING:
         if name not in _TARGETS:
-            threads.register(name, *kernel.code(), tasks.epilogue(kernel.tile.vector, kernel.epilogue))
-            _TARGETS.add(name)
-    return jax.ffi.ffi_lowering(name)(ctx, *operands, plan=kernel.plan())
+            _TARGETS[name] = register(name)
+    return name
+
+
+def _lower(ctx: Any, *operands: Any, kernel: Kernel) -> Any:
+    def register(name: str) -> None:
+        threads.register(name, *kernel.code(), tasks.epilogue(kernel.tile.vector, kernel.epilogue))
+
+    return jax.ffi.ffi_lowering(target(kernel.spec, register))(ctx, *operands, plan=kernel.plan())
 
 
 kernel_p = Primitive("cpu_kernel")

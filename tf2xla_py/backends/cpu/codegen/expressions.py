@@ -35,14 +35,23 @@ def _intrinsic(name: str) -> Callable[..., Value]:
     return lambda x, *others: x.f.intrinsic(name, x, *others)
 
 
-_minimum, _fma = map(_intrinsic, ["minimum", "fma"])
+_fma = _intrinsic("fma")
 
 
-def _maximum(x: Value, y: Value) -> Value:
-    """It passes NaN on, as the minimum does. LLVM is slow at one with zero; the sum makes 0 of -0."""
-    if y.name == x.f.value(0.0, x.type).name:
-        return x.f.select(x < y, y, x) + y
-    return x.f.intrinsic("maximum", x, y)
+def _extreme(name: str, beats: Callable[[Value, Value], Value], x: Value, y: Any) -> Value:
+    """It passes NaN on. That takes LLVM several instructions, but a select beside a constant only one."""
+    x, y = sorted(x.f.alike(x, y), key=lambda value: value.constant is not None)
+    if y.constant is None or math.isnan(y.constant):
+        return x.f.intrinsic(name, x, y)
+    if y.constant:
+        return x.f.select(beats(y, x), y, x)
+    if name == "maximum" and math.copysign(1, y.constant) > 0:
+        return x.f.select(beats(y, x), y, x) + y  # The sum makes 0 of -0.
+    return x.f.intrinsic(name, x, y)
+
+
+_minimum = functools.partial(_extreme, "minimum", operator.lt)
+_maximum = functools.partial(_extreme, "maximum", operator.gt)
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -53,16 +62,14 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 def _fitted(x: Value, function: Callable[[float], float], low: float, high: float, degree: int) -> Value:
     """The polynomial that meets the function at the Chebyshev points of that range."""
-    points = np.interp(np.polynomial.chebyshev.chebpts1(degree + 1), [-1, 1], [low, high])
-    return _polynomial(
-        x, np.polynomial.polynomial.polyfit(points, list(map(function, points)), degree).tolist()
-    )
+    points = np.interp(np.cos(np.pi * (np.arange(degree + 1) + 0.5) / (degree + 1)), [-1, 1], [low, high])
+    return _polynomial(x, np.polyfit(points, list(map(function, points)), degree)[::-1].tolist())
 
 
 def _decay(x: Value) -> Value:
     """exp(-x), as 2ⁿ exp(-r) with a whole n and |r| ≤ ln(2) / 2. It is 0 past 87.7, and inf below -88.4."""
     shifter, high = 1.5 * 2**23 + 127, float(np.float32(math.log(2)))
-    x = _minimum(_maximum(x, x.f.value(-89.0, x.type)), 88.0)
+    x = _minimum(_maximum(x, -89.0), 88.0)
     shifted = _polynomial(x, [shifter, -1 / math.log(2)])  # Its low bits are the biased exponent of 2ⁿ.
     n, power = shifted - shifter, (shifted.convert("bitcast", "i32") << 23).convert("bitcast", "float")
     r = _fma(n, float(np.float32(math.log(2) - high)), _fma(n, high, x))

@@ -45,8 +45,8 @@ def _arithmetic(on_integers: str, on_floats: str = "") -> Callable[["Value", Any
 
 
 class Value:
-    def __init__(self, f: "Function", type: Type, name: str) -> None:
-        self.f, self.type, self.name = f, type, name
+    def __init__(self, f: "Function", type: Type, name: str, constant: float | None = None) -> None:
+        self.f, self.type, self.name, self.constant = f, type, name, constant
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
@@ -132,7 +132,7 @@ class Function:
         if not isinstance(x, Value):
             type = type or WORD
             text = f"0x{struct.pack('>d', x).hex()}" if type.is_float else str(int(x))
-            return Value(self, type, f"splat ({type.element} {text})" if type.lanes else text)
+            return Value(self, type, f"splat ({type.element} {text})" if type.lanes else text, x)
         if not type or x.type.lanes == type.lanes:
             return x
         type = Type(x.type.element, type.lanes)

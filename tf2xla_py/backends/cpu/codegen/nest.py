@@ -57,6 +57,10 @@ class Nest(NamedTuple):
     """The first and third axes of `w`, which is [outer, rows, groups, columns]."""
     start: Axis = Axis()
     """The offsets of the first elements."""
+    source: Any = 0
+    """Which operand is `x`."""
+    columns: tuple[Any, Any] = 0, 0
+    """The first of the kernel's columns that it has, and how many. With none, it has all."""
 
     @property
     def terms(self) -> int:
@@ -152,12 +156,13 @@ def choose_tile(nest: Nest, columns: int, vector: Type, registers: int, is_dense
     return Tile(*next(shape for shape in shapes if cost(shape) <= 1.03 * best), vector, is_dense)
 
 
-def cut(nests: Sequence[Nest], columns: int, w: Sequence[int], tile: Tile) -> list[Part]:
+def cut(nests: Sequence[Nest], columns: int, w: Sequence[int], tile: Tile, is_shared: bool) -> list[Part]:
     """`w` is that array's shape. Once packed it is [outer, groups, panels, rows, a tile's width]."""
-    return [_part(nest, columns, w, tile, share=len(nests)) for nest in nests]
+    threads = (os.cpu_count() or 1) / len(nests) if is_shared else 0
+    return [_part(nest, nest.columns[1] or columns, w, tile, threads / count(nest.batch)) for nest in nests]
 
 
-def _part(nest: Nest, columns: int, w: Sequence[int], tile: Tile, share: int) -> Part:
+def _part(nest: Nest, columns: int, w: Sequence[int], tile: Tile, threads: float) -> Part:
     itemsize, is_packed = tile.vector.itemsize, len(w) == 5
     rows, taps, run = count(nest.rows), max(count(nest.taps), 1), nest.run.size
     most = min(FILTER // (tile.width * itemsize), 512 if nest.run.x == 1 else 256)
@@ -165,7 +170,7 @@ def _part(nest: Nest, columns: int, w: Sequence[int], tile: Tile, share: int) ->
     block_taps = _evenly(taps, min(most // block_run, MAX_TAPS) if tile.is_dense else MAX_TAPS)
     by_columns = tile.is_dense and columns * taps > rows  # Threads share out the larger operand.
     max_rows = min(TABLE // block_taps - MARGIN, MAX_ROWS)
-    height, width = _block(nest, columns, tile, max_rows, share, by_columns)
+    height, width = _block(nest, columns, tile, max_rows, threads, by_columns)
     down, across = _ceil(rows, height), _ceil(columns, width)
     cuts = Cut(height, 1 if by_columns else across, down), Cut(width, down if by_columns else 1, across)
 
@@ -185,19 +190,19 @@ def _part(nest: Nest, columns: int, w: Sequence[int], tile: Tile, share: int) ->
 
     bounds = [Bound()] * (3 - len(nest.bounds)) + list(nest.bounds)
     batch = list(map(in_bytes, nest.batch, [steps(w)[0], group]))
-    nest = Nest(four(nest.rows), four(nest.taps), in_bytes(nest.run), bounds, batch, in_bytes(nest.start))
+    axes = four(nest.rows), four(nest.taps), in_bytes(nest.run)
+    nest = Nest(*axes, bounds, batch, in_bytes(nest.start), nest.source, nest.columns)
     sideways = in_bytes(Axis(x=0 if tile.is_dense else width, y=width), width // tile.width * panel)
     return Part(nest, columns, panel * itemsize, copy_from, sideways, *cuts, block_taps, block_run, pace)
 
 
 def _block(
-    nest: Nest, columns: int, tile: Tile, max_rows: int, share: int, by_columns: bool
+    nest: Nest, columns: int, tile: Tile, max_rows: int, threads: float, by_columns: bool
 ) -> tuple[int, int]:
     """The rows and columns of a task: large for the caches, but small enough to keep all threads busy."""
     tiles, panels = _ceil(count(nest.rows), tile.rows), _ceil(columns, tile.width)
     size, depth = tile.rows * tile.vectors, count(nest.taps) * nest.run.size
-    threads = (os.cpu_count() or 1) / (share * count(nest.batch))
-    area = max(int(tiles * panels / (16 * threads)), _MIN_TASK // (size * (depth + 4)), 1)
+    area = max(int(tiles * panels / (16 * threads or 1)), _MIN_TASK // (size * (depth + 4)), 1)
     if by_columns and panels >= 4 * threads:  # The next panel needs time to arrive from memory.
         area = max(area, min(tiles, 64 // tile.rows))
     area = min(area, SUMS // (size * tile.vector.size))

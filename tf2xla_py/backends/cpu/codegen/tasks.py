@@ -39,11 +39,8 @@ def task(vector: Type, padding: str) -> int:
     batch = _unravel(item, nest.batch)
     start = _offsets(nest.start, batch, nest.batch)
     start = start.moved(part.across, column // part.column_cut.size)
-    x, w, channel = (
-        job[threads.OPERANDS] + start.x,
-        job[threads.OPERANDS + 1] + start.w,
-        batch[1] * part.columns + column,
-    )
+    x, w = job[threads.OPERANDS + nest.source] + start.x, job[threads.OPERANDS + 1] + start.w
+    channel = batch[1] * part.columns + nest.columns[0] + column
     outputs = job[threads.RESULT], f.select(part.residual > 0, job[threads.OPERANDS + part.residual], 0)
 
     table, filters, targets = (f.stack(8 * size) for size in (nests.TABLE, nests.MAX_TAPS, nests.MAX_ROWS))
@@ -145,7 +142,8 @@ def epilogue(vector: Type, spec: Epilogue) -> Function:
     """The only code that writes to the result."""
     f = Function("epilogue", 7)
     job, sums, pitch, targets, rows, first_column, columns = f.args
-    result, operands = job[threads.RESULT], [job[threads.OPERANDS + 2 + i] for i in range(len(spec.operands))]
+    first = threads.OPERANDS + job[threads.PLAN][threads.HEADER - 1]
+    result, operands = job[threads.RESULT], [job[first + i] for i in range(len(spec.operands))]
 
     def finish(source: Value, target: Value, at: Value, mask: Value | None) -> None:
         def read(address: Value, kind: str) -> Value:

@@ -18,9 +18,10 @@ from tf2xla_py.backends.cpu.codegen.ir import Function, Type, Value, Variable
 
 TASK, SWEEP, EPILOGUE, PLAN, RESULT, OPERANDS = range(6)
 """The words of a job, which each task is given."""
-MAX_OPERANDS = 16
-HEADER = 2 + MAX_OPERANDS
-"""A plan starts with its numbers of tasks and of parts, and where each operand starts in its buffer."""
+MAX_OPERANDS = 32
+HEADER = 3 + MAX_OPERANDS
+"""The words that a plan starts with: its numbers of tasks and of parts, where each operand starts in its
+buffer, and the place of the epilogue's first operand."""
 
 _SLOTS, _MAX_THREADS, _LINE = 8, 256, 128
 _IS_TAKEN, _JOB, _THREADS, _UNFINISHED, _RANGES = 0, 8, 16, _LINE, 2 * _LINE
@@ -63,11 +64,13 @@ def ffi_version() -> tuple[int, int] | None:
     return (0, int(version["MINOR"])) if version.get("MAJOR") == "0" else None
 
 
-def register(name: str, task: int, sweep: int, epilogue: Function) -> None:
+def register(name: str, task: int, sweep: int, epilogue: Function | None) -> None:
     """Makes an FFI target of a compiled task and the code that it calls."""
     f = Function("handler", 1)
-    f.leave(f.call(f.value(_dispatcher()), f.args[0], task, sweep, f.address_of(epilogue.name)))
-    address = ctypes.c_void_p(machine.compiled(epilogue, f))
+    f.leave(
+        f.call(f.value(_dispatcher()), f.args[0], task, sweep, f.address_of(epilogue.name) if epilogue else 0)
+    )
+    address = ctypes.c_void_p(machine.compiled(*filter(None, [epilogue, f])))
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(address), platform="cpu")
 
 

@@ -1,0 +1,83 @@
+"""A nest cropped to a band of its result, and the part of `x` that the band reads. Offsets count elements."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from tf2xla_py.backends.cpu.codegen.call import Kernel
+from tf2xla_py.backends.cpu.codegen.nest import Axis, Nest
+
+
+def slabs(kernel: Kernel, x_size: int) -> int:
+    """Into how many independent slabs its first axis cuts both `x` and the result, as a batch does."""
+    y_size, counts = math.prod(kernel.shape), []
+    for nest in kernel.nests:
+        first = (*nest.rows, Axis())[0]
+        if len(nest.rows) == len(nest.bounds) or (first.size * first.x, first.size * first.y) != (
+            x_size,
+            y_size,
+        ):
+            return 1
+        one = _cropped(nest, 0, range(1))
+        if reads(kernel, one).stop > first.x or writes(kernel, one).stop > first.y:
+            return 1
+        counts.append(first.size)
+    return math.gcd(*counts)
+
+
+def first_slab(kernel: Kernel, count: int) -> Kernel:
+    if count == 1:
+        return kernel
+    nests = (_cropped(nest, 0, range(nest.rows[0].size // count)) for nest in kernel.nests)
+    return kernel._replace(nests=tuple(nests), shape=(math.prod(kernel.shape) // count,))
+
+
+def band(kernel: Kernel, wanted: range, is_exclusive: bool) -> Kernel:
+    """The rows that write to these offsets. Those that `is_exclusive` keeps belong to no adjacent band."""
+    nests = []
+    for nest in kernel.nests:
+        place = next((place for place, axis in enumerate(nest.rows) if axis.size > 1), None)
+        size, step = (1, math.prod(kernel.shape)) if place is None else nest.rows[place][::3]
+        row = writes(kernel, nest if place is None else _cropped(nest, place, range(1)))
+        first = wanted.start - (row.start if is_exclusive else row.stop - 1)
+        kept = range(max(-(-first // step), 0), min(-((row.start - wanted.stop) // step), size))
+        if kept:
+            nests.append(nest if place is None else _cropped(nest, place, kept))
+    return kernel._replace(nests=tuple(nests))
+
+
+def _cropped(nest: Nest, place: int, kept: range) -> Nest:
+    rows, bounds, axis = list(nest.rows), list(nest.bounds), nest.rows[place]
+    rows[place] = axis._replace(size=len(kept))
+    if (at := place - len(rows) + len(bounds)) >= 0:
+        bounds[at] = bounds[at]._replace(start=bounds[at].start + kept.start * bounds[at].row_step)
+    return nest._replace(rows=tuple(rows), bounds=tuple(bounds), start=nest.start.moved(axis, kept.start))
+
+
+def writes(kernel: Kernel, nest: Nest) -> range:
+    last = sum((axis.size - 1) * axis.y for axis in (*nest.batch, *nest.rows))
+    return range(nest.start.y, nest.start.y + last + kernel.columns)
+
+
+def reads(kernel: Kernel, nest: Nest) -> range:
+    """Without the padding."""
+    axes: Sequence[Axis] = [*nest.batch, *nest.rows, *nest.taps, nest.run]
+    if not all(axis.size for axis in axes):
+        return range(0)
+    start = nest.start.x
+    stop = (
+        start
+        + sum((axis.size - 1) * axis.x for axis in axes)
+        + (1 if kernel.tile.is_dense else kernel.columns)
+    )
+    for bound, rows, taps in zip(nest.bounds[::-1], nest.rows[::-1], nest.taps[::-1]):
+        last = bound.start + (rows.size - 1) * bound.row_step + (taps.size - 1) * bound.tap_step
+        if last < 0 or bound.start >= bound.size:
+            return range(0)
+        start += max(-bound.start, 0) * (pitch := rows.x // bound.row_step)
+        stop -= max(last + 1 - bound.size, 0) * pitch
+    return range(start, stop)
+
+
+def hull(spans: Iterable[range]) -> range:
+    found = list(filter(None, spans))
+    return range(min((x.start for x in found), default=0), max((x.stop for x in found), default=0))
