@@ -66,7 +66,7 @@ class Kernel(NamedTuple):
         return task, tiles.sweep(self.tile, self.reducer, self.is_ragged)
 
     def plan(self, is_shared: bool = True) -> np.ndarray:
-        """All that the code reads at run time. Tasks go round the parts in turn. Threads want them smaller."""
+        """All that the code reads at run time. Tasks go round the parts in turn."""
         kinds = self.epilogue.operands
         residual = self.arity + kinds.index("element") if "element" in kinds else 0
         parts = nest.cut(self.nests, self.columns, self.w, self.tile, is_shared)
