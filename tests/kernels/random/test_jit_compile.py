@@ -86,6 +86,24 @@ def test_a_compiled_signature_with_a_generator(tmp_path):
         check(model, module.draw)
 
 
+@pytest.mark.parametrize(
+    ("op", "options"),
+    [
+        *((raw.StatefulUniform, {"dtype": dtype}) for dtype in ("float32", "float64")),
+        (raw.StatefulStandardNormalV2, {"dtype": "float32"}),
+        (raw.StatefulTruncatedNormal, {"dtype": "float32"}),
+        (raw.StatefulUniformFullInt, {"dtype": "int64"}),
+        (raw.StatefulUniformInt, {"minval": 3, "maxval": 99}),
+    ],
+)
+def test_the_ops_on_a_generators_variable(op, options):
+    state = tf.Variable(np.int64([-2, 5, 7]))
+    function = compiled(lambda _: op(resource=state.handle, algorithm=1, shape=[3, 3], **options))
+    model = tx.translate(function.get_concrete_function(tf.constant(SEED)))
+    for _ in range(2):
+        check(model, function)
+
+
 def test_stateful_ops_ignore_their_seeds():
     function = compiled(lambda: [random.uniform([4], seed=1) for _ in range(2)]).get_concrete_function()
     assert np.unique(function()).size == np.unique(list(tx.translate(function)().values())).size == 8

@@ -5,7 +5,7 @@ It holds in a `jit_compile=True` function, and for the Threefry generator, which
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax.numpy as jnp
 import numpy as np
@@ -28,8 +28,12 @@ class Threefry(NamedTuple):
         )
 
 
+class Bits(Protocol):
+    def bits(self, shape: Sequence[int], dtype: np.dtype) -> Array: ...
+
+
 class Bridge(NamedTuple):
-    source: Philox | Threefry
+    source: Bits
 
     @classmethod
     def from_seed(cls, seed: Array) -> "Bridge":

@@ -1,6 +1,8 @@
 """The ops of `tf.random.Generator`, whose state is an int64 variable: a counter, then a key."""
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,8 +11,9 @@ from jax import Array
 from tf2xla_py.errors import require
 from tf2xla_py.kernels.helpers.arguments import require_shape
 from tf2xla_py.kernels.random import distributions
-from tf2xla_py.kernels.random.distributions import Distribution, shape_of
-from tf2xla_py.kernels.random.philox import RESERVE, Philox
+from tf2xla_py.kernels.random.bridge import Bridge
+from tf2xla_py.kernels.random.distributions import Distribution, Stream, shape_of
+from tf2xla_py.kernels.random.philox import RESERVE, Philox, per_block
 from tf2xla_py.kernels.random.stateless import counter_size, philox_of
 from tf2xla_py.registry import Static, StaticInt, register_op
 from tf2xla_py.translator import Context, Variable
@@ -22,6 +25,11 @@ _STATE_SIZE = 3
 @register_op("RngReadAndSkip")
 def rng_read_and_skip(ctx: Context, resource: Variable, alg: StaticInt, delta: Array) -> Array:
     require_shape("delta", delta.shape, [])
+    return _advance(ctx, resource, alg, delta * RESERVE)
+
+
+def _advance(ctx: Context, resource: Variable, alg: int, blocks: Array) -> Array:
+    """Gives the state as it was."""
     size, state = counter_size(alg), ctx.array(ctx.read(resource))
     is_valid = state.dtype == np.int64 and state.ndim == 1 and state.size > size
     require(
@@ -29,7 +37,7 @@ def rng_read_and_skip(ctx: Context, resource: Variable, alg: StaticInt, delta: A
         f"the generator's state must be an int64 vector of at least {size + 1}, got {describe(state)}",
     )
     stream = Philox.of(state[size : size + 1], state[:2])
-    _, counter = Philox(stream.key, jnp.stack(stream.counters(delta * RESERVE))).as_uint64()
+    _, counter = Philox(stream.key, jnp.stack(stream.counters(blocks))).as_uint64()
     ctx.write(resource, jnp.concatenate([counter[:size].astype(np.int64), state[size:]]))
     return jnp.pad(state[: size + 1], (0, _STATE_SIZE - size - 1))
 
@@ -42,9 +50,16 @@ def rng_skip(ctx: Context, resource: Variable, algorithm: StaticInt, delta: Arra
 def _register(name: str, distribution: Distribution) -> None:
     @register_op(name, limit="Philox only.")
     def draw(
-        ctx: Context, resource: Variable, algorithm: StaticInt, shape: Static, *, dtype: np.dtype
+        ctx: Context,
+        resource: Variable,
+        algorithm: StaticInt,
+        shape: Static,
+        *,
+        dtype: np.dtype,
+        _compiled: bool = False,
     ) -> Array:
-        return distribution(_reserve(ctx, resource, algorithm, shape), shape_of(shape), dtype)
+        stream = _stream(_Generator(ctx, resource, algorithm), shape, _compiled)
+        return distribution(stream, shape_of(shape), dtype)
 
 
 _register("StatefulUniform", distributions.uniform)
@@ -55,13 +70,32 @@ _register("StatefulUniformFullInt", distributions.any_integer)
 
 @register_op("StatefulUniformInt", limit="Philox only.")
 def uniform_int(
-    ctx: Context, resource: Variable, algorithm: StaticInt, shape: Static, minval: Array, maxval: Array
+    ctx: Context,
+    resource: Variable,
+    algorithm: StaticInt,
+    shape: Static,
+    minval: Array,
+    maxval: Array,
+    *,
+    _compiled: bool = False,
 ) -> Array:
-    return distributions.integers(_reserve(ctx, resource, algorithm, shape), shape_of(shape), minval, maxval)
+    stream = _stream(_Generator(ctx, resource, algorithm), shape, _compiled)
+    return distributions.integers(stream, shape_of(shape), minval, maxval)
 
 
-def _reserve(ctx: Context, resource: Variable, algorithm: int, shape: np.ndarray) -> Philox:
-    """The stream as it stands. The variable moves on, past all that an array of `shape` can use."""
-    count = jnp.asarray(math.prod(shape_of(shape)))
-    state = rng_read_and_skip(ctx, resource, algorithm, count).astype(np.uint64)
-    return philox_of(state[2:], state[:2], algorithm)
+class _Generator(NamedTuple):
+    ctx: Context
+    resource: Variable
+    algorithm: int
+
+    def take(self, blocks: int) -> Philox:
+        state = _advance(self.ctx, self.resource, self.algorithm, jnp.asarray(blocks)).astype(np.uint64)
+        return philox_of(state[2:], state[:2], self.algorithm)
+
+    def bits(self, shape: Sequence[int], dtype: np.dtype) -> Array:
+        return self.take(-(-math.prod(shape) // per_block(dtype))).bits(shape, dtype)
+
+
+def _stream(generator: _Generator, shape: np.ndarray, compiled: bool) -> Stream:
+    """The variable moves past all that an array of `shape` can use. The bridge moves it past what is used."""
+    return Bridge(generator) if compiled else generator.take(RESERVE * math.prod(shape_of(shape)))
