@@ -1,4 +1,4 @@
-"""The forms that cuDNN takes as they are, and what XLA's GPU compiler is told."""
+"""The forms that cuDNN takes as they are."""
 
 import functools
 from collections.abc import Iterator
@@ -9,10 +9,6 @@ from jax import lax
 from tf2xla_py import jaxprs
 from tf2xla_py.backends import hoist
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Jaxpr, JaxprEqn, Var
-
-
-def compiler_options() -> dict[str, Any]:
-    return {}
 
 
 def narrow_convolutions(closed: ClosedJaxpr) -> ClosedJaxpr:

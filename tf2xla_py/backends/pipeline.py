@@ -78,8 +78,7 @@ GPU = Backend(
         (When.WITH_PRECISION, _round_each_result),
         (When.SPECIALIZED, gpu.lay_out_filters),
         (When.SPECIALIZED, hoist.precompute),
-    ],
-    gpu.compiler_options,
+    ]
 )
 GENERIC = Backend(
     [
