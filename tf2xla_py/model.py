@@ -117,7 +117,8 @@ class Model:
 
     def _assemble(self, source: Source, ends: Cut, options: Options) -> None:
         self.runner = Runner(source, ends.main, [*ends.inputs.values()], [*ends.outputs])
-        self._ends, self.options = ends, options
+        has_flags = any(spec.dtype == bool and not spec.shape for spec in ends.inputs.values())
+        self._ends, self.options = ends, options._replace(bakes_flags=options.tune and has_flags)
         self.inputs, self.defaults, self.unread = dict(ends.inputs), dict(ends.defaults), ends.unread
         self._unfed: dict[frozenset[str], Model] = {}
 
@@ -304,9 +305,11 @@ class Model:
         given = {name: state[Key(Kind.VARIABLE, name)] for name in variables}
         return name_results(self._ends.outputs, results), given | variables_in(updates)
 
-    def program(self, feeds: Any = None, pads: bool = False) -> tuple[Program, list[Any]]:
+    def program(
+        self, feeds: Any = None, pads: bool = False, is_direct: bool = True
+    ) -> tuple[Program, list[Any]]:
         """The model as one static program for these arrays or shapes, and that program's arguments."""
-        options = self.options._replace(pads=pads)
+        options = self.options._replace(pads=pads, bakes_flags=self.options.bakes_flags and not is_direct)
         return self.runner.program(self.arguments(feeds), self._store.current(), options)
 
     def arguments(self, feeds: Any) -> list[Any]:
@@ -357,19 +360,19 @@ class Model:
 
         `node`, a regular expression, keeps only the instructions of the nodes in whose names it is found.
         """
-        return hlo.text(self._translation(feeds), stage, platform, node)
+        return hlo.text(self._translation(feeds, "optimized" not in str(stage)), stage, platform, node)
 
     @collector.paused()
     def export(self, feeds: Any = None, platforms: Sequence[str] | str | None = None) -> export.Export:
         """The model as a `jax.export.Exported` that holds its weights. The feeds' sizes may be symbolic."""
         return export.export(self._translation(feeds), platforms)
 
-    def _translation(self, feeds: Any) -> Translation:
+    def _translation(self, feeds: Any, is_direct: bool = True) -> Translation:
         model, feeds = self.for_feeds(feeds)
         if model is not self:
-            return model._translation(feeds)
+            return model._translation(feeds, is_direct)
         with symbolic_sizes():
-            program, leaves = self.program(feeds, pads=True)
+            program, leaves = self.program(feeds, pads=True, is_direct=is_direct)
         _refuse_table_updates(program.updates, "a compiled program")
         names = [*self.inputs], [*self._ends.outputs], [*self._store.specs]
         return Translation(self.runner.source, self.runner.main, program, leaves, *names)

@@ -336,3 +336,23 @@ def test_a_symbolic_number_of_steps():
     exported = model.export({"x": jax.ShapeDtypeStruct(jax.export.symbolic_shape("t + 1, 2"), np.float32)})
     for x in (floats(3, 2), floats(7, 2)):
         assert_same(jax.tree.leaves(exported.call(x))[0], x.cumsum(0) + x * 2)
+
+
+def test_a_flag_gets_a_program_for_each_value(compiles):
+    model, feeds = translate(lambda on, x: tf.cond(on, lambda: tf.sin(x), lambda: tf.cos(x)), YES, floats(3))
+    (flag, _), (name, x) = feeds.items()
+    for value in [YES, NO, jax.device_put(YES), False] * 3:
+        assert_same(first(model({flag: value, name: x})), np.sin(x) if value else np.cos(x))
+    assert len(compiles) == 2
+    assert "conditional" not in model.hlo(feeds, "optimized_hlo")
+    assert_same(model.export(feeds).call(NO, x)[0], np.cos(x))
+    traced = jax.jit(lambda value: first(model.apply({}, {flag: value, name: x})[0]))
+    assert_same(traced(NO), np.cos(x))
+    assert_same(traced(YES), np.sin(x))
+
+
+def test_many_flags_do_not_multiply_programs(compiles):
+    model, feeds = translate(lambda *flags: tf.cast(tf.stack(flags), tf.int32), *[YES] * 5)
+    for values in np.indices([2] * 5, np.int32).reshape(5, -1).T:
+        assert_same(first(model(dict(zip(feeds, values.astype(bool))))), values)
+    assert len(compiles) == 4

@@ -38,6 +38,8 @@ from tf2xla_py.translator.values import (
 
 CAPACITY = 256
 """How many programs a region keeps."""
+_MAX_FLAGS = 2
+"""Each that is baked in may double the number of programs."""
 
 Results = tuple[list[Value], State]
 """A function's results, and the state that it changed."""
@@ -49,6 +51,8 @@ class Options(NamedTuple):
     precision: str = "float32"
     pads: bool = False
     """Whether a size may depend on data. A result that has one is a pair: see `name_results`."""
+    bakes_flags: bool = False
+    """Whether a model gets a program for each value of a feed such as `is_training`."""
 
     @property
     def pipeline(self) -> Pipeline:
@@ -96,6 +100,7 @@ class Program:
         leaves, self.in_tree, self.options = inputs
         self._mesh, self.is_whole, args = source.mesh, whole, jax.tree.unflatten(self.in_tree, leaves)[0]
         self._count_of_args = len(jax.tree.leaves(args))
+        flags = _flags(leaves[: self._count_of_args]) if whole and self.options.bakes_flags else {}
         self.failures: list[Any] = []
         self.needed: set[int] = set()
         """The leaves whose values are baked in."""
@@ -107,9 +112,10 @@ class Program:
                 args = [meshes.split_batch(x, source.mesh) for x in args]
             context = (BoundedContext if self.options.pads else Context)(source, state, self.options.checks)
             arguments = declare_arguments(context, function, args, state, leaves, whole)
-            results, updates = context.call(function, args), context.updates()
+            values = {id(argument.tracer): flags[i] for i, argument in enumerate(arguments) if i in flags}
+            results, updates = context.call(function, [values.get(id(x), x) for x in args]), context.updates()
             self.failures, self.specialized = context.failures, context.specialized
-            self.needed = {index for index, argument in enumerate(arguments) if argument.is_needed}
+            self.needed = {i for i, argument in enumerate(arguments) if argument.is_needed or i in flags}
             if not whole:
                 return [Known(x) if is_static(x) else x for x in results], updates
             results, updates = finish(context, function, results, updates)
@@ -214,6 +220,12 @@ class Program:
         results, updates = jax.tree.unflatten(self.out_tree, specs)
         updates.pop(STATUS, None)
         return [x.value if type(x) is Known else x for x in results], updates
+
+
+def _flags(leaves: Sequence[Any]) -> dict[int, np.ndarray]:
+    """Without the branches that these rule out, there is less to compile, and layers fuse."""
+    scalars = {index: concrete(x) for index, x in enumerate(leaves) if x.shape == () and x.dtype == bool}
+    return dict([(index, x) for index, x in scalars.items() if x is not None][:_MAX_FLAGS])
 
 
 def declare_arguments(

@@ -57,17 +57,15 @@ class Region:
             program, leaves = self.find(args, state, options, patient=True)
             return program(leaves, pure)
         types = options, *[(x.shape, x.dtype) for x in args]
-        ready = self._ready.get(types)
+        ready = self._ready.get(self._key(types, args))
         if ready and ready[0] is state and not mesh.is_in_use(args):
             return ready[1](args)
         inputs = Inputs.of(args, state, options)
         if not isinstance(found := self._exact_or_results(inputs, pure), Program):
             return found
         program, leaves = found, inputs.leaves
-        if program.needed or not (call := program.for_any_args(leaves)):
-            return program(leaves, pure)
-        self._remember(types, state, call, is_stale=bool(ready))
-        return call(args)
+        call = self._remember(program, leaves, types, args, state, is_stale=bool(ready))
+        return call(args) if call else program(leaves, pure)
 
     def run_part(self, args: list[Value], state: State, options: Options) -> Results:
         state = self.state_for(args, state)
@@ -79,12 +77,10 @@ class Region:
         leaves, pure = inputs.leaves, any(map(is_traced, inputs.leaves))
         if not isinstance(program := self._exact_or_results(inputs, pure), Program):
             return program
-        if None not in types and not pure and (call := program.for_any_args(leaves)):
-            baked = {id(leaves[index]) for index in program.needed}
-            self._baked = tuple(sorted({*self._baked, *(i for i, x in enumerate(args) if id(x) in baked)}))
-            self._remember(self._key(types, args), values, call, is_stale=bool(ready))
-            return call(args)
-        return program(leaves, pure)
+        if pure or None in types:
+            return program(leaves, pure)
+        call = self._remember(program, leaves, types, args, values, is_stale=bool(ready))
+        return call(args) if call else program(leaves, pure)
 
     def _exact_or_results(self, inputs: Inputs, pure: bool) -> Program | Results:
         """The exact program, or the results of one that serves many sizes."""
@@ -135,10 +131,17 @@ class Region:
                 raise
             raise SizedByData({error.outermost}, error) from None
 
-    def _remember(self, types: Hashable, state: Any, call: Callable[..., Results], is_stale: bool) -> None:
-        if is_stale:  # The other calls hold on to old weights.
-            self._ready.clear()
-        self._ready.put(types, (state, call))
+    def _remember(
+        self, program: Program, leaves: list[Any], types: Hashable, args: list[Value], state: Any, is_stale: bool
+    ) -> Callable[..., Results] | None:
+        """Makes the quick call for such arguments, if the program has one."""
+        if call := program.for_any_args(leaves):
+            if is_stale:  # The other calls hold on to old weights.
+                self._ready.clear()
+            baked = {id(leaves[index]) for index in program.needed}
+            self._baked = tuple(sorted({*self._baked, *(i for i, x in enumerate(args) if id(x) in baked)}))
+            self._ready.put(self._key(types, args), (state, call))
+        return call
 
 
 def _type_of(value: Value) -> Hashable:

@@ -130,7 +130,7 @@ class Verifier:
         feeds = self._feeds | {tensor: theirs[tensor] for tensor in draws if tensor in theirs}
         outputs = {str(tensor): tensor for tensor in tensors if tensor in theirs}
         inputs = {str(tensor): tensor for tensor in feeds}
-        checks, tune, precision, _ = self._model.options
+        checks, tune, precision, *_ = self._model.options
         model = Model(
             self._graph, inputs=inputs, outputs=outputs, checks=checks, tune=tune, precision=precision
         )
