@@ -158,13 +158,33 @@ def test_a_bad_item_of_a_map_is_refused_by_its_node(parser):
         parser[0](feed)
 
 
-def test_few_steps_run_ahead_if_their_arrays_are_large(early_steps):
+def test_few_steps_run_ahead_if_their_arrays_are_large(early_steps, monkeypatch):
+    monkeypatch.setattr(fission, "_MOST_BYTES", 1 << 22)
+
     def total(text):
         return tf.reduce_sum(tf.ones([tf.strings.length(text) * 2**20]))
 
     model, concrete = both(lambda x: tf.map_fn(total, x, fn_output_signature=tf.float32), TEXTS)
     assert_agree(model, concrete, strings(["a"] * 12))
     assert early_steps == [4, 4, 4]
+
+
+@pytest.mark.parametrize("side", [8, 80])
+def test_a_map_decodes_images_side_by_side(side):
+    def corner(file):
+        return (
+            tf.raw_ops.DecodeImage(contents=file, channels=3)[-4:, -4:] + tf.io.decode_jpeg(file, 1)[:4, :4]
+        )
+
+    pictures = [
+        np.random.default_rng(n).integers(256, size=(side + n, 2 * side, 3), dtype="u1") for n in range(9)
+    ]
+    files = [encode(x).numpy() for x in pictures for encode in (tf.io.encode_jpeg, tf.io.encode_png)]
+    model, concrete = both(lambda x: tf.map_fn(corner, x, fn_output_signature=tf.uint8), TEXTS)
+    for _ in range(2):
+        assert_agree(model, concrete, strings(files))
+    with pytest.raises(tx.InvalidArgumentError, match=r"= Decode.*cut short"):
+        model(strings([*files, files[0][:-20], *files]))
 
 
 def test_state_and_carried_values_wait_for_their_step(early_steps):

@@ -6,6 +6,7 @@ steps in a row, while its code is in the cache, and once for all the steps that 
 
 import collections
 import dataclasses
+import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -27,7 +28,7 @@ from tf2xla_py.translator.control.frames import is_stateless
 from tf2xla_py.translator.control.loops import Loop
 from tf2xla_py.translator.gradients import has_custom_gradient
 
-_LEAST_STEPS, _MOST_STEPS, _MOST_BYTES = 4, 128, 1 << 22
+_LEAST_STEPS, _MOST_STEPS, _MOST_BYTES = 4, 128, (os.cpu_count() or 1) << 22
 
 Sources = dict[str, set[Tensor | None]]
 """The parameters that each node's results follow from, and None if that is not all."""

@@ -132,7 +132,13 @@ class Region:
             raise SizedByData({error.outermost}, error) from None
 
     def _remember(
-        self, program: Program, leaves: list[Any], types: Hashable, args: list[Value], state: Any, is_stale: bool
+        self,
+        program: Program,
+        leaves: list[Any],
+        types: Hashable,
+        args: list[Value],
+        state: Any,
+        is_stale: bool,
     ) -> Callable[..., Results] | None:
         """Makes the quick call for such arguments, if the program has one."""
         if call := program.for_any_args(leaves):

@@ -1,6 +1,7 @@
 """The primitive that stands for a generated kernel in a jaxpr. Lowering it compiles the kernel."""
 
 import hashlib
+import math
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -56,6 +57,10 @@ class Kernel(NamedTuple):
         return max([2, *(part.source + 1 for part in self.nests)])
 
     @property
+    def result_bytes(self) -> int:
+        return math.prod(self.shape) * self.tile.vector.itemsize
+
+    @property
     def spec(self) -> object:
         """All that its code depends on."""
         return self.tile, self.reducer, self.is_ragged, self.epilogue
@@ -71,11 +76,9 @@ class Kernel(NamedTuple):
         residual = self.arity + kinds.index("element") if "element" in kinds else 0
         parts = nest.cut(self.nests, self.columns, self.w, self.tile, is_shared)
         parts = [part._replace(residual=residual) for part in parts]
-        header = [max((part.tasks for part in parts), default=0) * len(parts), len(parts), *self.starts]
-        return np.array(
-            [*header, *[0] * (threads.HEADER - 1 - len(header)), self.arity, *jax.tree.leaves(parts)],
-            np.int64,
-        )
+        count = max((part.tasks for part in parts), default=0) * len(parts)
+        header = threads.header(count, len(parts), self.result_bytes, self.starts, self.arity)
+        return np.array([*header, *jax.tree.leaves(parts)], np.int64)
 
     def __repr__(self) -> str:
         return "dense" if self.tile.is_dense else "pooling" if self.reducer else "depthwise"

@@ -51,14 +51,8 @@ class Chain(NamedTuple):
         half = -(-max(len(span) for band in found for _, span in band[:-1]) * itemsize // 64) * 64 or 64
         records = [np.concatenate(list(self._records(band, itemsize, half))) for band in found]
         places = _BANDS + self.bands + np.cumsum([0, *map(len, records[:-1])])
-        header = [
-            self.slabs * self.bands,
-            self.bands,
-            *[0] * (threads.HEADER - 2),
-            len(self.stages),
-            2 * half,
-        ]
-        return np.concatenate([header, places, *records], dtype=np.int64)
+        header = threads.header(self.slabs * self.bands, self.bands, self.stages[-1].kernel.result_bytes)
+        return np.concatenate([header, [len(self.stages), 2 * half], places, *records], dtype=np.int64)
 
     def _records(self, band: Sequence[tuple[Kernel, range]], itemsize: int, half: int) -> Iterator[Any]:
         """A pointer is a word of the job or 0 for the scratch memory, an offset, and a step between slabs."""

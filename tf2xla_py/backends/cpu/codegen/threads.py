@@ -10,6 +10,8 @@ import ctypes
 import functools
 import pathlib
 import re
+import sys
+from collections.abc import Sequence
 
 import jax
 
@@ -19,9 +21,8 @@ from tf2xla_py.backends.cpu.codegen.ir import Function, Type, Value, Variable
 TASK, SWEEP, EPILOGUE, PLAN, RESULT, OPERANDS = range(6)
 """The words of a job, which each task is given."""
 MAX_OPERANDS = 32
-HEADER = 3 + MAX_OPERANDS
-"""The words that a plan starts with: its numbers of tasks and of parts, where each operand starts in its
-buffer, and the place of the epilogue's first operand."""
+HEADER = 4 + MAX_OPERANDS
+"""The words that a plan starts with: see `header`."""
 
 _SLOTS, _MAX_THREADS, _LINE = 8, 256, 128
 _IS_TAKEN, _JOB, _THREADS, _UNFINISHED, _RANGES = 0, 8, 16, _LINE, 2 * _LINE
@@ -29,6 +30,7 @@ _IS_TAKEN, _JOB, _THREADS, _UNFINISHED, _RANGES = 0, 8, 16, _LINE, 2 * _LINE
 _SLOT_SIZE = _RANGES + _MAX_THREADS * _LINE
 _PATIENCE = 2000
 """How often a thread looks in vain before it gives up its core. That takes about 50 µs."""
+_HUGE_PAGE, _MADV_HUGEPAGE = 1 << 21, 14
 
 _FIELDS = {
     "Api": {"XLA_FFI_ThreadPool_Schedule": 15, "XLA_FFI_ThreadPool_NumThreads": 16},
@@ -64,6 +66,13 @@ def ffi_version() -> tuple[int, int] | None:
     return (0, int(version["MINOR"])) if version.get("MAJOR") == "0" else None
 
 
+def header(
+    tasks: int, parts: int, result_bytes: int, starts: Sequence[int] = (), arity: int = 0
+) -> list[int]:
+    """`starts` are where the operands start in their buffers. The epilogue's come after `arity` others."""
+    return [tasks, parts, *starts, *[0] * (MAX_OPERANDS - len(starts)), result_bytes, arity]
+
+
 def register(name: str, task: int, sweep: int, epilogue: Function | None) -> None:
     """Makes an FFI target of a compiled task and the code that it calls."""
     f = Function("handler", 1)
@@ -90,12 +99,21 @@ def _dispatcher() -> int:
     job[PLAN], job[RESULT] = frame[20][0][2], frame[14][0][3]  # The first attribute's data, and the result's.
     with f.loop(frame[7]) as index:
         job[OPERANDS + index] = frame[9][index][3] + job[PLAN][2 + index]
+    if sys.platform == "linux":
+        _ask_for_huge_pages(job[RESULT], job[PLAN][HEADER - 2])
     tasks = job[PLAN][0]
     with f.when(tasks > 1), f.when(f.call(share, frame, job, tasks).differs(0)):
         f.leave()
     with f.loop(tasks) as index:
         f.call(task, job, index)
     return machine.compiled(drain, helper, share, f)
+
+
+def _ask_for_huge_pages(address: Value, size: Value) -> None:
+    """As NumPy does. XLA maps large scratch memory afresh on each call, and small pages fault one by one."""
+    with address.f.when(size >= _HUGE_PAGE // 2):
+        start, end = address & -_HUGE_PAGE, (address + size + _HUGE_PAGE - 1) & -_HUGE_PAGE
+        address.f.external("madvise", Type("i32"), start, end - start, _MADV_HUGEPAGE)
 
 
 def _share(drain: Function, helper: Function) -> Function:

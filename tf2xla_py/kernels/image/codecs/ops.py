@@ -1,7 +1,10 @@
 """The ops that decode and encode images. A decoder goes by the file's first bytes, not by the op's name."""
 
+import concurrent.futures
+import functools
+import os
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,8 @@ from tf2xla_py.kernels.helpers.arguments import require_rank, require_shape, sca
 from tf2xla_py.kernels.image.codecs import bmp, gif, jpeg, png, png_writer, webp
 from tf2xla_py.kernels.text.arrays import as_bytes
 from tf2xla_py.registry import Static, register_op
+from tf2xla_py.registry.kernel import register_vectorized
+from tf2xla_py.translator import Context
 
 FORMATS = re.compile(
     rb"(?P<JPEG>\xff\xd8\xff)|(?P<PNG>\x89PNG\r\n\x1a\n)|(?P<GIF>GIF8)|(?P<BMP>BM)|(?P<WebP>RIFF....WEBP.)"
@@ -19,6 +24,8 @@ FORMATS = re.compile(
 )
 _ALL_BUT_BMP = ("JPEG", "PNG", "GIF", "WebP")
 _UINT8 = np.dtype(np.uint8)
+_WORTH_A_THREAD = 1 << 13
+"""The bytes of a file."""
 _JPEG_LIMIT = "A file that is cut short is never recovered. CMYK with subsampled black takes no `ratio`."
 
 
@@ -81,6 +88,21 @@ def decode_still(contents: Static, *, channels: int, dtype: np.dtype = _UINT8, *
         return pixels
     require(len(pixels) == 1, f"the GIF has {len(pixels)} frames; DecodeGif and DecodeImage read animations")
     return pixels[0]
+
+
+def _on_threads(
+    decode: Callable[..., np.ndarray], ctx: Context, attrs: Any, files: Sequence[np.ndarray]
+) -> list[Any]:
+    """The codecs release the GIL, so the steps of a `map_fn` can decode side by side."""
+    one = functools.partial(decode, **attrs)
+    if sum(len(x.item()) for x in files) < _WORTH_A_THREAD * len(files):
+        return [list(map(one, files))]
+    with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
+        return [list(pool.map(one, files))]
+
+
+for _op, _kernel in ("DecodeImage", decode_image), ("DecodeJpeg", decode_still), ("DecodePng", decode_still):
+    register_vectorized(_op, "contents")(functools.partial(_on_threads, _kernel))
 
 
 @register_op("DecodeGif", dynamic=True)
