@@ -3,7 +3,6 @@
 Here boxes are corners, of shape [4, ...]: top, left, bottom and right.
 """
 
-import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -45,11 +44,16 @@ def corners_of(boxes: Any) -> Any:
 def intersection_over_union(a: Any, b: Any) -> Any:
     """The two have one rank."""
     xp = _namespace(b)
-    starts_a, ends_a, starts_b, ends_b = a[:2], a[2:], b[:2], b[2:]
-    sides = xp.maximum(xp.minimum(ends_a, ends_b) - xp.maximum(starts_a, starts_b), 0)
-    shared, sides_a, sides_b = sides[0] * sides[1], ends_a - starts_a, ends_b - starts_b
-    union = sides_a[0] * sides_a[1] + sides_b[0] * sides_b[1] - shared
-    return shared / xp.where(shared > 0, union, 1)
+    starts = xp.maximum(a[:2], b[:2])
+    sides = xp.maximum(xp.minimum(a[2:], b[2:]), starts) - starts
+    shared = sides[0] * sides[1]
+    return shared / (_area(a) + _area(b) - shared)
+
+
+def _area(corners: Any) -> Any:
+    """An empty box shares nothing, so any area will do that spares a division by zero."""
+    sides = corners[2:] - corners[:2]
+    return _namespace(corners).where((area := sides[0] * sides[1]) > 0, area, 1)
 
 
 def choose_on_host(overlap: Overlap, scores: np.ndarray, limit: int, rule: Rule) -> np.ndarray:
@@ -71,12 +75,13 @@ def _choose_in_blocks(
         block, queue = _best(scores, queue, min(_BLOCK, 16 + (limit - len(chosen)) * 9 // 8))
         if chosen:
             block = block[~(overlap(np.array(chosen), block) > rule.max_overlap).any(0)]
-        [pairs] = (overlap(block, block) > rule.max_overlap).ravel().nonzero()  # Far quicker on a vector.
-        stays = [True] * len(block)
-        for better, worse in map(divmod, pairs.tolist(), itertools.repeat(len(block))):
-            if better < worse and stays[better]:
-                stays[worse] = False
-        chosen += itertools.compress(block.tolist(), stays)
+        # Each box gets a bit mask of those that it would remove.
+        bits = np.packbits(overlap(block, block) > rule.max_overlap, 1, "little")
+        removed, width, masks = 0, bits.shape[1], bits.tobytes()
+        for place, index in enumerate(block.tolist()):
+            if not removed >> place & 1:
+                chosen.append(index)
+                removed |= int.from_bytes(masks[place * width : (place + 1) * width], "little")
     return chosen[:limit]
 
 
