@@ -51,8 +51,17 @@ def session(case: Case) -> tuple[Any, list[str], list[str]]:
             ends = meta_graph.signature_def[case.signature]
             inputs, outputs = [ends.inputs[k].name for k in inputs], [ends.outputs[k].name for k in outputs]
         elif case.path.suffix == ".meta":
-            saver = tf.train.import_meta_graph(str(case.path), clear_devices=True)
-            saver.restore(opened, str(case.path.with_suffix("")))
+            # Training graphs hold ops and shapes that today's TensorFlow refuses, so it gets the needed part.
+            meta_graph = tf.MetaGraphDef.FromString(case.path.read_bytes())
+            saver, needed = meta_graph.saver_def, [name.split(":")[0] for name in [*inputs, *outputs]]
+            part = tf.graph_util.extract_sub_graph(meta_graph.graph_def, [saver.restore_op_name, *needed])
+            for node in part.node:
+                node.device = ""
+                node.attr.pop("_output_shapes", None)
+            tf.import_graph_def(part, name="")
+            shards = "" if case.path.with_suffix(".index").exists() else "-?????-of-?????"
+            prefix = f"{case.path.with_suffix('')}{shards}"
+            opened.run(saver.restore_op_name, {saver.filename_tensor_name: prefix})
         else:
             tf.import_graph_def(tf.GraphDef.FromString(case.path.read_bytes()), name="")
     return opened, inputs, outputs

@@ -1,11 +1,12 @@
 """Times whole models beside TensorFlow (the faster of oneDNN on and off) and OpenVINO, with NumPy in and out.
 
-Each rival has a process of its own, and they take turns. Ours is new for each model, so its first call finds
-nothing compiled. No import is timed, except in the row for the command.
+Each rival has a new process for each model, so a first call finds nothing compiled, and they take turns.
+The import and one small op come before the timing, except in the row for the command.
 """
 
 import argparse
 import collections
+import concurrent.futures
 import contextlib
 import functools
 import os
@@ -22,6 +23,7 @@ import timing
 from cases import Case, Feeds
 
 OURS = "tf2xla_py"
+RIVALS = (OURS, "TensorFlow", "TensorFlow with oneDNN", "OpenVINO")
 LARGE_BATCH = 16
 WAYS = ("first call", "call", "large batch", "apply", "gradient")
 COLUMNS = {way: (way, "TensorFlow") for way in WAYS} | {"call, OpenVINO": ("call", "OpenVINO")}
@@ -110,13 +112,15 @@ state: dict[str, Callable] = {}
 
 def start(rival: str) -> None:
     os.environ |= {"TF_ENABLE_ONEDNN_OPTS": str(int(rival.endswith("oneDNN"))), "TF_CPP_MIN_LOG_LEVEL": "3"}
-    if rival == OURS:
-        import tf2xla_py as tx
-
-        tx.ops.Neg(x=1.0)
+    if rival == "OpenVINO":
+        __import__("openvino")
     else:
-        __import__(rival.split()[0].lower())
+        raw_ops(rival).Neg(x=1.0)
     state["load"] = {OURS: ours, "OpenVINO": openvino}.get(rival, tensorflow)
+
+
+def raw_ops(rival: str) -> object:
+    return __import__(OURS).ops if rival == OURS else __import__("tensorflow").raw_ops
 
 
 def first_call(case: Case) -> float:
@@ -148,8 +152,7 @@ def export(network: str, folder: pathlib.Path) -> None:
 
 def one_op(rival: str) -> float:
     x, w = np.ones((1, 28, 28, 64), np.float32), np.ones((3, 3, 64, 64), np.float32)
-    ops = __import__(OURS).ops if rival == OURS else __import__("tensorflow").raw_ops
-    options = {"strides": [1] * 4, "padding": "SAME"}
+    ops, options = raw_ops(rival), {"strides": [1] * 4, "padding": "SAME"}
     return timing.in_turns({"": lambda: np.asarray(ops.Conv2D(input=x, filter=w, **options))})[""]
 
 
@@ -208,8 +211,9 @@ def ratio(times: dict[str, float], peer: str) -> float | None:
     return min(theirs) / times[OURS] if theirs and OURS in times else None
 
 
-def measure(case: Case, peers: dict[str, timing.Process], ways: list[str], rounds: int) -> dict[str, dict]:
-    rivals, first = {OURS: timing.Process(start, OURS), **peers}, {}
+def measure(case: Case, ways: list[str], rounds: int) -> dict[str, dict]:
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        rivals, first = dict(zip(RIVALS, pool.map(functools.partial(timing.Process, start), RIVALS))), {}
     for name, run in rivals.items():
         with left_out(name):
             first[name] = run(first_call, case, patience=None if name == OURS else 60)
@@ -247,19 +251,16 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
 
-    peers = {
-        name: timing.Process(start, name) for name in ("TensorFlow", "TensorFlow with oneDNN", "OpenVINO")
-    }
     columns = {title: column for title, column in COLUMNS.items() if column[0] in args.ways}
     ratios, saved = collections.defaultdict(list), None
     print("A ratio is the peer's time over ours. Where no peer is named, it is TensorFlow.\n")
     timing.print_header("Model", "Our call, ms", *columns)
     with tempfile.TemporaryDirectory() as scratch:
         for network in args.keras:
-            peers["TensorFlow"](export, network, pathlib.Path(scratch, network))
+            timing.Process(start, "TensorFlow")(export, network, pathlib.Path(scratch, network))
         found = [*models_in(pathlib.Path(scratch)), *(models_in(args.folder) if args.folder else ())]
         for name, make in (pair for pair in found if any(word in pair[0] for word in args.k)):
-            times = measure(case := make(), peers, [way for way in WAYS if way in args.ways], args.rounds)
+            times = measure(case := make(), [way for way in WAYS if way in args.ways], args.rounds)
             row = {title: ratio(times[way], peer) for title, (way, peer) in columns.items()}
             for title in filter(row.get, row):
                 ratios[title].append(row[title])
@@ -274,8 +275,7 @@ def main() -> None:
                 f"**{title}**", "", *(times_as_fast(ratios[c] and summary(ratios[c])) for c in columns)
             )
         if "ops" in args.ways:
-            rivals = {OURS: timing.Process(start, OURS), **peers}
-            times = {name: run(one_op, name) for name, run in rivals.items() if name != "OpenVINO"}
+            times = {name: timing.Process(start, name)(one_op, name) for name in RIVALS[:-1]}
             print(f"\n`tx.ops.Conv2D`, 3×3 at 28²×64: {times_as_fast(ratio(times, 'TensorFlow'))}")
         if "command" in args.ways and saved:
             times = command(saved[1], scratch)

@@ -15,6 +15,9 @@ class Process:
         self._setup, self._pool = (setup, *options), multiprocessing.get_context("spawn").Pool(1)
         self(*self._setup)
 
+    def __del__(self) -> None:
+        self._pool.terminate()
+
     def __call__(
         self, function: Callable[..., object], *args: object, patience: float | None = None
     ) -> object:

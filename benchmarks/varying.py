@@ -150,12 +150,13 @@ def resident_megabytes() -> float:
 def measure(ours: Rival, theirs: Rival, requests: Sequence[np.ndarray], compiles: list[str]) -> list[str]:
     """The rivals take turns of 25 requests, which each sees once."""
     times: dict[Rival, list[float]] = {ours: [], theirs: []}
-    memory, before, turn = [], len(compiles), min(25, len(requests) // 4)
+    growth, before, turn = [], len(compiles), min(25, len(requests) // 4)
     for start in range(0, len(requests), turn):
         for rival, found in times.items():
+            memory = resident_megabytes()
             time.sleep(0.05)  # The last rival's threads spin for a while.
             found += [timing.seconds(functools.partial(rival, x)) for x in requests[start : start + turn]]
-        memory.append(resident_megabytes())
+            growth += [resident_megabytes() - memory] * (rival is ours)
     count = len(compiles) - before
     for x in requests[-4:]:
         assert all(timing.error(*pair) < 1e-3 for pair in zip(ours(x), theirs(x), strict=True))
@@ -167,7 +168,7 @@ def measure(ours: Rival, theirs: Rival, requests: Sequence[np.ndarray], compiles
         f"{median * 1e3:.2f}",
         f"{peer * 1e3:.2f}",
         f"{peer / median:.2f}×",
-        f"{memory[-1] - memory[len(memory) // 2]:.0f}",
+        f"{round(sum(growth[len(growth) // 2 :]))}",
     ]
 
 

@@ -67,15 +67,16 @@ class Kernel(NamedTuple):
 
     def code(self) -> tuple[int, int]:
         """The addresses of its task and its sweep."""
-        task = tasks.task(self.tile.vector, self.reducer.start if self.reducer else "0")
-        return task, tiles.sweep(self.tile, self.reducer, self.is_ragged)
+        return tasks.task(self.tile.vector), tiles.sweep(self.tile, self.reducer, self.is_ragged)
 
     def plan(self, is_shared: bool = True) -> np.ndarray:
         """All that the code reads at run time. Tasks go round the parts in turn."""
         kinds = self.epilogue.operands
         residual = self.arity + kinds.index("element") if "element" in kinds else 0
         parts = nest.cut(self.nests, self.columns, self.w, self.tile, is_shared)
-        parts = [part._replace(residual=residual) for part in parts]
+        start, itemsize = float.fromhex(self.reducer.start) if self.reducer else 0, self.tile.vector.itemsize
+        padding = np.full(8 // itemsize, start, f"f{itemsize}").view(np.int64).item()
+        parts = [part._replace(residual=residual, padding=padding) for part in parts]
         count = max((part.tasks for part in parts), default=0) * len(parts)
         header = threads.header(count, len(parts), self.result_bytes, self.starts, self.arity)
         return np.array([*header, *jax.tree.leaves(parts)], np.int64)

@@ -110,6 +110,8 @@ class Part(NamedTuple):
     """How many bytes of the next panel are fetched for each row of this one that a tile reads."""
     residual: Any = 0
     """Which operand is read along with the result, if any."""
+    padding: Any = 0
+    """A word's worth of the elements that `x` is padded with."""
 
     @property
     def tasks(self) -> Any:

@@ -23,7 +23,7 @@ class Epilogue(NamedTuple):
 
 
 @functools.cache
-def task(vector: Type, padding: str) -> int:
+def task(vector: Type) -> int:
     """The address of its code. It serves all tiles, as the job names the one to sweep with."""
     fill, f = _fill_table(vector), Function("task", 2)
     job, index = f.args
@@ -45,7 +45,7 @@ def task(vector: Type, padding: str) -> int:
 
     table, filters, targets = (f.stack(8 * size) for size in (nests.TABLE, nests.MAX_TAPS, nests.MAX_ROWS))
     sums, pitch = f.stack(nests.SUMS), part.across.y
-    blank, all_taps = _blank(f, vector, float.fromhex(padding), columns), count(nest.taps)
+    blank, all_taps = _blank(part.padding, columns * vector.itemsize), count(nest.taps)
     with f.loop(all_taps, part.block_taps) as tap, f.loop(nest.run.size, part.block_run) as at:
         taps, run = f.least(part.block_taps, all_taps - tap), f.least(part.block_run, nest.run.size - at)
         starts = x + at * nest.run.x, w + at * nest.run.w, start.y
@@ -115,14 +115,13 @@ def _list_taps(nest: Nest, first: Value, taps: Value, filters: Value, x: Value, 
     return places
 
 
-def _blank(f: Function, vector: Type, padding: float, columns: Value) -> Value:
+def _blank(padding: Value, size: Value) -> Value:
     """The address of padding."""
-    if padding == 0:
-        return f.static("zeros", nests.BLANK)
-    blank = f.stack(nests.BLANK)
-    with f.loop(columns * vector.itemsize, vector.size) as at:
-        f.store(blank + at, f.value(padding, vector))
-    return blank
+    f = padding.f
+    blank, is_filled, words = f.stack(nests.BLANK), padding.differs(0), Type("i64", 8)
+    with f.when(is_filled), f.loop(size, words.size) as at:
+        f.store(blank + at, f.value(padding, words))
+    return f.select(is_filled, blank, f.static("zeros", nests.BLANK))
 
 
 def _unravel(index: Value, axes: Sequence[Axis]) -> list[Value]:
