@@ -1,4 +1,4 @@
-"""Times process start to MobileNetV2's first result, and what a call adds to a bare jax.jit."""
+"""Times process start to MobileNetV3Large's first result, and what a call adds to a bare jax.jit."""
 
 import argparse
 import os
@@ -17,7 +17,7 @@ import tf2xla_py as tx
 
 EXPORT = """
 import workloads, pathlib, numpy
-work = workloads.classifier("MobileNetV2", 1, pathlib.Path("model"))
+work = workloads.classifier("MobileNetV3Large", 1, pathlib.Path("model"))
 numpy.save("image.npy", work.inputs[0])
 """
 OURS = "import numpy, tf2xla_py as tx; print(*tx.load('model')(numpy.load('image.npy')).values())"
