@@ -22,7 +22,7 @@ from tf2xla_py.graph import GraphData, Signature, TensorSpec
 from tf2xla_py.inspection import export, hlo
 from tf2xla_py.inspection.lowering import symbolic_sizes
 from tf2xla_py.inspection.translation import Translation
-from tf2xla_py.jaxprs.unstable import eval_context, find_top_trace
+from tf2xla_py.jaxprs.unstable import eval_context, is_transforming
 from tf2xla_py.kernels.state.tables.contents import Entries
 from tf2xla_py.passes.draws import assign_counters
 from tf2xla_py.passes.ends import Cut, Ends, by_name, cut
@@ -39,7 +39,7 @@ from tf2xla_py.runtime.mesh import automatic
 from tf2xla_py.runtime.program import Options, Program, name_results
 from tf2xla_py.runtime.runner import Runner
 from tf2xla_py.runtime.seeds import Generators, key_from_rng, key_from_seed
-from tf2xla_py.runtime.store import Store, on_device, variables_in
+from tf2xla_py.runtime.store import Store, keep_64_bits, variables_in
 from tf2xla_py.runtime.visits import Visit, standalone, visits
 from tf2xla_py.runtime.warming import symbols_of, warm
 from tf2xla_py.translator.context import Source
@@ -131,16 +131,12 @@ class Model:
     def _derived(self, ends: Cut, family: Family | None = None) -> "Model":
         """A model of the same functions and kernels, with a copy of the state."""
         model = object.__new__(Model)
-        model._family, model._choice, model._settings = (
-            family or self._family.copy(),
-            self._choice,
-            self._settings,
-        )
+        model._family = family or self._family.copy()
+        model._choice, model._settings, model._generators = self._choice, self._settings, self._generators
         model._assemble(self.runner.source, ends, self.options)
         specs = {name: self._store.specs[name] for name in model._names(Kind.VARIABLE)}
         model._store = Store(model._family.shared, model._keys(), specs, self._store.current()[RNG], model)
         model.trainable = [name for name in self.trainable if name in specs]
-        model._generators = self._generators
         return model
 
     def __deepcopy__(self, memo: object) -> "Model":
@@ -230,16 +226,8 @@ class Model:
     def _infer_outputs(self) -> dict[str, TensorSpec]:
         if any(spec.shape is None for spec in self.inputs.values()):
             return {}
-        scope = jax.export.SymbolicScope()
-        feeds = {}
-        for name, spec in self.inputs.items():
-            # One symbol for each axis, as inputs usually share their batch size and their length.
-            sizes = [str(f"d{axis}" if size is None else size) for axis, size in enumerate(spec.shape or ())]
-            feeds[name] = jax.ShapeDtypeStruct(
-                jax.export.symbolic_shape(",".join(sizes), scope=scope), spec.dtype
-            )
         try:
-            results = self.program(feeds)[0].results
+            results = self.program(feeding.symbolic(self.inputs))[0].results
         except Exception:  # Whatever it was will come up again, for real sizes, when the model is called.
             return {}
         return dict(zip(self._ends.outputs, map(TensorSpec.of, results)))
@@ -271,7 +259,7 @@ class Model:
             results, updates = self.runner(feeds, state := store.current(), self.options, traced)
             if updates:
                 require(
-                    not _is_transforming(),
+                    not is_transforming(),
                     "The model has state, so under a JAX transformation call model.apply",
                 )
                 if not store.commit(state, updates):
@@ -288,13 +276,13 @@ class Model:
         model, feeds = self.for_feeds({} if feeds is None else feeds)
         if model is not self:
             return model.apply(variables, feeds, rng=rng, checks=checks)
-        arrays = feeding.gather(self._ends, [] if feeds is None else [feeds], {})
+        arrays = feeding.gather(self._ends, [feeds], {})
         state = self._store.with_variables(variables, self._store.current())
         options = self.options if checks is None else self.options._replace(checks=checks)
         key = NO_KEY if rng is None else key_from_rng(rng)
         starts = {} if rng is None else self._generators.start(key)
         random = {**starts, RNG: first_state(key, self.runner.source.counters)}
-        results, updates = self.runner(list(map(_keep_64_bits, arrays)), state | random, options, pure=True)
+        results, updates = self.runner(list(map(keep_64_bits, arrays)), state | random, options, pure=True)
         _refuse_table_updates(updates, "apply")
         updates |= self._generators.advance(state, starts, updates)
         is_random = updates.pop(RNG, None) is not None
@@ -338,14 +326,8 @@ class Model:
             return model.regions(feeds)
         found = self._visits(feeds)
         if [visit.region for visit in found] == [self.runner.whole]:
-            specs = map(TensorSpec.of, found[0].args)
-            return [
-                self._derived(
-                    dataclasses.replace(
-                        self._ends, inputs=dict(zip(self.inputs, specs)), optional=frozenset()
-                    )
-                )
-            ]
+            inputs = dict(zip(self.inputs, map(TensorSpec.of, found[0].args)))
+            return [self._derived(dataclasses.replace(self._ends, inputs=inputs, optional=frozenset()))]
         source = self.runner.source
         return [self._derived(Cut(*standalone(visit, source), True, {}, frozenset())) for visit in found]
 
@@ -406,15 +388,3 @@ def _refuse_table_updates(updates: State, what: str) -> None:
     for key, table in updates.items():
         if key.kind is Kind.TABLE and not table.is_static:
             raise UnsupportedOpError(f"The model changes {key}, which {what} cannot return. Call model(...)")
-
-
-def _is_transforming() -> bool:
-    """Whether the caller is inside `jit`, `scan` or the like, even with no traced feed."""
-    trace = find_top_trace(())
-    with eval_context():
-        return trace is not find_top_trace(())
-
-
-def _keep_64_bits(value: Any) -> Any:
-    """The caller's `jit` would narrow a NumPy array, but leaves a JAX array alone."""
-    return on_device(value) if isinstance(value, np.ndarray) and value.dtype.itemsize >= 8 else value

@@ -212,7 +212,7 @@ def test_the_control_flow_inside_a_loop_that_follows_feeds_follows_them_too():
 
 
 def test_many_regions_are_all_kept(compiles, compiled_regions, monkeypatch):
-    monkeypatch.setattr("tf2xla_py.runtime.program.CAPACITY", 2)
+    monkeypatch.setattr("tf2xla_py.runtime.programs.CAPACITY", 2)
 
     def layers(x):
         for _ in range(6):

@@ -356,3 +356,10 @@ def test_many_flags_do_not_multiply_programs(compiles):
     for values in np.indices([2] * 5, np.int32).reshape(5, -1).T:
         assert_same(first(model(dict(zip(feeds, values.astype(bool))))), values)
     assert len(compiles) == 4
+
+
+def test_a_check_on_a_flag_is_a_run_time_check():
+    model, feeds = translate(checked, NO, floats(3))
+    with pytest.raises(tx.InvalidArgumentError, match="too large"):
+        model(feeds)
+    assert_same(first(model.select(checks=False)(feeds)), floats(3))

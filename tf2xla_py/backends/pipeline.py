@@ -5,18 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tf2xla_py import jaxprs
-from tf2xla_py.backends import gpu, hoist, norms, precision, strides
-from tf2xla_py.backends.cpu import (
-    chains,
-    convolution,
-    fusion,
-    kernels,
-    loops,
-    memory,
-    options,
-    packing,
-    pooling,
-)
+from tf2xla_py.backends import gpu, hoist, loops, norms, pads, precision, strides
+from tf2xla_py.backends.cpu import chains, fusion, kernels, memory, options, packing, pooling
 from tf2xla_py.jaxprs import dataflow, rounding
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr
 
@@ -48,7 +38,7 @@ CPU = Backend(
     [
         (When.ALWAYS, jaxprs.inline_calls),
         (When.SPECIALIZED, norms.fold_batch_norms),
-        (When.TUNED, convolution.fold_pads),
+        (When.TUNED, pads.fold_pads),
         (When.TUNED, dataflow.eliminate_dead_code),  # The next passes count a value's readers.
         (When.TUNED, strides.propagate_strides),
         (When.TUNED, memory.rematerialize),
@@ -71,7 +61,7 @@ GPU = Backend(
     [
         (When.ALWAYS, jaxprs.inline_calls),
         (When.SPECIALIZED, norms.fold_batch_norms),
-        (When.TUNED, convolution.fold_pads),
+        (When.TUNED, pads.fold_pads),
         (When.TUNED, loops.hoist_matmuls),
         (When.WITH_PRECISION, precision.reduce_precision),
         (When.TUNED, gpu.narrow_convolutions),

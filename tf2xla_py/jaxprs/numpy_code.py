@@ -8,7 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tf2xla_py.jaxprs import body_of, numpy_rules
+from tf2xla_py.jaxprs import body_of, numpy_ops
 from tf2xla_py.jaxprs.denormals import CAN_FLUSH, xla_arithmetic
 from tf2xla_py.jaxprs.numpy_rules import BROADCASTING, MOVES, RULES, TYPED, with_new_axes
 from tf2xla_py.jaxprs.sizes import Size
@@ -64,7 +64,7 @@ class Code:
 
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self._globals = dict(vars(numpy_rules), asarray=np.asarray)
+        self._globals = dict(vars(numpy_ops), asarray=np.asarray)
         self._numbers = itertools.count()
         self._broadcasts: dict[str, tuple[JaxprEqn, str]] = {}
 

@@ -38,6 +38,13 @@ def device_put(array: np.ndarray) -> jax.Array:
     )
 
 
+def is_transforming() -> bool:
+    """Whether the caller is inside `jit`, `scan` or the like, even with no traced argument."""
+    trace = find_top_trace(())
+    with eval_context():
+        return trace is not find_top_trace(())
+
+
 def is_local(ctx: mlir.LoweringRuleContext) -> bool:
     """Whether what is being lowered runs on one device of this process: it is no export, and has no mesh."""
     module = ctx.module_context

@@ -9,7 +9,8 @@ from tf2xla_py.graph import Function, Tensor
 from tf2xla_py.passes.order import postorder
 from tf2xla_py.registry import Opaque
 from tf2xla_py.runtime.placement import Facts, Place, Placer
-from tf2xla_py.runtime.program import Options, Programs
+from tf2xla_py.runtime.program import Options
+from tf2xla_py.runtime.programs import Programs
 from tf2xla_py.translator.context import Source
 from tf2xla_py.translator.state import State
 

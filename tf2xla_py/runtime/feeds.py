@@ -66,6 +66,15 @@ def _flattened(feeds: Mapping[Any, Any], paths: Collection[str]) -> Iterator[tup
         yield from _flattened({f"{key}/{name}": x for name, x in items.items() if x is not None}, paths)
 
 
+def symbolic(specs: Mapping[str, TensorSpec]) -> dict[str, jax.ShapeDtypeStruct]:
+    """With one symbol for each open axis, as inputs usually share their batch size and their length."""
+    scope, feeds = jax.export.SymbolicScope(), {}
+    for name, spec in specs.items():
+        sizes = ",".join(f"d{axis}" if n is None else str(n) for axis, n in enumerate(spec.shape or ()))
+        feeds[name] = jax.ShapeDtypeStruct(jax.export.symbolic_shape(sizes, scope=scope), spec.dtype)
+    return feeds
+
+
 def _stand_in(spec: TensorSpec) -> np.ndarray:
     """For an input that nothing reads."""
     shape = [size or 0 for size in spec.shape or ()]

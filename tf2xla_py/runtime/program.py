@@ -1,9 +1,8 @@
-"""A function traced for one set of input types, and the cache of these."""
+"""A function traced for one set of input types."""
 
 import dataclasses
 import functools
 import itertools
-import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -18,7 +17,6 @@ from tf2xla_py.jaxprs import numpy_code, work
 from tf2xla_py.jaxprs.settings import tracing
 from tf2xla_py.registry import Opaque, Value
 from tf2xla_py.runtime import mesh as meshes
-from tf2xla_py.runtime.cache import Cache
 from tf2xla_py.runtime.executable import Executable
 from tf2xla_py.runtime.status import raise_on_failure
 from tf2xla_py.translator.bounded import BoundedContext
@@ -36,8 +34,6 @@ from tf2xla_py.translator.values import (
     is_symbolic,
 )
 
-CAPACITY = 256
-"""How many programs a region keeps."""
 _MAX_FLAGS = 2
 """Each that is baked in may double the number of programs."""
 
@@ -280,49 +276,3 @@ def name_results(names: Iterable[str], results: Sequence[Any]) -> dict[str, Any]
 
 def spec_of(leaf: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(leaf.shape, dtype_of(leaf) if is_symbolic(leaf) else leaf.dtype)
-
-
-@dataclasses.dataclass(eq=False)
-class _Family:
-    """The programs for one set of input types. They differ in the values that are baked in."""
-
-    needed: tuple[int, ...] = ()
-    specialized: list[set[Node]] = dataclasses.field(default_factory=list)
-    """For each of the latest programs, the nodes that asked for those values."""
-    lock: Any = dataclasses.field(default_factory=threading.RLock)
-
-    def key(self, leaves: Sequence[Any]) -> Hashable:
-        values = [concrete(leaves[index]) for index in self.needed]
-        return self, self.needed, *[None if value is None else value.tobytes() for value in values]
-
-
-class Programs:
-    """A function's programs, by input types and baked-in values."""
-
-    def __init__(self, source: Source, function: Function, whole: bool) -> None:
-        self.trace: Callable[[Inputs], Program] = functools.partial(Program, source, function, whole=whole)
-        self._families: Cache[_Family] = Cache(CAPACITY)
-        self._programs: Cache[Program] = Cache(CAPACITY)
-
-    def get(self, inputs: Inputs) -> Program | None:
-        family = self._families.get(inputs.types)
-        return self._programs.get(family.key(inputs.leaves)) if family else None
-
-    def add(
-        self, inputs: Inputs, before_trace: Callable[[list[set[Node]]], None] = lambda _: None
-    ) -> Program:
-        """Traces the program, unless it is there. `before_trace` gets `_Family.specialized`."""
-        family = self._families.put(inputs.types, _Family())
-        with family.lock:
-            if program := self._programs.get(family.key(inputs.leaves)):
-                return program
-            before_trace(family.specialized)
-            program = self.trace(inputs)
-            family.needed = tuple(sorted({*family.needed, *program.needed}))
-            family.specialized = [*family.specialized[-7:], program.specialized]
-            return self._programs.put(family.key(inputs.leaves), program)
-
-    def find(self, args: Sequence[Value], state: State, options: Options) -> tuple[Program, list[Any]]:
-        """The program for these inputs, and its leaves."""
-        inputs = Inputs.of(args, state, options)
-        return self.get(inputs) or self.add(inputs), inputs.leaves

@@ -13,7 +13,8 @@ from tf2xla_py.graph import Function, Node
 from tf2xla_py.registry import Value
 from tf2xla_py.runtime import mesh
 from tf2xla_py.runtime.cache import Cache
-from tf2xla_py.runtime.program import CAPACITY, Inputs, Options, Program, Programs, Results
+from tf2xla_py.runtime.program import Inputs, Options, Program, Results
+from tf2xla_py.runtime.programs import CAPACITY, Programs
 from tf2xla_py.runtime.varying import VaryingSizes
 from tf2xla_py.translator.context import Source
 from tf2xla_py.translator.state import RNG, Kind, State, Variable, opened_by, reachable

@@ -165,3 +165,8 @@ def on_device(value: Any) -> Any:
         return value
     with jax.enable_x64(True), eval_context():
         return jax.device_put(value)
+
+
+def keep_64_bits(value: Any) -> Any:
+    """The caller's `jit` would narrow a NumPy array, but leaves a JAX array alone."""
+    return on_device(value) if isinstance(value, np.ndarray) and value.dtype.itemsize >= 8 else value

@@ -16,7 +16,8 @@ from tf2xla_py.jaxprs.settings import tracing
 from tf2xla_py.passes.order import postorder
 from tf2xla_py.registry import Opaque, Value
 from tf2xla_py.runtime.host import HostContext
-from tf2xla_py.runtime.program import Options, Program, Programs, spec_of
+from tf2xla_py.runtime.program import Options, Program, spec_of
+from tf2xla_py.runtime.programs import Programs
 from tf2xla_py.runtime.region import Region
 from tf2xla_py.runtime.runner import Runner
 from tf2xla_py.translator.context import Source

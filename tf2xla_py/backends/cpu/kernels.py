@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 
 from tf2xla_py import jaxprs
-from tf2xla_py.backends.cpu import convolution, copies, epilogues, loops, matmul, pooling
+from tf2xla_py.backends import loops
+from tf2xla_py.backends.cpu import convolution, copies, epilogues, matmul, pooling
 from tf2xla_py.backends.cpu.codegen import call
 from tf2xla_py.jaxprs import dataflow, primitives
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Jaxpr, JaxprEqn

@@ -9,8 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py import jaxprs
-from tf2xla_py.backends import hoist
-from tf2xla_py.backends.cpu import loops
+from tf2xla_py.backends import hoist, loops
 from tf2xla_py.backends.cpu.codegen import call
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr, JaxprEqn, Var
 

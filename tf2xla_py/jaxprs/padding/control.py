@@ -13,7 +13,7 @@ from jax.custom_derivatives import SymbolicZero
 from tf2xla_py.jaxprs.dataflow import assemble
 from tf2xla_py.jaxprs.padding.arrays import Padded, fit, fit_axes
 from tf2xla_py.jaxprs.padding.bounds import Dim
-from tf2xla_py.jaxprs.padding.interpreter import Interpreter, Step, is_inexact, rule
+from tf2xla_py.jaxprs.padding.interpreter import Interpreter, Step, has_tangent, rule
 from tf2xla_py.jaxprs.primitives import has_guarded_loop
 from tf2xla_py.jaxprs.settings import tracing
 from tf2xla_py.jaxprs.unstable import Var, jaxpr_as_fun, scan_arity
@@ -44,13 +44,13 @@ def _custom_jvp(step: Step, *operands: Padded, call_jaxpr: Any, **_: Any) -> lis
 
         def derivative(args: list[Array], tangents: dict[int, Array]) -> Any:
             results, found = jax.jvp(_of_some(original, args), [{i: args[i] for i in moving}], [tangents])
-            return results, [t for t, x in zip(found, results) if is_inexact(x)]
+            return results, [t for t, x in zip(found, results) if has_tangent(x)]
 
         types = avals, {i: avals[i] for i in moving}
         results, found = _padded(step, derivative, types, primals[0], (primals[1], moving))
         rest = iter(found)
         zeros = [SymbolicZero(jax.typeof(x).to_tangent_aval()) for x in results]
-        return results, [next(rest) if is_inexact(x) else zero for x, zero in zip(results, zeros)]
+        return results, [next(rest) if has_tangent(x) else zero for x, zero in zip(results, zeros)]
 
     custom = jax.custom_jvp(_body(step, call_jaxpr))
     custom.defjvp(jvp, symbolic_zeros=True)
@@ -62,8 +62,8 @@ def _custom_vjp(step: Step, *operands: Padded, call_jaxpr: Any, num_consts: int,
     if not step.masks_all:
         return step.call(call_jaxpr, *_arrays(operands))
     (original, avals), body = _alone(step), _body(step, call_jaxpr)
-    moving = [i for i in range(num_consts, len(avals)) if is_inexact(avals[i])]
-    outputs = {i: aval for i, aval in enumerate(step.avals) if is_inexact(aval)}
+    moving = [i for i in range(num_consts, len(avals)) if has_tangent(avals[i])]
+    outputs = {i: aval for i, aval in enumerate(step.avals) if has_tangent(aval)}
 
     def gradient(args: list[Array], cotangents: dict[int, Array]) -> dict[int, Array]:
         def inexact_results(some: dict[int, Array]) -> dict[int, Array]:

@@ -7,7 +7,7 @@ from jax import Array
 
 from tf2xla_py.jaxprs.padding.arrays import Padded, fit, fit_axes
 from tf2xla_py.jaxprs.padding.bounds import Dim
-from tf2xla_py.jaxprs.padding.interpreter import Step, is_inexact, rule
+from tf2xla_py.jaxprs.padding.interpreter import Step, has_tangent, rule
 from tf2xla_py.jaxprs.primitives import ELEMENTWISE
 
 _OTHERS = """
@@ -26,7 +26,7 @@ _ON_MATRICES = """
 def _elementwise(step: Step, *operands: Padded, **_: Any) -> Any:
     def aligned(x: Padded) -> Array:
         array = fit(x.array, [1 if size == 1 else bound for size, bound in zip(x.shape, step.padded_out)])
-        if step.masks_all and is_inexact(array) and array.shape != step.padded_out:
+        if step.masks_all and has_tangent(array) and array.shape != step.padded_out:
             return step.mask(Padded(jnp.broadcast_to(array, step.padded_out), step.out))
         return array
 

@@ -92,7 +92,7 @@ class Interpreter(Sizes):
             array = atom.val if isinstance(atom, Literal) else env[atom]
             array = array if isinstance(array, Array) else jnp.asarray(array, atom.aval.dtype)
             x = Padded(array, self.dims(atom.aval.shape))
-            return x._replace(array=self.mask(x)) if self.masks_all and is_inexact(array) else x
+            return x._replace(array=self.mask(x)) if self.masks_all and has_tangent(array) else x
 
         env.update(zip(jaxpr.constvars, consts))
         write(jaxpr.invars, list(map(jnp.asarray, args)))
@@ -149,7 +149,7 @@ class Step(Interpreter):
         return self.bounds.dim(param) if isinstance(param, Size) else param
 
 
-def is_inexact(x: Any) -> bool:
+def has_tangent(x: Any) -> bool:
     return jnp.issubdtype(x.dtype, np.inexact)
 
 
