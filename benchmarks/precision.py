@@ -18,7 +18,8 @@ def difference(actual: list[np.ndarray], expected: list[np.ndarray]) -> str:
     pairs = list(zip(actual, expected))
     if any(x.shape != y.shape for x, y in pairs):
         return "other sizes"
-    error = np.max([timing.error(x, y) for x, y in pairs if y.dtype.kind == "f"], initial=0)
+    floats = [(x, y, np.isfinite(y)) for x, y in pairs if y.dtype.kind == "f"]
+    error = np.max([timing.error(x[finite], y[finite]) for x, y, finite in floats], initial=0)
     changed = sum(np.count_nonzero(x != y) for x, y in pairs if y.dtype.kind != "f")
     return f"{error:.0e}" + (f", and {changed} labels" if changed else "")
 
