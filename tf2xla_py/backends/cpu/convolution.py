@@ -120,22 +120,13 @@ def _with_long_loops(nest: Nest) -> list[Nest]:
     if run.size >= _FEW_CHANNELS or len(middle) < max(width // 2, 1):
         return [whole]
     margins = filter(None, [range(middle.start), range(middle.stop, width)])
-    return [joined(_cropped(nest, middle)), *(_cropped(nest, margin) for margin in margins)]
+    last = len(nest.rows) - 1
+    return [joined(nest.cropped(last, middle)), *(nest.cropped(last, margin) for margin in margins)]
 
 
 def _clear_of_padding(rows: Axis, taps: Axis, bound: Bound) -> range:
     room = bound.size - bound.start - (taps.size - 1) * bound.tap_step
     return range(max(-(bound.start // bound.row_step), 0), min(-(-room // bound.row_step), rows.size))
-
-
-def _cropped(nest: Nest, kept: range) -> Nest:
-    """With only these of the last axis's rows."""
-    (*outer, rows), (*others, bound) = nest.rows, nest.bounds
-    return nest._replace(
-        rows=(*outer, rows._replace(size=len(kept))),
-        bounds=(*others, bound._replace(start=bound.start + kept.start * bound.row_step)),
-        start=nest.start.moved(rows, kept.start),
-    )
 
 
 def _filter_gradient(x: Array, dy: Array, slides: Sequence[Slide], groups: int) -> Array:

@@ -17,7 +17,7 @@ def slabs(kernel: Kernel, x_size: int) -> int:
             y_size,
         ):
             return 1
-        one = _cropped(nest, 0, range(1))
+        one = nest.cropped(0, range(1))
         if reads(kernel, one).stop > first.x or writes(kernel, one).stop > first.y:
             return 1
         counts.append(first.size)
@@ -27,7 +27,7 @@ def slabs(kernel: Kernel, x_size: int) -> int:
 def first_slab(kernel: Kernel, count: int) -> Kernel:
     if count == 1:
         return kernel
-    nests = (_cropped(nest, 0, range(nest.rows[0].size // count)) for nest in kernel.nests)
+    nests = (nest.cropped(0, range(nest.rows[0].size // count)) for nest in kernel.nests)
     return kernel._replace(nests=tuple(nests), shape=(math.prod(kernel.shape) // count,))
 
 
@@ -37,20 +37,12 @@ def band(kernel: Kernel, wanted: range, is_exclusive: bool) -> Kernel:
     for nest in kernel.nests:
         place = next((place for place, axis in enumerate(nest.rows) if axis.size > 1), None)
         size, step = (1, math.prod(kernel.shape)) if place is None else nest.rows[place][::3]
-        row = writes(kernel, nest if place is None else _cropped(nest, place, range(1)))
+        row = writes(kernel, nest if place is None else nest.cropped(place, range(1)))
         first = wanted.start - (row.start if is_exclusive else row.stop - 1)
         kept = range(max(-(-first // step), 0), min(-((row.start - wanted.stop) // step), size))
         if kept:
-            nests.append(nest if place is None else _cropped(nest, place, kept))
+            nests.append(nest if place is None else nest.cropped(place, kept))
     return kernel._replace(nests=tuple(nests))
-
-
-def _cropped(nest: Nest, place: int, kept: range) -> Nest:
-    rows, bounds, axis = list(nest.rows), list(nest.bounds), nest.rows[place]
-    rows[place] = axis._replace(size=len(kept))
-    if (at := place - len(rows) + len(bounds)) >= 0:
-        bounds[at] = bounds[at]._replace(start=bounds[at].start + kept.start * bounds[at].row_step)
-    return nest._replace(rows=tuple(rows), bounds=tuple(bounds), start=nest.start.moved(axis, kept.start))
 
 
 def writes(kernel: Kernel, nest: Nest) -> range:

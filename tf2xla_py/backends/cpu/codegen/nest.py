@@ -67,6 +67,14 @@ class Nest(NamedTuple):
         """For each column."""
         return count([*self.batch, *self.rows, *self.taps, self.run])
 
+    def cropped(self, place: int, kept: range) -> "Nest":
+        """With only these indices of one axis of `rows`."""
+        rows, bounds, axis = list(self.rows), list(self.bounds), self.rows[place]
+        rows[place] = axis._replace(size=len(kept))
+        if (at := place - len(rows) + len(bounds)) >= 0:
+            bounds[at] = bounds[at]._replace(start=bounds[at].start + kept.start * bounds[at].row_step)
+        return self._replace(rows=tuple(rows), bounds=tuple(bounds), start=self.start.moved(axis, kept.start))
+
 
 class Tile(NamedTuple):
     """The sums that stay in registers."""
