@@ -19,9 +19,9 @@ W = np.linspace(-1, 1, 48).reshape(3, 4, 4)
 
 def trace(function):
     """As a function of x[n, m, 4] and w[4]."""
-    guards = Guards()
-    shape = Size("n", 5, guards), Size("m", 4, guards), 4
-    closed = jax.make_jaxpr(function)(jax.ShapeDtypeStruct(shape, float), np.zeros(4))
+    with Guards() as guards:
+        shape = Size("n", 5, guards), Size("m", 4, guards), 4
+        closed = jax.make_jaxpr(function)(jax.ShapeDtypeStruct(shape, float), np.zeros(4))
     return closed, padding.Bounds(BOUNDS, guards)
 
 

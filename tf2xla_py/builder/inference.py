@@ -269,7 +269,7 @@ class _Trace(Context):
             results = [x if x.dtype == dtypes.RESOURCE else self.contents(x) for x in self.run(node, values)]
             found.extend(Facts(x.dtype) if isinstance(x, Opaque) else Facts.of(x) for x in results)
 
-        with tracing(), outside_meshes():
+        with tracing(), outside_meshes(), self.guards:
             jax.make_jaxpr(translate)(*[x for x in operands if not is_static(x)])
         return found
 

@@ -8,8 +8,9 @@ sizes that pass the guards, refusals included.
 import copy
 import operator
 import sys
+import threading
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -17,8 +18,19 @@ import numpy as np
 from tf2xla_py.jaxprs.polynomials import Polynomial
 from tf2xla_py.jaxprs.unstable import Primitive, ShapedArray
 
-Guards = dict[str, None]
-"""Python conditions, in the order in which they were met."""
+
+class Guards(dict[str, None]):
+    """Python conditions, in the order in which they were met. A trace runs `with` them."""
+
+    thread: int | None = None
+    """The one that is tracing."""
+
+    def __enter__(self) -> Self:
+        self.thread = threading.get_ident()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.thread = None
 
 
 class Piecewise(Guards):
@@ -59,10 +71,13 @@ def _comparison(sign: str, function: Callable[[int, int], bool]) -> Any:
         ):
             return NotImplemented
         holds = function(self.example, _example(other))
-        is_unequal = sign in ("==", "!=") and self.example != _example(other) != 0
-        # To JAX, unequal symbols are only not known to be equal, so it draws no conclusion from that.
-        if is_unequal and sys._getframe(1).f_globals["__name__"].startswith("jax."):
-            return holds
+        if sign in ("==", "!=") and (caller := sys._getframe(1)).f_globals["__name__"].startswith("jax."):
+            # JAX's caches and interned types compare keys whose hashes differ. There a symbol is only itself.
+            if caller.f_code.co_name == "__new__" or self.scope.thread != threading.get_ident():
+                return (str(self) == str(other)) == (sign == "==")
+            # To JAX, unequal symbols are only not known to be equal, so it draws no conclusion from that.
+            if self.example != _example(other) != 0:
+                return holds
         if not isinstance(other, Size) or (self.form - other.form).constant is None:
             self.scope[f"{'' if holds else 'not '}{self} {sign} {other}"] = None
         return holds

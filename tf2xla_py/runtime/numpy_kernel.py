@@ -2,6 +2,7 @@
 
 It is traced for the first sizes that it meets. Once a size has changed, it is traced with a symbol for that.
 Each trace becomes a function that checks its guards and then computes, so a later call traces nothing.
+A kernel that NumPy cannot run becomes a region instead, whose sizes share padded programs.
 """
 
 import contextlib
@@ -11,12 +12,17 @@ from typing import Any
 import jax
 import numpy as np
 
+from tf2xla_py import dtypes
+from tf2xla_py.errors import Error
+from tf2xla_py.graph import Function, Node, Tensor
 from tf2xla_py.jaxprs.denormals import xla_arithmetic
 from tf2xla_py.jaxprs.numpy_code import Code
 from tf2xla_py.jaxprs.sizes import Guards, Size
 from tf2xla_py.registry.binding import Binding
 from tf2xla_py.registry.inputs import STATIC_MODES, Mode
 from tf2xla_py.runtime.cache import Cache
+from tf2xla_py.runtime.program import Options
+from tf2xla_py.runtime.region import Region
 from tf2xla_py.translator import Context, static_ints
 from tf2xla_py.translator.context import Source
 from tf2xla_py.translator.fold import KernelTrace, Operand
@@ -64,6 +70,7 @@ class NumpyKernel:
         self._specializations: list[Specialization] = []
         self._seen: dict[Hashable, int | None] = {}
         """Each size and each static integer, or None once it has changed."""
+        self._has_region = False
 
     def __call__(self, ctx: Context, inputs: Sequence[np.ndarray]) -> tuple[list[np.ndarray], Specialization]:
         for code in self._specializations:
@@ -71,6 +78,11 @@ class NumpyKernel:
                 return outputs, code
         # Real sizes come first, so that a refusal shows those.
         exact = _Specializer(self, ctx, inputs, symbols=())
+        if exact.changed and not (exact.trace.in_numpy or self._has_region):
+            self._has_region = ctx.library.kernels.get(self.binding.kernel.op) is self.binding.kernel
+            if self._has_region:
+                self._specializations.append(_as_region(ctx.source, self.binding, inputs))
+                return self(ctx, inputs)
         outputs = exact.run(ctx)
         code = (exact.trace.in_numpy and self._generalized(ctx, inputs, exact.changed)) or exact.function()
         self._specializations = [code, *self._specializations[: _MAX_SPECIALIZATIONS - 1]]
@@ -91,6 +103,22 @@ class NumpyKernel:
         return self._seen[key] is None
 
 
+def _as_region(source: Source, binding: Binding, examples: Sequence[np.ndarray]) -> Specialization:
+    params = {Tensor("input", port): dtypes.UNKNOWN for port in range(len(examples))}
+    node, types = Node(op := binding.kernel.op, op, tuple(params), binding.attrs), [x.dtype for x in examples]
+    results = tuple(Tensor(op, port) for port in range(len(binding.output_types)))
+    region = Region(source, Function(op, params, {op: node}, results), whole=False)
+    region.expected.add(node)
+
+    def run(*inputs: Any) -> list[np.ndarray] | None:
+        if all(type(x) is np.ndarray and x.dtype == dtype for x, dtype in zip(inputs, types)):
+            with contextlib.suppress(Error):  # The exact trace words it for the real node.
+                return list(map(np.asarray, region.run_part(list(inputs), {}, Options())[0]))
+        return None
+
+    return run
+
+
 class _Specializer:
     """One trace. `symbols` may hold "size" and "entry": the kinds of changing numbers that get symbols."""
 
@@ -102,7 +130,8 @@ class _Specializer:
         self.changed: set[str] = set()
         operands = [self._operand(position) for position in range(len(inputs))]
         self._arrays = [position for position, x in enumerate(operands) if not isinstance(x, np.ndarray)]
-        self.trace: KernelTrace = ctx.trace_kernel(kernel.binding, operands, self._static)
+        with self._guards:
+            self.trace: KernelTrace = ctx.trace_kernel(kernel.binding, operands, self._static)
 
     def run(self, ctx: Context) -> list[np.ndarray]:
         arrays = [self._inputs[position] for position in self._arrays]

@@ -115,11 +115,14 @@ class VaryingSizes:
         for index in family.integers:
             x = leaves[index]
             leaves[index] = static_ints([next(rest) for _ in range(x.size)], x.dtype).reshape(x.shape)
-        program, needed = self._trace(inputs._replace(leaves=leaves)), self._needed.put(_kinds(inputs), set())
+        with guards:
+            program = self._trace(inputs._replace(leaves=leaves))
+        needed = self._needed.put(_kinds(inputs), set())
         if not needed >= program.needed:  # These inputs belong to another family.
             needed.update(program.needed)
             return {}
-        family.programs[SymbolicProgram(program, symbols, guards)] = _match(guards, symbols, len(numbers))
+        symbolic = SymbolicProgram(program, symbols, guards)
+        family.programs[symbolic] = _match(guards, symbols, len(numbers))
         family.history.append(numbers)
         return family.matches(numbers)
 

@@ -1,7 +1,7 @@
 """The padding pass: from a jaxpr with symbolic sizes, to a static one that takes the sizes at run time.
 
-    guards = Guards()
-    closed = jax.make_jaxpr(f)(jax.ShapeDtypeStruct((Size("n", 5, guards), 3), np.float32))
+    with Guards() as guards:
+        closed = jax.make_jaxpr(f)(jax.ShapeDtypeStruct((Size("n", 5, guards), 3), np.float32))
     bounds = Bounds({"n": (0, 8)}, guards)  # Each symbol's least and greatest value.
     static = pad(closed, bounds)            # Takes (n, x): an int32 scalar, and float32[8, 3].
 

@@ -46,8 +46,9 @@ def split(bounds: Bounds, reach: int, trace: Callable[[Callable[[Dim], int | Siz
     while is_left.any():
         if len(traced) == _MAX_CASES:
             raise DynamicShapeError(f"its sizes, which depend on data, fall into over {_MAX_CASES} cases")
-        example, scope = {name: x[is_left.argmax()] for name, x in points.items()}, Piecewise()
-        result = trace(functools.partial(_size, example, scope))
+        example = {name: x[is_left.argmax()] for name, x in points.items()}
+        with Piecewise() as scope:
+            result = trace(functools.partial(_size, example, scope))
         guards = list(scope)
         covered = functools.reduce(np.logical_and, [evaluate(x, points) for x in guards], is_left | True)
         traced = [*(old for old in traced if (old[0] & ~covered).any()), (covered, guards, result)]
