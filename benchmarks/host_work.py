@@ -5,6 +5,7 @@ Each rival has a process of its own, since oneDNN is chosen when TensorFlow is i
 
 import argparse
 import functools
+import itertools
 import multiprocessing
 import os
 import pathlib
@@ -165,17 +166,18 @@ def measure(work: Work, processes: dict[str, Process], rounds: int) -> dict[str,
     for ours, theirs in zip(rivals["tf2xla_py"](answer, first), rivals["TensorFlow"](answer, first)):
         assert timing.agrees(ours, theirs)
     seconds = rivals["TensorFlow"](mean_seconds, [first])
-    try:
-        rivals["TensorFlow with oneDNN"](answer, first, patience=5 + 2 * seconds)
-    except multiprocessing.TimeoutError:  # Some models take it minutes.
-        del rivals["TensorFlow with oneDNN"]
-    warm_up = [work.draw() for _ in range(work.warm_up if seconds < SLOW else 0)]
-    for run in rivals.values() if warm_up else ():
-        run(mean_seconds, warm_up)
+    warm_up = [[work.draw() for _ in range(work.warm_up)]] if seconds < SLOW else []
     calls = int(np.clip(TURN / seconds, 1, 200))
     turns = [[work.draw() for _ in range(calls)] for _ in range(rounds if seconds < SLOW else min(rounds, 3))]
-    times = [{name: run(mean_seconds, batches) for name, run in rivals.items()} for batches in turns]
-    return {name: statistics.median(turn[name] for turn in times) for name in rivals}
+    times: dict[str, list[float]] = {name: [] for name in rivals}
+    for batches, name in itertools.product([[first], *warm_up, *turns], rivals):
+        patience = 5 + 2 * seconds * len(batches) if RIVALS[name] == "1" else None
+        try:
+            if name in times:
+                times[name].append(rivals[name](mean_seconds, batches, patience=patience))
+        except multiprocessing.TimeoutError:  # Some inputs take oneDNN minutes.
+            del times[name]
+    return {name: statistics.median(found[-len(turns) :]) for name, found in times.items()}
 
 
 def main() -> None:
