@@ -20,6 +20,8 @@ PAYBACK = 2.0
 """A tighter program is compiled once it would have saved this many times what a compile takes."""
 _MASKING = 0.1
 """The share of a padded program's time that an exact one of the same size is taken to save."""
+_OVERHEAD = 1e-4
+"""The seconds that it takes to find a call's class, and to pad and cut. An exact program saves these too."""
 _SLACK = 1.25
 """A class is made wider while that adds no more than this factor to its work."""
 
@@ -34,8 +36,8 @@ class Call:
     size_class: SizeClass | None
     """None for NumPy, which takes any size."""
     savings: Cache[float] | None = None
-    shares: Sequence[tuple[Hashable, float]] = ()
-    """The tighter programs, each with the share of the time that it would save."""
+    shares: Sequence[tuple[Hashable, float, float]] = ()
+    """The tighter programs, each with the share of the time and the further seconds that it would save."""
 
     def __call__(self, leaves: Sequence[Any], pure: bool) -> Results:
         if self.size_class is None:
@@ -44,8 +46,8 @@ class Call:
         results = self.size_class(self.sizes, leaves, pure)
         if self.savings is not None:
             seconds = time.perf_counter() - start
-            for key, share in self.shares:
-                self.savings[key] = self.savings.put(key, 0.0) + share * seconds
+            for key, share, overhead in self.shares:
+                self.savings[key] = self.savings.put(key, 0.0) + share * seconds + overhead
         return results
 
 
@@ -99,13 +101,13 @@ class SizeClasses:
         if self._savings.get(numbers, 0) > price:
             self._refinements.add(numbers)
             return None
-        shares: list[tuple[Hashable, float]] = [(numbers, 1 + _MASKING - symbolic.work(*sizes) / old.work)]
+        shares: list[Any] = [(numbers, 1 + _MASKING - symbolic.work(*sizes) / old.work, _OVERHEAD)]
         for bounds in dict.fromkeys([_rounded(sizes, 1), _rounded(sizes, 3)]):
             if (share := 1 - symbolic.work(*bounds) / old.work) > _MASKING:
                 if self._savings.get(key := (symbolic, bounds), 0) > price:
                     self._refinements.add(key)
                     return Call(symbolic, sizes, self._add(symbolic, bounds))
-                shares.append((key, share))
+                shares.append((key, share, 0.0))
         return Call(symbolic, sizes, old, self._savings, shares)
 
 

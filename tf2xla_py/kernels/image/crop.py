@@ -17,7 +17,7 @@ from tf2xla_py.registry import StaticInts, register_op
 from tf2xla_py.translator import check
 
 
-@register_op("CropAndResize")
+@register_op("CropAndResize", heavy=True)
 def crop_and_resize(
     image: Array,
     boxes: Array,
