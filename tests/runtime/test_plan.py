@@ -343,3 +343,24 @@ def test_host_nodes_under_other_transformations(transform):
     ours = transform(lambda x: model.apply({}, {"x": x, "mask": mask})[0]["output_0"])
     theirs = transform(lambda x: (jax.numpy.sin(x) * x * mask).sum())
     assert_same(ours(floats(5)), theirs(floats(5)))
+
+
+def test_a_light_node_with_no_numpy_form_shares_compiles(compiles):
+    def function(x):
+        return tf.math.cumulative_logsumexp(tf.math.lgamma(positive_rows(x)))
+
+    model = translated(function, (40, 4))
+    assert steps(model) == [(HostStep, "Where")]
+    for count in range(41):
+        assert_same(model(x := rows(count))["output_0"], function(x))
+    assert len(compiles) <= 12
+
+
+def test_host_work_that_a_region_does_not_need_runs_after_its_dispatch():
+    def function(x):
+        return tf.tanh(x @ W), tf.where(x > 0)
+
+    model = translated(function, (40, 4))
+    assert steps(model) == [(Region, "MatMul", "Tanh"), (HostStep, "Where")]
+    for ours, theirs in zip(model(x := rows(7)).values(), function(x)):
+        assert_same(ours, theirs)

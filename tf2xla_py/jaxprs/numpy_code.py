@@ -10,7 +10,7 @@ import numpy as np
 
 from tf2xla_py.jaxprs import body_of, numpy_ops
 from tf2xla_py.jaxprs.denormals import CAN_FLUSH, xla_arithmetic
-from tf2xla_py.jaxprs.numpy_rules import BROADCASTING, MOVES, RULES, TYPED, with_new_axes
+from tf2xla_py.jaxprs.numpy_rules import BROADCASTING, EXACT, MOVES, RULES, TYPED, with_new_axes
 from tf2xla_py.jaxprs.sizes import Size
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr, JaxprEqn, Literal
 
@@ -100,10 +100,13 @@ class Code:
             names.update(zip(eqn.outvars, self._call(body, operands) if body else self._bind(eqn, operands)))
         return read(jaxpr.outvars)
 
-    def expression(self, eqn: JaxprEqn, operands: Sequence[str]) -> str:
+    def expression(self, eqn: JaxprEqn, operands: Sequence[str], can_stretch: bool = False) -> str:
         rule, result = RULES[eqn.primitive.name], getattr(eqn.outvars[0], "aval")  # noqa: B009
         fields = collections.ChainMap({"out": result.shape, "dtype": _storage(result.dtype)}, eqn.params)
         text = rule if isinstance(rule, str) else rule(eqn)
+        if "{squeezed}" in text:
+            text, operands = text.replace("{squeezed}", self._squeezed(operands[-1])), operands[:-1]
+        operands = list(map(self._unstretched if can_stretch else self._whole, operands))
         spelled = {name: self.spell(value) for name, value in fields.items() if f"{{{name}}}" in text}
         return text.format(*operands, all=f"({''.join(f'{x}, ' for x in operands)})", **spelled)
 
@@ -116,18 +119,23 @@ class Code:
             return names
         arrays = [x for x, atom in zip(operands, eqn.invars) if getattr(atom.aval, "shape", ())]
         can_stretch = name in BROADCASTING and any(x not in self._broadcasts for x in arrays)
-        expression = self.expression(
-            eqn, list(map(self._unstretched if can_stretch else self._whole, operands))
-        )
+        expression = self.expression(eqn, operands, can_stretch)
         self.lines.append(f"{', '.join(names)}{',' * eqn.primitive.multiple_results} = {expression}")
         for result, aval in zip(names, avals):  # NumPy unwraps scalars, and promotes some results.
-            if name not in TYPED or not (aval.shape or name == "convert_element_type"):
+            if name not in EXACT and not (name in TYPED and aval.shape):
                 self.lines.append(f"{result} = asarray({result}, {self.spell(_storage(aval.dtype))})")
         return names
 
     def _unstretched(self, name: str) -> str:
         eqn, source = self._broadcasts.get(name, (None, name))
         return with_new_axes(eqn, leading=False).format(source) if eqn else name
+
+    def _squeezed(self, name: str) -> str:
+        if name in self._broadcasts:
+            eqn, source = self._broadcasts[name]
+            if repr(eqn.params["shape"]) == repr((*getattr(eqn.invars[0].aval, "shape"), 1)):  # noqa: B009
+                return source
+        return f"{self._whole(name)}[..., 0]"
 
     def _whole(self, name: str) -> str:
         """A broadcast is made only for a reader that NumPy does not broadcast for."""

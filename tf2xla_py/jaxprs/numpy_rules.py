@@ -1,8 +1,8 @@
 """Each primitive as a NumPy expression.
 
 In a rule, `{0}` is an operand, `{all}` the tuple of them, `{out}` and `{dtype}` the result's shape and type,
-and any other field a parameter. A rule that is a function picks its text by the equation. What
-`numpy_ops` holds is in scope.
+`{squeezed}` the last operand without its last axis, and any other field a parameter.
+A rule that is a function picks its text by the equation. What `numpy_ops` holds is in scope.
 """
 
 import itertools
@@ -69,7 +69,7 @@ def _gather(eqn: JaxprEqn) -> str:
         )
 
     if is_clipped and tuple(numbers) == (offsets, (axis,), (axis,), (), ()) and is_whole([axis]):
-        return f"{{0}}.take({{1}}[..., 0], {axis}, None, 'clip')"
+        return f"{{0}}.take({{squeezed}}, {axis}, None, 'clip')"
     leading = tuple(range(len(numbers.start_index_map)))
     trailing = tuple(range(indices.ndim - 1, indices.ndim - 1 + x.ndim - len(leading)))
     if (
@@ -83,8 +83,12 @@ def _gather(eqn: JaxprEqn) -> str:
 
 
 def _convert(eqn: JaxprEqn) -> str:
-    saturates = _aval(eqn.invars[0]).dtype.kind == "f" and eqn.params["new_dtype"].kind in "iu"
-    return "saturate({0}, {dtype})" if saturates else "np.asarray({0}, {dtype})"
+    old, new = _aval(eqn.invars[0]).dtype, eqn.params["new_dtype"]
+    if old == new:
+        return "{0}"
+    if {old.kind, new.kind} == {"i", "u"} and old.itemsize == new.itemsize:
+        return "{0}.view({dtype})"
+    return "saturate({0}, {dtype})" if old.kind == "f" and new.kind in "iu" else "{0}.astype({dtype})"
 
 
 def _select(eqn: JaxprEqn) -> str:
@@ -197,10 +201,12 @@ RULES: dict[str, Rule] = {
     "scatter-min": _scatter("np.minimum"),
     "scatter-mul": _scatter("np.multiply"),
     "sign": "np.where({0} == 0, {0}, np.sign({0}))",
-    "size": "{size}",
+    "size": "asarray({size}, {dtype})",
     "sort": "sort({all}, {dimension}, {num_keys})",
     "top_k": "top_k({0}, {k}, {axis})",
 }
 BROADCASTING = {*_INFIX, "clamp", "div", "max", "min", "pow", "rem", "select_n"}
-TYPED = {*MOVES, *_UNARY, *BROADCASTING, "convert_element_type"}
-"""The primitives whose rules give the right type as they are."""
+TYPED = {*MOVES, *_UNARY, *BROADCASTING, "not"}
+"""The primitives whose rules give the right type as they are, unless the result is a scalar."""
+EXACT = {"convert_element_type", "size"}
+"""Those whose rules give an array of the right type even then."""

@@ -33,13 +33,10 @@ class HostNode:
 
     constants: Sequence[bool]
     """Which inputs never change."""
-    is_constant: bool = False
     may_skip_context: bool = False
     """Whether `code` may call a kernel in Python itself."""
     code: Specialization = lambda *_: None
     """What the step tries first. If that gives None, it asks the context."""
-    outputs: list[Value] | None = None
-    """Those of a constant."""
     served: tuple[Specialization, ...] = ()
     types: tuple[np.dtype, ...] | None = None
     binding: Binding | None = None
@@ -133,10 +130,7 @@ class HostContext(Context):
         elif bound.may_skip_context and _is_python(bound.binding.kernel, inputs):
             bound.may_skip_context = False
             bound.learn(direct_call(node, bound.binding, inputs, bound.constants))
-        outputs = self._run_bound(bound, bound.binding, inputs)
-        if bound.is_constant and not any(map(is_traced, outputs)):
-            bound.outputs = outputs
-        return outputs
+        return self._run_bound(bound, bound.binding, inputs)
 
     def _run_bound(self, bound: HostNode, binding: Binding, inputs: Sequence[Value]) -> list[Value]:
         kernel = binding.kernel

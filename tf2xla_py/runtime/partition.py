@@ -2,11 +2,12 @@
 
 Stages alternate: the even ones run on the host, and the odd ones are compiled. A node takes the first stage
 that suits it. A light node is compiled only if it leads to a heavy one, or follows from one alone, so that no
-region reads a size that it has no need of.
+region reads a size that it has no need of. Host work that a region does not wait for runs while that does.
 """
 
 import collections
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ class Part(NamedTuple):
 
 def partition(function: Function, placement: Placement, library: Library) -> list[Part]:
     needs, copied = _dependencies(function, placement, library)
-    stages = _stages(function, placement, needs)
+    stages = _overlapped(_stages(function, placement, needs), needs)
     order = {name: index for index, name in enumerate(function.nodes)}
     by_stage = collections.defaultdict(list)
     for name, stage in stages.items():
@@ -37,24 +38,37 @@ def partition(function: Function, placement: Placement, library: Library) -> lis
         return (t.node for t in function.nodes[name].inputs if t.node in copied and t not in function.params)
 
     groups = [
-        (names, stage % 2 == 1)
+        (names, stage)
         for stage, members in sorted(by_stage.items())
         for names in (_regions(function, placement, needs, members) if stage % 2 else [members])
     ]
-    groups.append(
-        ([t.node for t in function.results if t.node in copied and t not in function.params], False)
-    )
+    groups.append(([t.node for t in function.results if t.node in copied and t not in function.params], 0))
     parts = []
-    for names, is_region in groups:
+    for names, stage in groups:
         nodes = [function.nodes[name] for name in sorted(postorder(names, reads), key=order.__getitem__)]
         if nodes:
-            parts.append(Part(nodes if is_region else _breadth_first(nodes, needs), is_region, copied))
+            nodes = nodes if stage % 2 else _breadth_first(nodes, needs, awaited=by_stage[stage - 1])
+            parts.append(Part(nodes, stage % 2 == 1, copied))
     return parts
 
 
-def _breadth_first(nodes: Sequence[Node], needs: Edges) -> list[Node]:
-    """Puts the equal ops of parallel chains side by side, so that their code stays in the cache."""
-    depths: dict[str, int] = {}
+def _overlapped(stages: dict[str, int], needs: Edges) -> dict[str, int]:
+    """Moves each host node behind the next regions, unless they wait for it."""
+    compiled = {stage for stage in stages.values() if stage % 2}
+    deadlines: dict[str, int] = {}
+    for name in reversed(needs):
+        if stages[name] + 1 in compiled and deadlines.get(name, math.inf) > stages[name] + 1:
+            stages[name] += 2
+        deadlines |= {other: min(deadlines.get(other, stages[name]), stages[name]) for other in needs[name]}
+    return stages
+
+
+def _breadth_first(nodes: Sequence[Node], needs: Edges, awaited: Sequence[str]) -> list[Node]:
+    """Puts the equal ops of parallel chains side by side, so that their code stays in the cache.
+
+    What follows from the `awaited` nodes comes last.
+    """
+    depths = dict.fromkeys(awaited, len(nodes))
     for node in nodes:
         earlier = *needs.get(node.name, ()), *(tensor.node for tensor in node.inputs)
         depths[node.name] = max([depths.get(name, 0) for name in earlier], default=0) + (

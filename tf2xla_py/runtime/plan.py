@@ -23,7 +23,7 @@ from tf2xla_py.translator.control.frames import is_stateless
 from tf2xla_py.translator.control.loops import Loop
 from tf2xla_py.translator.fold import Operand
 from tf2xla_py.translator.gradients import has_custom_gradient
-from tf2xla_py.translator.values import SMALL
+from tf2xla_py.translator.values import SMALL, is_traced
 
 
 class HostStep(NamedTuple):
@@ -147,6 +147,8 @@ class _Writer:
         self._on_device: dict[str, str] = {}
         """The variables that hold a region's results, and their copies in NumPy once there are any."""
         self._constants: set[str] = set()
+        self._setup: list[str] = []
+        """The lines that compute the constants."""
         self._results: dict[Hashable, list[str]] = {}
         self._last_reads: dict[str, int] = {}
         """The last line that reads each variable."""
@@ -168,7 +170,17 @@ class _Writer:
             if not (name in results or name in self._on_device or name in self._constants):
                 self._code.lines[line] += f"; del {name}"
         self._code.lines.append(f"return [{', '.join(results)}]")
+        self._code.lines[:0] = self._prologue() if self._setup else []
         return self._code.function(parameters)
+
+    def _prologue(self) -> list[str]:
+        kept, names = self._code.define([]), f"[{', '.join(sorted(self._constants))}]"
+        return [
+            f"if {kept}: {names} = {kept}[0]",
+            "else:",
+            *(f"    {line}" for line in self._setup),
+            f"    if not any(map({self._code.spell(is_traced)}, {names})): {kept}.append({names})",
+        ]
 
     def _add_region(self, region: Region) -> None:
         inputs = self._read(list(region.function.params))
@@ -195,11 +207,11 @@ class _Writer:
             if is_constant := is_pure and all(constants):
                 self._constants.update(results)
             is_plain = not has_gradient and len({len(f.results) for f in self._library.callees(node)}) <= 1
-            self._caches.nodes.setdefault(node, HostNode(constants, is_constant, is_plain))
+            self._caches.nodes.setdefault(node, HostNode(constants, is_plain))
             call = self._call(node, ", ".join(map(self._fetch, inputs)), is_constant, reads_state)
             stores = "".join(f"; {name} = r[{port}]" for name, port in zip(results, ports))
             self._last_reads |= dict.fromkeys(inputs, len(self._code.lines))
-            self._code.lines.append(f"r = {call}{stores}")
+            (self._setup if is_constant else self._code.lines).append(f"r = {call}{stores}")
         self._names |= {Tensor(node.name, port): name for port, name in zip(ports, self._results[key])}
 
     def _call(self, node: Node, args: str, is_constant: bool, reads_state: bool) -> str:
@@ -207,7 +219,7 @@ class _Writer:
         spell, count = self._code.spell, 1 + max(self._ports[node.name], default=-1)
         kept, run = spell(self._caches.nodes[node]), spell(functools.partial(_run, node, count))
         if is_constant:
-            return f"{kept}.outputs or {run}(ctx, [{args}])"
+            return f"{run}(ctx, [{args}])"
         if self._is_ahead:
             return f"steps.run({kept}, {run}, [{args}], {reads_state})"
         if "body" in node.attrs and (first_steps := self._first_steps(node)):

@@ -47,12 +47,15 @@ def direct_call(
         f"try: y = {call}",
         "except Exception as error: ctx.locate(error); raise",
         "finally: ctx.node, ctx.inputs = outer",
-        f"return [y] if y is None or type(y) is np.ndarray else {code.define(_outputs)}(y)",
+        f"if y is None or type(y) is np.ndarray or isinstance(y, {code.define(Opaque)}): return [y]",
+        f"return {code.define(_outputs)}(y)",
     ]
     return code.function(names)
 
 
 def _outputs(result: Any) -> list[Any]:
     """Never empty, since that would ask for another run."""
+    if type(result) is tuple and set(map(type, result)) == {np.ndarray}:
+        return list(result)
     outputs = [x if type(x) is np.ndarray or isinstance(x, Opaque) else strong(x) for x in flatten(result)]
     return outputs or [None]

@@ -97,7 +97,9 @@ def with_size(shape: Sequence[Any], axis: int, *sizes: Any) -> tuple[Any, ...]:
 
 def counts_up(indices: np.ndarray) -> bool:
     """Whether the vector is 0, 1, 2 and so on."""
-    return indices.tobytes() == np.arange(len(indices), dtype=indices.dtype).tobytes()
+    if indices.size and indices.item(-1) != indices.size - 1:
+        return False
+    return indices.size < 2 or indices.tobytes() == np.arange(len(indices), dtype=indices.dtype).tobytes()
 
 
 def as_indices(indices: MaybeStatic) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 from jax import Array
 
 from tf2xla_py import dtypes
-from tf2xla_py.errors import require
+from tf2xla_py.errors import InvalidArgumentError, require
 from tf2xla_py.graph import variable_name
 from tf2xla_py.kernels.helpers.arguments import require_numbers
 from tf2xla_py.registry import MaybeStatic, Opaque, StaticInt, Value, register_op
@@ -29,8 +29,10 @@ def reference(ctx: Context, *, dtype: np.dtype) -> Variable:
 @register_op("ReadVariableOp", read_only=True)
 def read_variable(ctx: Context, resource: Variable, *, dtype: np.dtype) -> Value:
     value = ctx.read(resource)
-    held = dtype_of(value)
-    require(held == dtype, f"variable {resource.name!r} holds {dtypes.name(held)}, not {dtypes.name(dtype)}")
+    if (held := dtype_of(value)) != dtype:
+        raise InvalidArgumentError(
+            f"variable {resource.name!r} holds {dtypes.name(held)}, not {dtypes.name(dtype)}"
+        )
     return value
 
 

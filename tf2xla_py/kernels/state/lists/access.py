@@ -42,8 +42,9 @@ def read_shape(value: np.ndarray) -> Shape:
     """An `element_shape` input, in which -1 is an unknown size or, as a scalar, an unknown rank."""
     sizes = value.tolist()
     is_valid = sizes == -1 or (value.ndim == 1 and not any(at_most(size, -2) for size in sizes))
-    require(is_valid, f"element_shape must be -1 or a vector of sizes, got {sizes}")
-    return tuple(None if size == -1 else size for size in sizes) if value.ndim else None
+    if not is_valid:
+        raise InvalidArgumentError(f"element_shape must be -1 or a vector of sizes, got {sizes}")
+    return tuple([None if size == -1 else size for size in sizes]) if value.ndim else None
 
 
 def merge(*shapes: Shape) -> Shape:
@@ -86,7 +87,8 @@ def require_dtype(items: TensorList, dtype: np.dtype) -> None:
 
 def require_element(items: TensorList, element: Value) -> None:
     require_dtype(items, dtype_of(element))
-    merge(items.element_shape, shape_of(element))
+    if items.element_shape is not None:
+        merge(items.element_shape, shape_of(element))
 
 
 def unwritten(items: TensorList, *shapes: Shape) -> Value:
@@ -145,7 +147,7 @@ def _require_arrays(items: TensorList) -> None:
 def read_index(ctx: Context, index: Value) -> Index:
     if (index := ctx.dereference(index)).ndim:
         raise InvalidArgumentError(f"index must be a scalar, got shape {index.shape}")
-    return as_index(index)
+    return index.item() if type(index) is np.ndarray else as_index(index)
 
 
 def length(ctx: Context, items: TensorList) -> Value:

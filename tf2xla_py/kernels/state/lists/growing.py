@@ -29,7 +29,7 @@ class _Prefix(Mapping[int, Any]):
 
 def with_entry(entries: Mapping[int, Any], key: int, value: Any) -> Mapping[int, Any]:
     """`{**entries, key: value}`."""
-    if type(entries) is _Prefix and len(entries.log) == entries.count and key not in entries:
+    if type(entries) is _Prefix and len(entries.log) == entries.count and key not in entries.places:
         entries.log.append(entry := (key, value))
         if entries.log[entries.count] is entry:  # Another thread may have come first.
             entries.places[key] = entries.count

@@ -113,7 +113,8 @@ class TensorList(Growable):
     def but(self, **changes: Any) -> "TensorList":
         changed = object.__new__(TensorList)  # A third of the time that `dataclasses.replace` takes.
         changed.__dict__ = vars(self) | changes
-        changed.__post_init__()
+        if "length" in changes or "bound" in changes:
+            changed.__post_init__()
         return changed
 
     def of_rows(self, tensor: Value) -> "TensorList":
