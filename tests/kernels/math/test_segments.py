@@ -8,6 +8,7 @@ ties = np.float32([[0, 2], [0, 2], [3, 0], [3, 4], [1, -1]])
 gaps = np.float32([nan, 1, 1, nan, -inf])
 whole = ints([-1, -2, 7, 2, -9], np.int64)
 ascending, scattered, picks = ints([1, 1, 3, 3, 4]), ints([2, 2, 0, 0, -1]), ints([4, 0, 0, 2, 1])
+short_and_many = ints(np.sort(np.arange(150) ** 2 % 59))
 no_weights = floats(0)
 
 
@@ -43,6 +44,9 @@ CASES = [
     op("SegmentMax", x, ints([-1, 0, 0, 0, 0])).refused("non-negative"),
     op("SegmentMean", x, ints([0])).refused("a row for each"),
     each(SPARSE, x, picks, ascending).dynamic().with_gradient(),
+    each(SPARSE, floats(9, 64), ints(np.arange(150) % 9), short_and_many).dynamic(),
+    each(SORTED, floats(150, 8, 8, dtype=np.float16), short_and_many).dynamic(),
+    each(SORTED, np.int8(floats(150, 64) * 9), short_and_many).dynamic(),
     each(SPARSE, x.astype(np.float16), picks, const(ascending)),
     op("SparseSegmentSum", x, picks + 1, ascending).refused(r"indices must be in \[0, 5\)"),
     op("SparseSegmentSum", x, picks[1:], ascending).refused("one length"),

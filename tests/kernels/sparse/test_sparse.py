@@ -31,6 +31,8 @@ SIZED_BY_DATA = [
     op("Where", np.zeros((2, 0), bool)),
     op("Unique", odd),
     op("Unique", ints([])),
+    *(op("Unique", longs(np.arange(200) ** 2 % 61 * scale)) for scale in (1, -1, 2**20)),
+    op("UniqueWithCounts", np.int8(np.arange(200) ** 2 % 61 - 9)),
     op("Unique", table).refused("x must be a vector"),
     op("UniqueV2", table, ints([-1]), out_idx=tf.int64),
     op("UniqueV2", table, ints([2])).refused(r"in \[-2, 2\)"),

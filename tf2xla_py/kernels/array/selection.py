@@ -12,8 +12,10 @@ from tf2xla_py.registry import MaybeStatic, Static, register_op
 from tf2xla_py.translator import Context
 from tf2xla_py.translator.values import is_traced
 
-_FEW = 512
-"""Up to here a dict is quicker than NumPy's sort."""
+_FEW = 64
+"""Up to so many integers, a dict is quicker than NumPy."""
+_TABLE = 1 << 17
+"""Integers below this are told apart by a table, with no sort."""
 
 
 @register_op("Where", dynamic=True)
@@ -44,20 +46,20 @@ def unique_axis(x: MaybeStatic, axis: np.ndarray | None) -> int:
 
 def _first_appearances(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Where each distinct label first is, in order, and for each label its place among those."""
-    order = labels.argsort(kind="stable")
-    ranked, is_new = labels[order], np.ones(len(labels), bool)
-    is_new[1:] = ranked[1:] != ranked[:-1]
-    origins = np.empty_like(order)
-    origins[order] = order[is_new][is_new.cumsum() - 1]
-    is_first = origins == np.arange(len(labels))
-    return is_first.nonzero()[0], (is_first.cumsum() - 1)[origins]
+    if labels.dtype.kind not in "iu" or (top := int(labels.astype(np.uint64).max(initial=0))) >= _TABLE:
+        labels, top = np.unique(labels, return_inverse=True, equal_nan=False)[1], len(labels)
+    table, places = np.empty(top + 1, np.intp), np.arange(len(labels))
+    table[labels[::-1]] = places[::-1]  # Of repeated indices, the last is assigned.
+    [first] = (table[labels] == places).nonzero()
+    table[labels[first]] = places[: len(first)]
+    return first, table[labels]
 
 
 @register_op("Unique", "UniqueV2", dynamic=True, sized_by=lambda _: {"x": -1})
 def unique(
     ctx: Context, x: MaybeStatic, axis: Static | None = None, *, out_idx: np.dtype
 ) -> tuple[MaybeStatic, np.ndarray]:
-    if axis is None and type(x) is np.ndarray and x.ndim == 1 and x.dtype.kind in "iuO" and x.size <= _FEW:
+    if axis is None and type(x) is np.ndarray and x.ndim == 1 and _suits_a_dict(x):
         if len(places := dict.fromkeys(items := x.tolist())) == len(items):
             return x, np.arange(len(items), dtype=out_idx)
         place_of = dict(zip(places, range(len(places)))).__getitem__
@@ -65,6 +67,10 @@ def unique(
             map(place_of, items), out_idx, len(items)
         )
     return unique_with_counts(ctx, x, axis, out_idx=out_idx)[:2]
+
+
+def _suits_a_dict(x: np.ndarray) -> bool:
+    return x.dtype.hasobject or (x.dtype.kind in "iu" and x.size <= _FEW)
 
 
 def _labels(items: np.ndarray) -> np.ndarray:

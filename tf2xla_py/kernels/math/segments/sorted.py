@@ -34,6 +34,8 @@ def reduce_sorted(ufunc: np.ufunc, data: MaybeStatic, segment_ids: Static) -> Ma
         return jnp.where(per_row(sizes > 0, data), reduced, empty)
     rows, [used] = widen(np.asarray(data)), sizes.nonzero()
     with np.errstate(all="ignore"):
+        if ufunc is np.add and _are_short_and_many(rows, sizes):
+            return _sum_padded(rows, sizes).astype(data.dtype, copy=False)
         reduced = ufunc.reduceat(rows, segment_ids.searchsorted(used), dtype=rows.dtype)
         reduced = reduced.astype(data.dtype, copy=False)
     if len(reduced) == len(sizes):
@@ -41,6 +43,17 @@ def reduce_sorted(ufunc: np.ufunc, data: MaybeStatic, segment_ids: Static) -> Ma
     result = np.full((len(sizes), *data.shape[1:]), empty, data.dtype)
     result[used] = reduced
     return result
+
+
+def _are_short_and_many(rows: np.ndarray, sizes: np.ndarray) -> bool:
+    """`reduceat` starts a loop for each element of its result, as for each feature of an embedding."""
+    return len(sizes) * rows[:1].size >= 2048 and sizes.max() <= min(32, 4 * len(rows) // len(sizes))
+
+
+def _sum_padded(rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    steps = np.arange(sizes.max())[:, None]
+    places = np.where(steps < sizes, sizes.cumsum() - sizes + steps, -1)
+    return np.concatenate([rows, np.zeros_like(rows[:1])]).take(places, 0).sum(0, rows.dtype)
 
 
 def _register(name: str, ufunc: np.ufunc) -> None:
