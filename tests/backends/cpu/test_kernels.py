@@ -423,7 +423,7 @@ def test_layers_are_fused_if_their_results_would_leave_the_cache(images, size, s
     def block(x, expand, depthwise, project):
         return convolution(convolution(convolution(x, expand), depthwise, groups=96), project) + x
 
-    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    monkeypatch.setattr("tf2xla_py.cores.count", lambda: 2)
     shapes = (images, size, size, 16), (1, 1, 16, 96), (3, 3, 1, 96), (1, 1, 96, 16)
     closed = check(
         block, *(whole_numbers(np.random.default_rng(0), x) for x in shapes), then=chains.fuse_layers

@@ -4,11 +4,10 @@ A band computes the rows of its halo again, so a rough cost decides which kernel
 """
 
 import math
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tf2xla_py import jaxprs
+from tf2xla_py import cores, jaxprs
 from tf2xla_py.backends.cpu.codegen import bands, threads
 from tf2xla_py.backends.cpu.codegen.call import Kernel, kernel_p
 from tf2xla_py.backends.cpu.codegen.chain import PREVIOUS, Chain, Stage, chain_p
@@ -59,11 +58,7 @@ def _aval(atom: Any) -> Any:
 
 def _spills(eqn: JaxprEqn) -> bool:
     y = _aval(eqn.outvars[0])
-    return y.size * y.dtype.itemsize > CACHE * _threads()
-
-
-def _threads() -> int:
-    return os.cpu_count() or 1
+    return y.size * y.dtype.itemsize > CACHE * cores.count()
 
 
 def _as_chain(eqns: Sequence[JaxprEqn]) -> tuple[float, JaxprEqn] | None:
@@ -91,7 +86,7 @@ def _as_chain(eqns: Sequence[JaxprEqn]) -> tuple[float, JaxprEqn] | None:
 
 def _splits(whole: Chain, most_slabs: int, tasks: int) -> Iterator[Chain]:
     """A few ways to make about so many tasks."""
-    tasks = -(-tasks // _threads()) * _threads()
+    tasks = -(-tasks // cores.count()) * cores.count()
     if most_slabs >= tasks:
         counts = (most_slabs // n for n in range(most_slabs // tasks, 0, -1) if most_slabs % n == 0)
         yield from (whole._replace(slabs=count) for count, _ in zip(counts, range(2)))
@@ -105,7 +100,7 @@ def _cost(chain: Chain) -> float:
     itemsize = band[0][0].tile.vector.itemsize
     if not band[-1][1] or max(len(span) for _, span in band[:-1]) * itemsize > 2 * CACHE:
         return math.inf
-    tasks = -(-chain.slabs * chain.bands // _threads()) * _threads()
+    tasks = -(-chain.slabs * chain.bands // cores.count()) * cores.count()
     return tasks * sum(_work(kernel) + 4 * math.prod(kernel.w) + (1 << 16) for kernel, _ in band)
 
 

@@ -7,12 +7,12 @@ in memory, and every other axis has a step of its own in each array.
 """
 
 import math
-import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 
+from tf2xla_py import cores
 from tf2xla_py.backends.cpu.codegen.ir import Type
 
 SUMS = FILTER = 1 << 16
@@ -168,7 +168,7 @@ def choose_tile(nest: Nest, columns: int, vector: Type, registers: int, is_dense
 
 def cut(nests: Sequence[Nest], columns: int, w: Sequence[int], tile: Tile, is_shared: bool) -> list[Part]:
     """`w` is that array's shape. Once packed it is [outer, groups, panels, rows, a tile's width]."""
-    threads = (os.cpu_count() or 1) / len(nests) if is_shared else 0
+    threads = cores.count() / len(nests) if is_shared else 0
     return [_part(nest, nest.columns[1] or columns, w, tile, threads / count(nest.batch)) for nest in nests]
 
 

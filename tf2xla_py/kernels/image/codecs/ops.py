@@ -2,13 +2,13 @@
 
 import concurrent.futures
 import functools
-import os
 import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
+from tf2xla_py import cores
 from tf2xla_py.errors import InvalidArgumentError, UnsupportedOpError, require
 from tf2xla_py.kernels.helpers.arguments import require_rank, require_shape, scalar
 from tf2xla_py.kernels.image.codecs import bmp, gif, jpeg, png, png_writer, webp
@@ -97,7 +97,7 @@ def _on_threads(
     one = functools.partial(decode, **attrs)
     if sum(len(x.item()) for x in files) < _WORTH_A_THREAD * len(files):
         return [list(map(one, files))]
-    with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
+    with concurrent.futures.ThreadPoolExecutor(cores.count()) as pool:
         return [list(pool.map(one, files))]
 
 
