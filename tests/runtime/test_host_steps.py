@@ -187,6 +187,22 @@ def test_a_map_decodes_images_side_by_side(side):
         model(strings([*files, files[0][:-20], *files]))
 
 
+@pytest.mark.parametrize("carries", [False, True])
+def test_a_map_starts_its_regions_ahead_unless_they_read_a_carried_value(carries, calls_of):
+    matrix = np.eye(300, dtype=np.float32)[::-1]
+
+    def function(texts):
+        def body(i, total):
+            row = tf.fill([1, 300], tf.strings.to_number(texts[i]))
+            return i + 1, total + tf.reduce_sum(tf.tanh((row + total if carries else row) @ matrix)) / 300
+
+        return tf.scan(lambda total, i: body(i, total)[1], tf.range(tf.size(texts)), 0.0)
+
+    started = calls_of(fission.Steps, "run_region")
+    assert_agree(*both(function, TEXTS), strings([str(n / 9) for n in range(9)]))
+    assert bool(started) != carries
+
+
 def test_state_and_carried_values_wait_for_their_step(early_steps):
     total = tf.Variable(0)
 

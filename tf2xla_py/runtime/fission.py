@@ -6,13 +6,12 @@ steps in a row, while its code is in the cache, and once for all the steps that 
 
 import collections
 import dataclasses
-import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tf2xla_py import dtypes
+from tf2xla_py import cores, dtypes
 from tf2xla_py.errors import Error
 from tf2xla_py.graph import IDENTITY_OPS, Function, Node, Tensor
 from tf2xla_py.passes.library import Library
@@ -21,14 +20,14 @@ from tf2xla_py.registry import Value
 from tf2xla_py.registry.binding import Binding
 from tf2xla_py.registry.kernel import VECTORIZED
 from tf2xla_py.registry.schema import group
-from tf2xla_py.runtime.host import HostNode
+from tf2xla_py.runtime.host import HostContext, HostNode, to_host
 from tf2xla_py.runtime.placement import Placement
-from tf2xla_py.translator import Context
+from tf2xla_py.runtime.region import Region
 from tf2xla_py.translator.control.frames import is_stateless
 from tf2xla_py.translator.control.loops import Loop
 from tf2xla_py.translator.gradients import has_custom_gradient
 
-_LEAST_STEPS, _MOST_STEPS, _MOST_BYTES = 4, 128, (os.cpu_count() or 1) << 22
+_LEAST_STEPS, _MOST_STEPS, _MOST_BYTES = 4, 128, cores.count() << 22
 
 Sources = dict[str, set[Tensor | None]]
 """The parameters that each node's results follow from, and None if that is not all."""
@@ -44,14 +43,17 @@ class Parts(NamedTuple):
     """Also takes the results of `ahead`."""
 
 
-def split(loop: Loop, on_host: set[Node], placement: Placement, library: Library) -> Parts | None:
-    """None unless the counters decide when the loop ends. The `placement` is the body's."""
+def split(
+    loop: Loop, on_host: set[Node], regions: Sequence[Function], placement: Placement, library: Library
+) -> Parts | None:
+    """None unless the counters decide when the loop ends. The steps and the `placement` are the body's."""
     cond, body = loop.cond, loop.body
     if not all(is_stateless(node, library) for node in cond.nodes.values()):
         return None
-    movable = {node for node in on_host if not has_custom_gradient(node)}
-    stateless = {x.name for x in movable if is_stateless(x, library) and not placement.resources(x)}
-    owners = {node.name for node in movable & _owners(body, placement, library)}
+    movable = {node for node in body.nodes.values() if not has_custom_gradient(node)}
+    pure = {x.name for x in movable if is_stateless(x, library) and not placement.resources(x)}
+    stateless = {node.name for node in on_host} & pure
+    owners = {node.name for node in on_host & movable & _owners(body, placement, library)}
     sources, moves = _sources(body, stateless), dict(zip(body.params, body.results))
     invariants = {param for position, param in enumerate(body.params) if position in loop.invariants}
     counters = {x for x, y in moves.items() if _follows(body, [y], sources) <= {x, *invariants}} - invariants
@@ -61,7 +63,11 @@ def split(loop: Loop, on_host: set[Node], placement: Placement, library: Library
     }
     if not _follows(cond, [*cond.results, *map(Tensor, cond.nodes)], _sources(cond, cond.nodes)) <= steady:
         return None
-    early = {name for name, found in _sources(body, stateless | owners).items() if found and found <= known}
+    members = stateless | owners
+    for region in regions:  # Each moves whole or not at all.
+        if region.nodes.keys() <= pure and _ends(region) <= _early(body, {*members, *region.nodes}, known):
+            members |= region.nodes.keys()
+    early = _early(body, members, known)
     late = {name: node for name, node in body.nodes.items() if name not in early}
     reads = [*body.results, *(tensor for node in late.values() for tensor in node.inputs)]
     passed = dict.fromkeys((t for t in reads if t.node in early and t not in body.params), dtypes.UNKNOWN)
@@ -71,6 +77,17 @@ def split(loop: Loop, on_host: set[Node], placement: Placement, library: Library
         _part(body, early, passed),
         dataclasses.replace(body, params={**body.params, **passed}, nodes=late),
     )
+
+
+def _early(body: Function, movable: Collection[str], known: set[Tensor]) -> set[str]:
+    """The nodes that follow from the `known` parameters alone, but for constants."""
+    return {name for name, found in _sources(body, movable).items() if found and found <= known}
+
+
+def _ends(function: Function) -> set[str]:
+    """The nodes that give a result, or that no other reads."""
+    read = {tensor.node for node in function.nodes.values() for tensor in node.inputs}
+    return function.nodes.keys() - read | {tensor.node for tensor in function.results}
 
 
 def _owners(body: Function, placement: Placement, library: Library) -> set[Node]:
@@ -111,7 +128,7 @@ def _part(body: Function, names: Iterable[str], results: Iterable[Tensor]) -> Fu
 class Steps:
     """Those that `ahead` runs at once. There, all but a constant is a sequence with a value for each."""
 
-    ctx: Context
+    ctx: HostContext
     count: int
     size: int = 0
     """The bytes that the first of them has made."""
@@ -122,6 +139,15 @@ class Steps:
         columns = [[x] * self.count if fixed else x for x, fixed in zip(inputs, node.constants)]
         if (found := self._vectorized(node.binding, columns)) is None:
             found = self._one_by_one(node, slowly, columns, reads_state)
+        return self._counted(found)
+
+    def run_region(self, region: Region, inputs: list[Any], constants: Sequence[bool]) -> list[Any]:
+        """Starts it for every step before it waits for any."""
+        columns = [[x] * self.count if fixed else x for x, fixed in zip(inputs, constants)]
+        started = [self.ctx.run_region(region, [x[step] for x in columns]) for step in range(self.count)]
+        return self._counted([list(map(to_host, column)) for column in zip(*started)])
+
+    def _counted(self, found: list[Any]) -> list[Any]:
         self.size += sum(x[0].nbytes for x in found if type(x[0]) is np.ndarray)
         return found
 
@@ -156,7 +182,9 @@ class Steps:
         return list(zip(*outputs))
 
 
-def run(loop: Loop, parts: Sequence[Callable[..., Any]], ctx: Context, values: list[Value]) -> list[Value]:
+def run(
+    loop: Loop, parts: Sequence[Callable[..., Any]], ctx: HostContext, values: list[Value]
+) -> list[Value]:
     """Takes all of the loop's steps but the last few. `parts` has the code of the `Parts`."""
     (advance, ahead, rest), most = parts, _LEAST_STEPS
     values, before = loop.read_references(ctx, values), dict(ctx.state)

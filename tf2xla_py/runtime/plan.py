@@ -187,10 +187,13 @@ class _Writer:
         self._last_reads |= dict.fromkeys(inputs, len(self._code.lines))
         results = [f"r{len(self._code.lines)}_{index}" for index in range(len(region.function.results))]
         self._names |= zip(region.function.results, results)
-        self._on_device |= dict.fromkeys(results, "")
-        self._code.lines.append(
-            f"[{', '.join(results)}] = ctx.run_region({self._code.spell(region)}, [{', '.join(inputs)}])"
-        )
+        args = f"{self._code.spell(region)}, [{', '.join(inputs)}]"
+        if self._is_ahead:
+            call = f"steps.run_region({args}, {[name in self._constants for name in inputs]})"
+        else:
+            call = f"ctx.run_region({args})"
+            self._on_device |= dict.fromkeys(results, "")
+        self._code.lines.append(f"[{', '.join(results)}] = {call}")
 
     def _add_node(self, node: Node) -> None:
         inputs, ports = self._read(node.inputs), sorted(self._ports[node.name])
@@ -236,7 +239,8 @@ class _Writer:
             return None
         plan = self._planner.plan(loop.body)
         on_host = {x for step in plan.steps if not isinstance(step, Region) for x in step.nodes}
-        if not (parts := fission.split(loop, on_host, plan.placement, self._library)):
+        regions = [step.function for step in plan.steps if isinstance(step, Region)]
+        if not (parts := fission.split(loop, on_host, regions, plan.placement, self._library)):
             return None
         code = [_Writer(plan.of_part(part), self._planner, part is parts.ahead).function() for part in parts]
         return functools.partial(fission.run, loop, code)
