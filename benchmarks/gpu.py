@@ -12,7 +12,7 @@ import pathlib
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch and the corpus share the device.
@@ -124,13 +124,18 @@ def time_networks(args: argparse.Namespace) -> bool:
     names = [name for name in WORKLOADS if any(word in name for word in args.k)]
     inputs = {(name, n): WORKLOADS[name].inputs(n) for name in names for n in args.batch}
     rows = list(itertools.product(names, args.batch, args.precision))
-    with concurrent.futures.ThreadPoolExecutor(args.jobs) as pool:  # Compiles take far longer than timings.
-        calls = list(pool.map(lambda row: ours(WORKLOADS[row[0]], inputs[row[:2]], row[2]), rows))
+
+    def compiled() -> Iterator[Callable]:
+        """Compiles take far longer than timings. A network's run side by side, and end before it is timed."""
+        with concurrent.futures.ThreadPoolExecutor(args.jobs) as pool:
+            for _, group in itertools.groupby(rows, lambda row: row[0]):
+                yield from list(pool.map(lambda row: ours(WORKLOADS[row[0]], inputs[row[:2]], row[2]), group))
+
     peers = [EAGER, GRAPHED] if importlib.util.find_spec("torch") else []
     print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}. Each peer's time over ours.\n")
     print("| " + " | ".join(["Network", "Batch", "Precision", "Our ms", *peers, "Error"]) + " |")
     ratios, expected, is_right = {peer: [] for peer in peers}, {}, True
-    for (name, batch, precision), call in zip(rows, calls):
+    for (name, batch, precision), call in zip(rows, compiled()):
         rivals = {OURS: call} | (pytorch(WORKLOADS[name], inputs[name, batch], precision) if peers else {})
         reference = expected.setdefault((name, batch), np.asarray(call()))
         errors = [

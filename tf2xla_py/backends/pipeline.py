@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tf2xla_py import jaxprs
-from tf2xla_py.backends import gpu, hoist, loops, norms, pads, precision, strides
+from tf2xla_py.backends import gpu, hoist, legalization, loops, norms, pads, precision, strides
 from tf2xla_py.backends.cpu import chains, fusion, kernels, memory, options, packing, pooling
 from tf2xla_py.jaxprs import dataflow, rounding
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr
@@ -62,6 +62,7 @@ GPU = Backend(
         (When.ALWAYS, jaxprs.inline_calls),
         (When.SPECIALIZED, norms.fold_batch_norms),
         (When.TUNED, pads.fold_pads),
+        (When.ALWAYS, legalization.legalize),
         (When.TUNED, loops.hoist_matmuls),
         (When.WITH_PRECISION, precision.reduce_precision),
         (When.TUNED, gpu.narrow_convolutions),

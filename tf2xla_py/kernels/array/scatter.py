@@ -26,7 +26,7 @@ Update = Callable[[Array, Array, Array], Array]
 An index out of range is skipped.
 """
 
-DUPLICATES = "Of equal indices the last wins on the CPU; on other devices any may, as in TensorFlow."
+DUPLICATES = "Of equal indices the last wins. On a TPU, and in an export on a GPU, any may."
 
 
 def _scatter(primitive: Callable[..., Array], x: Array, indices: Array, updates: Array) -> Array:
