@@ -364,3 +364,13 @@ def test_host_work_that_a_region_does_not_need_runs_after_its_dispatch():
     assert steps(model) == [(Region, "MatMul", "Tanh"), (HostStep, "Where")]
     for ours, theirs in zip(model(x := rows(7)).values(), function(x)):
         assert_same(ours, theirs)
+
+
+def test_a_region_takes_ids_and_not_their_embeddings():
+    def function(x):
+        return tf.tanh(tf.gather(floats(40, 4), tf.where(x[:, 0] > 0)[:, 0])) @ W
+
+    model = translated(function, (40, 4))
+    assert [x.dtype for x in model.regions(rows(7))[-1].inputs.values()] == [np.int64]
+    for count in (0, 1, 7, 9, 30):
+        assert_same(model(x := rows(count))["output_0"], function(x))

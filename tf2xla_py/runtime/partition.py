@@ -11,12 +11,13 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from tf2xla_py.graph import IDENTITY_OPS, Function, Node
+from tf2xla_py.graph import IDENTITY_OPS, Function, Node, Tensor
 from tf2xla_py.passes.library import Library
 from tf2xla_py.passes.order import postorder
 from tf2xla_py.runtime.placement import Place, Placement
 
 Edges = dict[str, set[str]]
+_GATHER_OPS = "Gather", "GatherV2", "ResourceGather"
 
 
 class Part(NamedTuple):
@@ -118,10 +119,10 @@ def _stages(function: Function, placement: Placement, needs: Edges) -> dict[str,
         stages[name] = {Place.HOST: first + first % 2, Place.REGION: first | 1}.get(places[name], first)
 
     leads_to_heavy = {name for name in needs if places[name] is Place.REGION}
-    on_host: set[str] = set()
+    on_host, embeddings = set[str](), _embeddings(function, placement, needs)
     for name in reversed(needs):
         is_light = places[name] is Place.EITHER and (
-            name in placement.opaque or not _varies(function, placement, name)
+            name in placement.opaque or name in embeddings or not _varies(function, placement, name)
         )
         if is_light and name in leads_to_heavy and name not in on_host:
             stages[name] |= 1
@@ -137,6 +138,22 @@ def _stages(function: Function, placement: Placement, needs: Edges) -> dict[str,
             varying = [t for t in function.nodes[name].inputs if placement[t].varies]
             stages[name] += name in sizers or any(stages.get(t.node) != stage for t in varying)
     return stages
+
+
+def _embeddings(function: Function, placement: Placement, needs: Edges) -> set[str]:
+    """Lookups in weights, and what follows from those alone. Their ids are far less to hand over."""
+
+    def is_weight(x: Tensor) -> bool:
+        return placement[x].resource is not None if x in function.params else x.node not in needs
+
+    found: set[str] = set()
+    for name, node in function.nodes.items():
+        varying = [tensor for tensor in node.inputs if placement[tensor].varies]
+        is_lookup = node.op in _GATHER_OPS and is_weight(node.inputs[0])
+        is_light = placement.places[name] is Place.EITHER and name not in placement.sizes
+        if varying and is_light and (is_lookup or {tensor.node for tensor in varying} <= found):
+            found.add(name)
+    return found
 
 
 def _regions(

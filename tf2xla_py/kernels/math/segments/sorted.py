@@ -46,8 +46,8 @@ def reduce_sorted(ufunc: np.ufunc, data: MaybeStatic, segment_ids: Static) -> Ma
 
 
 def _are_short_and_many(rows: np.ndarray, sizes: np.ndarray) -> bool:
-    """`reduceat` starts a loop for each element of its result, as for each feature of an embedding."""
-    return len(sizes) * rows[:1].size >= 2048 and sizes.max() <= min(32, 4 * len(rows) // len(sizes))
+    """`reduceat` starts a loop for each element of its result, which is slow for wide embeddings."""
+    return min(len(sizes), rows[:1].size) >= 32 and sizes.max() <= min(32, 4 * len(rows) // len(sizes))
 
 
 def _sum_padded(rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
