@@ -181,6 +181,8 @@ def with_random_feeds(path: pathlib.Path) -> Case:
 
 def race(case: Case, way: str, rivals: dict[str, timing.Process], rounds: int) -> dict[str, float]:
     """Seconds for each rival that can run it this way, and gives plain TensorFlow's results."""
+    if way == "gradient" and not float_feeds(case):
+        return {}
     copies = LARGE_BATCH if way == "large batch" else 1
     feeds = {name: np.concatenate([x] * copies) if x.ndim else x for name, x in case.feeds.items()}
     results = {}
