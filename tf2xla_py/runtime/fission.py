@@ -136,16 +136,19 @@ class Steps:
     def run(
         self, node: HostNode, slowly: Callable[..., list[Value]], inputs: list[Any], reads_state: bool
     ) -> list[Any]:
-        columns = [[x] * self.count if fixed else x for x, fixed in zip(inputs, node.constants)]
+        columns = self._columns(inputs, node.constants)
         if (found := self._vectorized(node.binding, columns)) is None:
             found = self._one_by_one(node, slowly, columns, reads_state)
         return self._counted(found)
 
     def run_region(self, region: Region, inputs: list[Any], constants: Sequence[bool]) -> list[Any]:
         """Starts it for every step before it waits for any."""
-        columns = [[x] * self.count if fixed else x for x, fixed in zip(inputs, constants)]
+        columns = self._columns(inputs, constants)
         started = [self.ctx.run_region(region, [x[step] for x in columns]) for step in range(self.count)]
         return self._counted([list(map(to_host, column)) for column in zip(*started)])
+
+    def _columns(self, inputs: list[Any], constants: Sequence[bool]) -> list[Any]:
+        return [[x] * self.count if fixed else x for x, fixed in zip(inputs, constants)]
 
     def _counted(self, found: list[Any]) -> list[Any]:
         self.size += sum(x[0].nbytes for x in found if type(x[0]) is np.ndarray)

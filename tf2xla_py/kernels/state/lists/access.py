@@ -147,7 +147,7 @@ def _require_arrays(items: TensorList) -> None:
 def read_index(ctx: Context, index: Value) -> Index:
     if (index := ctx.dereference(index)).ndim:
         raise InvalidArgumentError(f"index must be a scalar, got shape {index.shape}")
-    return index.item() if type(index) is np.ndarray else as_index(index)
+    return as_index(index)
 
 
 def length(ctx: Context, items: TensorList) -> Value:
