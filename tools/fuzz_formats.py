@@ -72,8 +72,8 @@ def fuzz_checkpoint(data):
 
 
 def fuzz_example(data):
-    types = [np.dtype(np.float32), np.dtype(np.int64), dtypes.STRING]
-    groups = examples.Group("fis", types), examples.Group("d", types[:1], [(2,)]), examples.Group()
+    types = np.dtype(np.float32), np.dtype(np.int64), dtypes.STRING
+    groups = ((b"f", b"i", b"s"), types), ((b"d",), types[:1], ((2,),))
     batch, wanted = examples.Batch(np.array([data, b"", data], object)), examples.Wanted(*groups)
     with contextlib.suppress(Error):
         examples.parse_features(batch, wanted, [np.zeros(2, np.float32)])

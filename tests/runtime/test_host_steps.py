@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import tf2xla_py as tx
 from oracle import assert_same, floats, graph, ints, strings
-from tf2xla_py.kernels.parsing import examples
+from tf2xla_py.kernels.parsing import wire
 from tf2xla_py.runtime import fission
 from tf2xla_py.runtime.plan import HostStep
 
@@ -146,8 +146,8 @@ def test_a_map_runs_many_steps_at_once(parser, count, expected, early_steps):
 def test_a_map_parses_many_examples_as_one_batch(parser, monkeypatch):
     feed, sizes = strings(list(map(sequence_example, range(20)))), []
     parser[0](feed)
-    read = examples.read_cells
-    monkeypatch.setattr(examples, "read_cells", lambda *args: sizes.append(len(args[1])) or read(*args))
+    read = wire.find_cells
+    monkeypatch.setattr(wire, "find_cells", lambda *args: sizes.append(len(args[1])) or read(*args))
     parser[0](feed)
     assert set(sizes) == {4, 16}
 

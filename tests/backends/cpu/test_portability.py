@@ -12,6 +12,7 @@ import pytest
 import tf2xla_py as tx
 from tf2xla_py.backends.cpu import options
 from tf2xla_py.backends.cpu.codegen import call, machine, threads
+from tf2xla_py.native import jit
 
 pytestmark = pytest.mark.skipif(not call.is_available(), reason="no kernels for this machine")
 X = np.ones((4, 16, 16, 8), np.float32)
@@ -47,7 +48,7 @@ def test_no_kernel_without_tune():
 
 
 def test_no_kernel_on_an_unknown_processor(monkeypatch):
-    monkeypatch.setattr(machine, "IS_X86", False)
+    monkeypatch.setattr(jit, "IS_X86", False)
     monkeypatch.setattr("platform.machine", lambda: "riscv64")
     assert not has_kernel(network())
 
@@ -64,7 +65,7 @@ def test_no_kernel_if_the_ffi_is_laid_out_otherwise(monkeypatch, tmp_path):
 
 def test_xlas_flag_limits_the_width(monkeypatch):
     monkeypatch.setattr(options, "_extensions", lambda: {"X86_V3", "X86_V4"})
-    monkeypatch.setattr(machine, "IS_X86", True)
+    monkeypatch.setattr(jit, "IS_X86", True)
     for isa, registers in {"AVX512": machine.AVX512, "AVX2": machine.AVX2, "AVX": None}.items():
         monkeypatch.setenv("XLA_FLAGS", f"--xla_cpu_max_isa={isa}")
         assert machine.registers() == registers

@@ -6,7 +6,6 @@ import tensorflow as tf
 
 import tf2xla_py as tx
 from oracle import compare, graph, op, strings
-from tf2xla_py.kernels.parsing import features
 
 io, train = tf.io, tf.train
 NO_LIST = train.Feature()
@@ -68,14 +67,6 @@ unpacked = b"\n\x0d\n\x0b\n\x01i\x12\x06\x1a\x04\x08\x01\x08\x02"
 value_first = b"\n\x0c\n\x0a\x12\x05\x1a\x03\n\x01\x07\n\x01i"
 # Its float list claims more bytes than its Feature has.
 cut_short = b"\n\x0b\n\x09\n\x01f\x12\x04\x12\x0a\n\x08"
-marks = {key: np.array([1, 1, 1], kind.stored) for key, kind in zip("sfi", features._KINDS.values())}
-for values, kind in zip(marks.values(), features._KINDS.values()):
-    values[...] = kind.mark
-marked = (
-    example(s=marks["s"], i=marks["i"])
-    + b"\n\x0f\n\x0d\n\x01f\x12\x08\x12\x06\n\x04"
-    + marks["f"][0].tobytes()
-)
 V1 = {"sparse_types": [tf.string], "dense_shapes": [[2], [None]]}
 defaults = [np.int64([7, 8]), np.float32(0)]
 
@@ -92,7 +83,6 @@ EXAMPLES = [
     parse("fixed-none", [], **FIXED),
     parse("mixed", BATCH, f=PADDED["f"], i=FIXED["i"], s=SPARSE["s"], absent=RAGGED["i"]),
     parse("other-encodings", [unpacked, value_first], i=SPARSE["i"]),
-    parse("data-holds-the-mark", [full, marked, b""], **SPARSE).exactly(),
     parse("unread-damage", [cut_short], i=SPARSE["i"]),
     parse("damage", [full, cut_short, full], f=SPARSE["f"]).refused("Key: f, Index: 1. Can't parse"),
     parse("not-a-proto", [full, b"not a proto"], **SPARSE).refused("Could not parse example input 1"),

@@ -12,7 +12,7 @@ from tf2xla_py.errors import InvalidArgumentError, require
 from tf2xla_py.formats import protos
 from tf2xla_py.kernels.helpers.arguments import require_rank
 from tf2xla_py.kernels.parsing import layouts
-from tf2xla_py.kernels.parsing.features import MISSING, CellError, Cells, Column, read_cells, read_columns
+from tf2xla_py.kernels.parsing.features import FEATURES, KINDS, CellError, Column, Reader
 from tf2xla_py.kernels.text.arrays import as_bytes, map_or_refuse, shaped_like
 from tf2xla_py.registry import Static, register_op
 from tf2xla_py.registry.kernel import register_vectorized
@@ -35,7 +35,7 @@ class Batch:
         require(serialized.ndim <= 1, "serialized must be a scalar or a vector")
         self.names = names if names is not None and names.size else None
         require(self.names is None or self.names.shape == serialized.shape, "each Example must have one name")
-        self.items: list[bytes] = serialized.ravel().tolist()
+        self.reader = Reader(serialized.ravel().tolist())
         self.shape, self.are_single = serialized.shape, not serialized.ndim
 
     @classmethod
@@ -64,9 +64,7 @@ class Wanted:
         ends = itertools.accumulate((len(group[0]) for group in (sparse, dense, ragged)), initial=0)
         self.sparse, self.dense, self.ragged = itertools.starmap(range, itertools.pairwise(ends))
         self.dense_keys = dense[0]
-        self.by_type: dict[np.dtype, list[int]] = {}
-        for position, dtype in enumerate(sparse[1] + dense[1] + ragged[1]):
-            self.by_type.setdefault(dtype, []).append(position)
+        self.kinds = tuple(KINDS[dtype] for dtype in sparse[1] + dense[1] + ragged[1])
 
 
 wanted_features = functools.lru_cache(256)(Wanted)
@@ -88,24 +86,24 @@ def parse_features(
     """The results of ParseExampleV2. A Feature with no list counts as missing, except in a context."""
     keys = wanted.keys
     prefer_filled = () if is_context else keys if batch.are_single else wanted.dense_keys
-    cells = read_cells("MergedExamples", batch.items, keys, prefer_filled)
+    cells = batch.reader.cells(FEATURES, keys, prefer_filled)
     try:
-        columns = read_columns(cells, wanted.by_type)
+        columns = batch.reader.columns(cells, wanted.kinds, (cells.shape[1],) * len(keys))
     except CellError as error:
         position, row, problem = error.args
         raise batch.refusal(keys[position], row, problem) from None
-    sparse = [layouts.sparse(batch.shape, columns[i][1]) for i in wanted.sparse]
+    sparse = [layouts.sparse(batch.shape, columns[i].lengths) for i in wanted.sparse]
     return (
         [indices for indices, _ in sparse],
-        [columns[i][0] for i in wanted.sparse],
+        [columns[i].values for i in wanted.sparse],
         [shape for _, shape in sparse],
         [
             _dense(batch, keys[i], cells[i], columns[i], shape, default, is_context)
             for i, shape, default in zip(wanted.dense, wanted.shapes, defaults)
         ],
-        [columns[i][0] for i in wanted.ragged],
+        [columns[i].values for i in wanted.ragged],
         [
-            layouts.splits(columns[i][1], dtype) if batch.shape else np.zeros(() if is_context else 0, dtype)
+            columns[i].lengths.splits(dtype) if batch.shape else np.zeros(() if is_context else 0, dtype)
             for i, dtype in zip(wanted.ragged, wanted.split_types)
         ],
     )
@@ -126,7 +124,7 @@ def parse_each(batch: Batch, wanted: Wanted, defaults: Arrays, is_context: bool 
 def _dense(
     batch: Batch,
     key: bytes,
-    cells: Cells,
+    cells: np.ndarray,
     column: Column,
     shape: Shape,
     default: np.ndarray,
@@ -134,17 +132,16 @@ def _dense(
 ) -> np.ndarray:
     if shape and shape[0] is None and not is_context:
         return _variable_length(batch, key, column, known_shape(shape[1:]), default)
-    (values, counts), shape = column, known_shape(shape)
+    (values, lengths), shape = column, known_shape(shape)
     if default.size and default.shape != shape:
         raise InvalidArgumentError(f"the default of {_show(key)} has shape {default.shape}, not {shape}")
     size = math.prod(shape)
-    if counts.count(size) < len(counts):
-        for row, (cell, count) in enumerate(zip(cells, counts)):
-            if cell is MISSING or not (cell or is_context):
-                if not default.size:
-                    raise batch.refusal(key, row, "The feature is required but could not be found.")
-            elif count != size:
-                raise batch.refusal(key, row, wrong_count(count, shape))
+    if not lengths.all_are(size):
+        counts, is_missing = lengths.counts, cells[:, 0] == 0
+        for row in ((counts != size) & ~(is_missing & bool(default.size))).nonzero()[0]:
+            if is_missing[row]:
+                raise batch.refusal(key, row, "The feature is required but could not be found.")
+            raise batch.refusal(key, row, wrong_count(counts[row], shape))
         values = layouts.padded(values, counts, size, default.ravel())
     return values.reshape(batch.shape + shape)
 
@@ -153,11 +150,9 @@ def _variable_length(
     batch: Batch, key: bytes, column: Column, inner: tuple[int, ...], padding: np.ndarray
 ) -> np.ndarray:
     require(padding.size == 1, "the default of a variable-length feature must be a single padding element")
-    (values, counts), stride = column, math.prod(inner)
-    for row, count in enumerate(counts if stride > 1 else ()):
-        if count % stride:
-            raise batch.refusal(key, row, f"Number of values ({count}) is not a multiple of {stride}.")
-    width = max(counts, default=0)
+    (values, (counts, _, width)), stride = column, math.prod(inner)
+    for row in (counts % stride).nonzero()[0]:
+        raise batch.refusal(key, row, f"Number of values ({counts[row]}) is not a multiple of {stride}.")
     return layouts.padded(values, counts, width, padding.ravel()).reshape(
         *batch.shape, width // stride, *inner
     )

@@ -4,33 +4,57 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tf2xla_py.bounds import limits
-from tf2xla_py.kernels.text.arrays import sparse_layout
+from tf2xla_py.native import native
 
 _WORTH_KEEPING = 4096
 
 
-def splits(counts: Sequence[int], dtype: Any = np.int64) -> np.ndarray:
-    return np.fromiter(itertools.accumulate(counts, initial=0), dtype, len(counts) + 1)
+class Lengths(NamedTuple):
+    counts: np.ndarray
+    total: int
+    width: int
+    """The largest count."""
+
+    @classmethod
+    def of(cls, counts: Sequence[int]) -> "Lengths":
+        return cls(np.array(counts, np.int64), sum(counts), max(counts, default=0))
+
+    def all_are(self, count: int) -> bool:
+        return self.width <= count and self.total == count * len(self.counts)
+
+    def splits(self, dtype: Any = np.int64) -> np.ndarray:
+        splits = np.zeros(len(self.counts) + 1, dtype)
+        np.add.accumulate(self.counts, out=splits[1:])
+        return splits
 
 
-def sparse(batch: tuple[int, ...], *levels: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+def sparse(batch: tuple[int, ...], *levels: Lengths) -> tuple[np.ndarray, np.ndarray]:
     """The indices and the dense shape. A level has a count for each entry of the level before it."""
-    shape, is_full = batch, True
-    for counts in levels:
-        width = max(counts) if counts else 0
-        shape, is_full = (*shape, width), is_full and counts.count(width) == len(counts)
-    if is_full and math.prod(shape) <= _WORTH_KEEPING:
+    shape = batch
+    for level in levels:
+        shape += (level.width,)
+    if levels[-1].total == math.prod(shape) <= _WORTH_KEEPING:
         return _full(shape)
-    indices = sparse_layout(splits(levels[0]))[0][:, 1 - len(batch) :]
-    for counts in levels[1:]:
-        rows, places = sparse_layout(splits(counts))[0].T
-        indices = np.column_stack([indices[rows], places])
+    indices = np.arange(batch[0])[:, None] if batch else np.empty((1, 0), np.int64)
+    for counts, total, _ in levels:
+        outer, indices = indices, np.empty((total, indices.shape[1] + 1), np.int64)
+        _add_axis(outer, counts, indices)
     return indices, np.array(shape, np.int64)
+
+
+@native
+def _add_axis(outer: np.ndarray, counts: np.ndarray, indices: np.ndarray) -> None:
+    at, rank = 0, outer.shape[1]
+    for row in range(len(outer)):
+        for place in range(counts[row]):
+            for axis in range(rank):
+                indices[at, axis] = outer[row, axis]
+            indices[at, rank], at = place, at + 1
 
 
 @functools.lru_cache(128)
@@ -47,20 +71,20 @@ def sparse_rows(*ragged: Sequence[np.ndarray]) -> Iterator[Sequence[np.ndarray]]
 def _sparse_rows(values: np.ndarray, outer: np.ndarray, *inner: np.ndarray) -> tuple[Sequence[Any], ...]:
     counts = [np.diff(x).tolist() for x in inner]
     rows = [((b - a,), *[tuple(x[a:b]) for x in counts]) for a, b in itertools.pairwise(outer.tolist())]
-    found = {row: sparse((), *row) for row in set(rows)}
+    found = {row: sparse((), *map(Lengths.of, row)) for row in set(rows)}
     indices, shapes = zip(*map(found.__getitem__, rows))
     ends = itertools.accumulate(map(len, indices), initial=0)
     return indices, [values[start:end] for start, end in itertools.pairwise(ends)], shapes
 
 
-def padded(values: np.ndarray, counts: Sequence[int], width: int, padding: Any) -> np.ndarray:
+def padded(values: np.ndarray, counts: Sequence[int] | np.ndarray, width: int, padding: Any) -> np.ndarray:
     """A matrix whose rows start with the values. `padding` is a scalar or a whole row."""
     if values.size == len(counts) * width:
         return values.reshape(len(counts), width)
     limits.enforce("max_bytes", len(counts) * width * values.itemsize, "The number of bytes after padding")
     matrix = np.empty((len(counts), width), values.dtype)
     matrix[...] = padding
-    matrix[np.arange(width) < np.array(counts)[:, None]] = values
+    matrix[np.arange(width) < np.asarray(counts)[:, None]] = values
     return matrix
 
 

@@ -1,6 +1,5 @@
 """ParseSequenceExample in all its versions."""
 
-import bisect
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 
 from tf2xla_py.errors import InvalidArgumentError, require
 from tf2xla_py.kernels.helpers.arguments import require_rank
-from tf2xla_py.kernels.parsing import layouts
+from tf2xla_py.kernels.parsing import layouts, wire
 from tf2xla_py.kernels.parsing.examples import (
     Arrays,
     Batch,
@@ -25,15 +24,8 @@ from tf2xla_py.kernels.parsing.examples import (
     wanted_features,
     wrong_count,
 )
-from tf2xla_py.kernels.parsing.features import (
-    MISSING,
-    CellError,
-    Cells,
-    Column,
-    read_cells,
-    read_columns,
-    read_steps,
-)
+from tf2xla_py.kernels.parsing.features import FEATURE_LISTS, CellError, Column
+from tf2xla_py.kernels.parsing.layouts import Lengths
 from tf2xla_py.registry import Static, register_op
 from tf2xla_py.registry.kernel import register_vectorized
 from tf2xla_py.translator import Context
@@ -41,54 +33,52 @@ from tf2xla_py.translator import Context
 
 def _parse_lists(batch: Batch, wanted: Wanted, may_be_missing: Sequence[bool]) -> tuple[Arrays, ...]:
     """`lengths` has the number of steps in each Example, and a column the number of values in each step."""
-    keys, lengths = wanted.keys, None
-    cells = read_cells("MergedFeatureLists", batch.items, keys)
+    keys, reader, lengths = wanted.keys, batch.reader, None
+    cells = reader.cells(FEATURE_LISTS, keys)
     try:
-        steps, lengths = read_steps(cells)
-        columns = read_columns(steps, wanted.by_type)
+        lists = reader.columns(cells, (wire.FEATURE_LIST,) * len(keys), (cells.shape[1],) * len(keys))
+        lengths = [column.lengths for column in lists]
+        steps = np.concatenate([column.values for column in lists]) if keys else cells
+        columns = reader.columns(steps, wanted.kinds, tuple([x.total for x in lengths]))
     except CellError as error:
         i, index, problem = error.args
         if lengths is None:
             raise batch.refusal(keys[i], index, problem) from None
         raise _step_refusal(batch, keys[i], lengths[i], index, problem) from None
-    sparse = [layouts.sparse(batch.shape, lengths[i], columns[i][1]) for i in wanted.sparse]
+    for i, is_optional in zip(wanted.dense, may_be_missing):
+        for row in () if is_optional else (cells[i, :, 0] == 0).nonzero()[0]:
+            raise batch.refusal(keys[i], row, "The feature list is required but could not be found.")
+    sparse = [layouts.sparse(batch.shape, lengths[i], columns[i].lengths) for i in wanted.sparse]
     ragged = list(zip(wanted.ragged, wanted.split_types))
     return (
         [indices for indices, _ in sparse],
-        [columns[i][0] for i in wanted.sparse],
+        [columns[i].values for i in wanted.sparse],
         [shape for _, shape in sparse],
         [
-            _dense(
-                batch, keys[i], () if is_optional else cells[i], lengths[i], columns[i], known_shape(shape)
-            )
-            for i, shape, is_optional in zip(wanted.dense, wanted.shapes, may_be_missing)
+            _dense(batch, keys[i], lengths[i], columns[i], known_shape(shape))
+            for i, shape in zip(wanted.dense, wanted.shapes)
         ],
-        [np.array(lengths[i], np.int64).reshape(batch.shape) for i in wanted.dense],
-        [columns[i][0] for i in wanted.ragged],
-        [layouts.splits(lengths[i], dtype) for i, dtype in ragged],
-        [layouts.splits(columns[i][1], dtype) for i, dtype in ragged],
+        [lengths[i].counts.reshape(batch.shape) for i in wanted.dense],
+        [columns[i].values for i in wanted.ragged],
+        [lengths[i].splits(dtype) for i, dtype in ragged],
+        [columns[i].lengths.splits(dtype) for i, dtype in ragged],
     )
 
 
-def _dense(
-    batch: Batch, key: bytes, required: Cells, lengths: list[int], column: Column, shape: tuple[int, ...]
-) -> np.ndarray:
-    for row, cell in enumerate(required):
-        if cell is MISSING:
-            raise batch.refusal(key, row, "The feature list is required but could not be found.")
-    (values, counts), size, longest = column, math.prod(shape), max(lengths, default=0)
-    if counts.count(size) < len(counts):
-        step, count = next(x for x in enumerate(counts) if x[1] != size)
-        raise _step_refusal(batch, key, lengths, step, wrong_count(count, shape))
-    matrix = layouts.padded(values, [n * size for n in lengths], longest * size, layouts.zero(values.dtype))
-    return matrix.reshape(*batch.shape, longest, *shape)
+def _dense(batch: Batch, key: bytes, lengths: Lengths, column: Column, shape: tuple[int, ...]) -> np.ndarray:
+    (values, steps), size = column, math.prod(shape)
+    if not steps.all_are(size):
+        step = int((steps.counts != size).argmax())
+        raise _step_refusal(batch, key, lengths, step, wrong_count(steps.counts[step], shape))
+    matrix = layouts.padded(values, lengths.counts * size, lengths.width * size, layouts.zero(values.dtype))
+    return matrix.reshape(*batch.shape, lengths.width, *shape)
 
 
 def _step_refusal(
-    batch: Batch, key: bytes, lengths: list[int], step: int, problem: str
+    batch: Batch, key: bytes, lengths: Lengths, step: int, problem: str
 ) -> InvalidArgumentError:
-    starts = layouts.splits(lengths).tolist()
-    row = bisect.bisect(starts, step) - 1
+    starts = lengths.splits()
+    row = int(starts.searchsorted(step, "right")) - 1
     return batch.refusal(key, row, f"Step: {step - starts[row]}. {problem}")
 
 

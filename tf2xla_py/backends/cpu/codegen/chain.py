@@ -10,8 +10,8 @@ import numpy as np
 
 from tf2xla_py.backends.cpu.codegen import bands, call, machine, tasks, threads
 from tf2xla_py.backends.cpu.codegen.call import Kernel
-from tf2xla_py.backends.cpu.codegen.ir import WORD, Function, Variable
 from tf2xla_py.jaxprs.unstable import Primitive, ShapedArray, mlir
+from tf2xla_py.native.ir import WORD, Function, Variable
 
 PREVIOUS = -1
 """In place of an operand of the call: the result of the stage before."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tf2xla_py.backends.cpu.codegen.ir import Value
+from tf2xla_py.native.ir import Value
 
 
 class Step(NamedTuple):

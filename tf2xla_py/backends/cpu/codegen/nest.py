@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 
 from tf2xla_py import cores
-from tf2xla_py.backends.cpu.codegen.ir import Type
+from tf2xla_py.native.ir import Type
 
 SUMS = FILTER = 1 << 16
 """The bytes on a task's stack for its results, and for a panel of `w`."""

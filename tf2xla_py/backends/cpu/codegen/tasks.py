@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from tf2xla_py.backends.cpu.codegen import expressions, machine, threads, tiles
 from tf2xla_py.backends.cpu.codegen import nest as nests
-from tf2xla_py.backends.cpu.codegen.ir import Function, Type, Value, Variable
 from tf2xla_py.backends.cpu.codegen.nest import Axis, Nest, count
+from tf2xla_py.native.ir import Function, Type, Value, Variable
 
 
 class Epilogue(NamedTuple):

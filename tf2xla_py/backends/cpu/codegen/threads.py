@@ -16,7 +16,8 @@ from collections.abc import Sequence
 import jax
 
 from tf2xla_py.backends.cpu.codegen import machine
-from tf2xla_py.backends.cpu.codegen.ir import Function, Type, Value, Variable
+from tf2xla_py.native import jit
+from tf2xla_py.native.ir import Function, Type, Value, Variable
 
 TASK, SWEEP, EPILOGUE, PLAN, RESULT, OPERANDS = range(6)
 """The words of a job, which each task is given."""
@@ -198,7 +199,7 @@ def _awake(f: Function) -> Value:
 
 def _pause(f: Function, looks: Variable) -> None:
     looks.set(looks.get() + 1)
-    if machine.IS_X86:
+    if jit.IS_X86:
         f.external("llvm.x86.sse2.pause", None)
     else:
         f.external("llvm.aarch64.isb", None, f.value(15, Type("i32")))

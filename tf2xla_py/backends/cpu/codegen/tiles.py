@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tf2xla_py.backends.cpu.codegen import expressions, machine, nest
-from tf2xla_py.backends.cpu.codegen.ir import Function, Value, Variable
 from tf2xla_py.backends.cpu.codegen.nest import Part, Tile
+from tf2xla_py.native.ir import Function, Value, Variable
 
 
 class Reducer(NamedTuple):

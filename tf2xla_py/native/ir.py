@@ -232,20 +232,30 @@ class Function:
         return self.emit(Type("i1"), f"extractvalue {pair}, 1")
 
     def leave(self, result: Any = 0) -> None:
-        self.do(f"ret {self.value(result)}\n{self._label()}:")
+        self.do(f"ret {self.value(result)}\n{self.label()}:")
+
+    def label(self) -> str:
+        return f"b{next(self._numbers)}"
+
+    def jump(self, label: str, then: str | None = None) -> None:
+        """`then` labels what is written next."""
+        self.do(f"br label %{label}\n{then or self.label()}:")
+
+    def jump_unless(self, condition: Value, label: str) -> None:
+        then = self.label()
+        self.do(f"br {condition}, label %{then}, label %{label}\n{then}:")
 
     @contextlib.contextmanager
     def when(self, condition: Value) -> Iterator[None]:
-        then, after = self._label(), self._label()
-        self.do(f"br {condition}, label %{then}, label %{after}\n{then}:")
+        self.jump_unless(condition, after := self.label())
         yield
-        self.do(f"br label %{after}\n{after}:")
+        self.jump(after, then=after)
 
     @contextlib.contextmanager
     def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
         """Runs the body, and again for as long as the condition holds."""
-        body, after = self._label(), self._label()
-        self.do(f"br label %{body}\n{body}:")
+        body, after = self.label(), self.label()
+        self.jump(body, then=body)
         yield
         self.do(f"br {condition()}, label %{body}, label %{after}\n{after}:")
 
@@ -269,9 +279,6 @@ class Function:
             step(offset, None)
         with self.when(tail > 0):
             step(whole, self.first_lanes(tail, vector))
-
-    def _label(self) -> str:
-        return f"b{next(self._numbers)}"
 
 
 def module(*functions: Function) -> str:
