@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from tf2xla_py.jaxprs import body_of, numpy_ops
+from tf2xla_py.jaxprs.dataflow import eliminate_dead_code
 from tf2xla_py.jaxprs.denormals import CAN_FLUSH, xla_arithmetic
 from tf2xla_py.jaxprs.numpy_rules import BROADCASTING, EXACT, MOVES, RULES, TYPED, with_new_axes
 from tf2xla_py.jaxprs.sizes import Size
@@ -85,7 +86,7 @@ class Code:
 
     def call(self, closed: ClosedJaxpr, args: Sequence[str]) -> list[str]:
         """Adds the jaxpr's equations, and returns the names of its results."""
-        return list(map(self._whole, self._call(closed, args)))
+        return list(map(self._whole, self._call(eliminate_dead_code(closed), args)))
 
     def _call(self, closed: ClosedJaxpr, args: Sequence[str]) -> list[str]:
         jaxpr = closed.jaxpr

@@ -30,6 +30,7 @@ _OPERATORS: dict[type, Callable[..., Value]] = {
     ast.Div: operator.truediv,
     ast.BitAnd: operator.and_,
     ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
     ast.LShift: lambda x, y: x << (y & 63),
     ast.RShift: lambda x, y: x >> (y & 63),
     ast.Lt: operator.lt,

@@ -59,6 +59,7 @@ class Value:
     __mod__ = _arithmetic("urem")
     __and__ = _arithmetic("and")
     __or__ = _arithmetic("or")
+    __xor__ = _arithmetic("xor")
     __lshift__ = _arithmetic("shl")
     __rshift__ = _arithmetic("lshr")
     __lt__ = _arithmetic("icmp slt", "fcmp olt")

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from tf2xla_py import collector
+from tf2xla_py import collector, jaxprs
 from tf2xla_py.backends.pipeline import Pipeline
 from tf2xla_py.errors import UnsupportedOpError
 from tf2xla_py.graph import Function, Node
 from tf2xla_py.jaxprs import numpy_code, work
 from tf2xla_py.jaxprs.settings import tracing
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr
 from tf2xla_py.registry import Opaque, Value
 from tf2xla_py.runtime import mesh as meshes
 from tf2xla_py.runtime.executable import Executable
@@ -180,12 +181,27 @@ class Program:
     @functools.cached_property
     def is_tiny(self) -> bool:
         """Whether NumPy would be done with this part of a plan before XLA had started it."""
-        return self.suits_numpy and work.in_numpy(self.jaxpr.jaxpr) < work.DISPATCH
+        return self.suits_numpy and work.in_numpy(self._staged[1].jaxpr) < work.DISPATCH
+
+    @functools.cached_property
+    def _staged(self) -> tuple[ClosedJaxpr, ClosedJaxpr]:
+        """The work on constants and state alone, and the rest."""
+        jaxpr = self.jaxpr.jaxpr
+        changing = jaxprs.dependents(jaxpr.eqns, jaxpr.invars[: self._count_of_args])
+        late = [eqn for eqn in jaxpr.eqns if not changing.isdisjoint(eqn.outvars)]
+        early = jaxprs.reads(late, jaxpr.outvars) - changing - {*jaxpr.constvars, *jaxpr.invars}
+        return jaxprs.split(jaxpr, list(early))
 
     def _in_numpy(self, leaves: Sequence[Any]) -> Callable[[Sequence[Any]], list[Any]]:
-        function, count = numpy_code.as_numpy(self.jaxpr), self._count_of_args
-        state = list(map(np.asarray, leaves[count:]))
-        return lambda args: function(*args, *state)
+        (first, rest), jaxpr, count = self._staged, self.jaxpr.jaxpr, self._count_of_args
+        values = dict(zip([*jaxpr.constvars, *jaxpr.invars[count:]], [*self.jaxpr.consts, *leaves[count:]]))
+        values.update(
+            zip(first.jaxpr.outvars, numpy_code.evaluate(first, [*map(values.get, first.jaxpr.invars)]))
+        )
+        fixed = [var for var in rest.jaxpr.invars if var in values]
+        bound = rest.jaxpr.replace(constvars=fixed, invars=jaxpr.invars[:count])
+        function = numpy_code.as_numpy(ClosedJaxpr(bound, list(map(values.get, fixed))))
+        return lambda args: function(*args[:count])
 
     def for_any_args(self, leaves: Sequence[Any]) -> Callable[[Sequence[Any]], Results] | None:
         """A quick call with this same state, on other arrays of these types and these `needed` values."""

@@ -1,4 +1,4 @@
-"""Ops whose results are as long as the data makes them. They run on the host, in NumPy."""
+"""Ops whose results are as long as the data makes them. They run on the host."""
 
 import math
 from collections.abc import Hashable
@@ -8,14 +8,12 @@ import numpy as np
 
 from tf2xla_py.errors import require
 from tf2xla_py.kernels.helpers.arguments import check_indices, require_rank, valid_axis, vector
+from tf2xla_py.native import native
 from tf2xla_py.registry import MaybeStatic, Static, register_op
 from tf2xla_py.translator import Context
 from tf2xla_py.translator.values import is_traced
 
-_FEW = 64
-"""Up to so many integers, a dict is quicker than NumPy."""
-_TABLE = 1 << 17
-"""Integers below this are told apart by a table, with no sort."""
+_GOLDEN_RATIO = 0x1E3779B97F4A7C15
 
 
 @register_op("Where", dynamic=True)
@@ -31,9 +29,9 @@ def unique_with_counts(
 ) -> tuple[MaybeStatic, np.ndarray, np.ndarray]:
     along = unique_axis(x, axis)
     labels = _labels(ctx.known(x, "x", from_feeds=False).swapaxes(along, 0))
-    first, inverse = _first_appearances(labels)
+    first, inverse = _first_appearances(labels, out_idx)
     kept = on_host(x)[(slice(None),) * along + (first,)]
-    return kept, inverse.astype(out_idx), np.bincount(inverse).astype(out_idx)
+    return kept, inverse, np.bincount(inverse).astype(out_idx)
 
 
 def unique_axis(x: MaybeStatic, axis: np.ndarray | None) -> int:
@@ -44,33 +42,39 @@ def unique_axis(x: MaybeStatic, axis: np.ndarray | None) -> int:
     return valid_axis(axes[0], x.ndim) if axes else 0
 
 
-def _first_appearances(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _first_appearances(labels: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     """Where each distinct label first is, in order, and for each label its place among those."""
-    if labels.dtype.kind not in "iu" or (top := int(labels.astype(np.uint64).max(initial=0))) >= _TABLE:
-        labels, top = np.unique(labels, return_inverse=True, equal_nan=False)[1], len(labels)
-    table, places = np.empty(top + 1, np.intp), np.arange(len(labels))
-    table[labels[::-1]] = places[::-1]  # Of repeated indices, the last is assigned.
-    [first] = (table[labels] == places).nonzero()
-    table[labels[first]] = places[: len(first)]
-    return first, table[labels]
+    if labels.dtype.kind not in "iu":
+        labels = np.unique(labels, return_inverse=True, equal_nan=False)[1]
+    first, inverse = np.empty(len(labels), np.intp), np.empty(len(labels), dtype)
+    return first[: _number(labels, np.zeros(2 << len(labels).bit_length(), np.intp), first, inverse)], inverse
+
+
+@native
+def _number(labels: np.ndarray, table: np.ndarray, first: np.ndarray, inverse: np.ndarray) -> int:
+    """The hash `table`, whose size is a power of 2, holds numbers from 1."""
+    count = 0
+    for index in range(len(labels)):
+        label = labels[index]
+        slot = (label ^ label >> 32) * _GOLDEN_RATIO >> 32 & len(table) - 1
+        while table[slot] and labels[first[table[slot] - 1]] != label:
+            slot = slot + 1 & len(table) - 1
+        if not table[slot]:
+            first[count], table[slot], count = index, count + 1, count + 1
+        inverse[index] = table[slot] - 1
+    return count
 
 
 @register_op("Unique", "UniqueV2", dynamic=True, sized_by=lambda _: {"x": -1})
 def unique(
     ctx: Context, x: MaybeStatic, axis: Static | None = None, *, out_idx: np.dtype
 ) -> tuple[MaybeStatic, np.ndarray]:
-    if axis is None and type(x) is np.ndarray and x.ndim == 1 and _suits_a_dict(x):
-        if len(places := dict.fromkeys(items := x.tolist())) == len(items):
-            return x, np.arange(len(items), dtype=out_idx)
-        place_of = dict(zip(places, range(len(places)))).__getitem__
-        return np.fromiter(places, x.dtype, len(places)), np.fromiter(
-            map(place_of, items), out_idx, len(items)
-        )
+    if axis is None and type(x) is np.ndarray and x.ndim == 1:
+        if len(x) < 2:
+            return x, np.zeros(len(x), out_idx)
+        first, inverse = _first_appearances(_labels(x), out_idx)
+        return x.take(first), inverse
     return unique_with_counts(ctx, x, axis, out_idx=out_idx)[:2]
-
-
-def _suits_a_dict(x: np.ndarray) -> bool:
-    return x.dtype.hasobject or (x.dtype.kind in "iu" and x.size <= _FEW)
 
 
 def _labels(items: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The greedy choice of boxes that do not overlap: in NumPy if data sets the size, in HLO if padding does.
+"""The greedy choice of boxes that do not overlap: on the host if data sets the size, in HLO if padding does.
 
 Here boxes are corners, of shape [4, ...]: top, left, bottom and right.
 """
@@ -10,11 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-Overlap = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""From the indices of chosen boxes and of candidates, to the matrix of their overlaps."""
+from tf2xla_py.native import native
+
+Overlap = Callable[[int, np.ndarray], np.ndarray]
+"""From the index of a chosen box and those of candidates, to their overlaps."""
 
 _Triple = tuple[Array, Array, Array]
-_BLOCK = 128
 
 
 class Rule(NamedTuple):
@@ -58,58 +59,75 @@ def _area(corners: Any) -> Any:
 
 def choose_on_host(overlap: Overlap, scores: np.ndarray, limit: int, rule: Rule) -> np.ndarray:
     """The indices of the chosen boxes."""
-    candidates = (scores > rule.min_score).nonzero()[0]
-    if len(candidates) < 2:
-        return candidates[:limit].astype(np.int32)
-    choose = _choose_softly if rule.sigma > 0 else _choose_in_blocks
-    with np.errstate(all="ignore"):
-        return np.array(choose(overlap, scores, candidates, limit, rule), np.int32)
-
-
-def _choose_in_blocks(
-    overlap: Overlap, scores: np.ndarray, queue: np.ndarray, limit: int, rule: Rule
-) -> list[int]:
-    """Most candidates are never sorted or looked at, and the others meet a block at a time."""
-    chosen: list[int] = []
-    while queue.size and len(chosen) < limit:
-        block, queue = _best(scores, queue, min(_BLOCK, 16 + (limit - len(chosen)) * 9 // 8))
-        if chosen:
-            block = block[~(overlap(np.array(chosen), block) > rule.max_overlap).any(0)]
-        # Each box gets a bit mask of those that it would remove.
-        bits = np.packbits(overlap(block, block) > rule.max_overlap, 1, "little")
-        removed, width, masks = 0, bits.shape[1], bits.tobytes()
-        for place, index in enumerate(block.tolist()):
-            if not removed >> place & 1:
-                chosen.append(index)
-                removed |= int.from_bytes(masks[place * width : (place + 1) * width], "little")
-    return chosen[:limit]
-
-
-def _best(scores: np.ndarray, queue: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The `count` best candidates, of equal ones the first, in order, and the others as they were."""
-    keys = -scores[queue]
-    if len(queue) <= count:
-        return queue[keys.argsort(kind="stable")], queue[:0]
-    places = (keys <= np.partition(keys, count)[count]).nonzero()[0]
-    places = places[keys[places].argsort(kind="stable")[:count]]
-    is_left = np.ones(len(queue), bool)
-    is_left[places] = False
-    return queue[places], queue[is_left]
-
-
-def _choose_softly(
-    overlap: Overlap, scores: np.ndarray, queue: np.ndarray, limit: int, rule: Rule
-) -> list[int]:
-    chosen: list[int] = []
+    chosen, [queue] = list[int](), (scores > rule.min_score).nonzero()
     current = scores[queue]
-    while queue.size and len(chosen) < limit:
-        # A negative score rises as it decays, but keeps its place in TensorFlow's queue.
-        best = np.minimum(current, scores[queue]).argmax()
-        chosen.append(queue[best])
-        current = current * rule.decay(overlap(queue[best : best + 1], queue)[0]).astype(scores.dtype)
-        stays = (current > rule.min_score) & (queue != queue[best])
-        queue, current = queue[stays], current[stays]
-    return chosen
+    with np.errstate(all="ignore"):
+        while queue.size and len(chosen) < limit:
+            # A negative score rises as it decays, but keeps its place in TensorFlow's queue.
+            chosen.append(best := queue[np.minimum(current, scores[queue]).argmax()])
+            overlaps, stays = overlap(best, queue), queue != best
+            if rule.sigma > 0:
+                current = current * rule.decay(overlaps).astype(scores.dtype)
+            stays &= current > rule.min_score if rule.sigma > 0 else ~(overlaps > rule.max_overlap)
+            queue, current = queue[stays], current[stays]
+    return np.array(chosen, np.int32)
+
+
+def choose_natively(boxes: np.ndarray, scores: np.ndarray, limit: int, rule: Rule) -> np.ndarray:
+    """The same for the usual case: float32 boxes, of shape [count, 4], and no `sigma`."""
+    [queue] = (scores > rule.min_score).nonzero()
+    chosen = np.empty(min(limit, len(queue)), np.int32)
+    kept = np.empty((len(chosen), 5), np.float32)
+    return chosen[: _suppress(boxes, scores, queue, np.array([rule.max_overlap]), kept, chosen)]
+
+
+@native
+def _suppress(
+    boxes: np.ndarray,
+    scores: np.ndarray,
+    heap: np.ndarray,
+    most: np.ndarray,
+    kept: np.ndarray,
+    chosen: np.ndarray,
+) -> int:
+    """Most candidates are never looked at, so they are not sorted. `kept` gets corners and areas."""
+    size, count = len(heap), 0
+    for place in range(size >> 1):
+        _sift(scores, heap, (size >> 1) - 1 - place, size)
+    while size and count < len(chosen):
+        best, size = heap[0], size - 1
+        heap[0] = heap[size]
+        _sift(scores, heap, 0, size)
+        y0, x0, y1, x1 = boxes[best, 0], boxes[best, 1], boxes[best, 2], boxes[best, 3]
+        top, left, bottom, right = min(y0, y1), min(x0, x1), max(y0, y1), max(x0, x1)
+        area, other = (bottom - top) * (right - left), count
+        while other:  # The latest have the closest scores, and so tend to be near.
+            height = min(bottom, kept[other - 1, 2]) - max(top, kept[other - 1, 0])
+            width = min(right, kept[other - 1, 3]) - max(left, kept[other - 1, 1])
+            shared = max(height, 0) * max(width, 0)
+            if shared / (area + kept[other - 1, 4] - shared) > most[0]:
+                break
+            other -= 1
+        if not other:
+            kept[count, 0], kept[count, 1], kept[count, 2], kept[count, 3] = top, left, bottom, right
+            kept[count, 4], chosen[count] = area, best
+            count += 1
+    return count
+
+
+def _sift(scores: np.ndarray, heap: np.ndarray, place: int, size: int) -> None:
+    """Moves an index down the heap to where it belongs."""
+    index, child = heap[place], 2 * place + 1
+    while child < size:
+        child += child + 1 < size and _is_better(scores, heap[child + 1], heap[child])
+        if _is_better(scores, index, heap[child]):
+            break
+        heap[place], place, child = heap[child], child, 2 * child + 1
+    heap[place] = index
+
+
+def _is_better(scores: np.ndarray, index: int, other: int) -> bool:
+    return (scores[index] > scores[other]) | (scores[index] == scores[other]) & (index < other)
 
 
 def overlaps_with_one(corners: Array) -> Callable[[Array, Array], Array]:

@@ -13,6 +13,7 @@ from tf2xla_py.jaxprs.unstable import min_dim
 from tf2xla_py.kernels.helpers.arguments import require_rank, require_shape
 from tf2xla_py.kernels.image.greedy import (
     Rule,
+    choose_natively,
     choose_on_host,
     choose_padded,
     corners_of,
@@ -112,7 +113,7 @@ def non_max_suppression_with_overlaps(
     score_threshold: Static,
 ) -> np.ndarray:
     rule = _overlap_rule(overlaps, scores, overlap_threshold, score_threshold)
-    return choose_on_host(lambda a, b: overlaps[b, a[:, None]], scores, _limit(max_output_size), rule)
+    return choose_on_host(lambda a, b: overlaps[b, a], scores, _limit(max_output_size), rule)
 
 
 @register_op(
@@ -248,27 +249,23 @@ def _choose_traced(overlap: Any, scores: Any, limit: int, rule: Rule) -> tuple[A
 
 
 def _choose_boxes(boxes: np.ndarray, scores: np.ndarray, limit: int, rule: Rule) -> np.ndarray:
-    def overlap(chosen: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        a = corners_of(boxes.take(chosen, 0))
-        b = a if candidates is chosen else corners_of(boxes.take(candidates, 0))
-        return intersection_over_union(a[:, :, None], b[:, None]).astype(scores.dtype, copy=False)
+    if scores.dtype == boxes.dtype == np.float32 and not rule.sigma:
+        return choose_natively(boxes, scores, limit, rule)
+    corners = corners_of(boxes)
+
+    def overlap(chosen: int, candidates: np.ndarray) -> np.ndarray:
+        return intersection_over_union(corners[:, chosen, None], corners[:, candidates]).astype(scores.dtype)
 
     return choose_on_host(overlap, scores, limit, rule)
 
 
 def _rule(scores: Any, iou_threshold: Any, score_threshold: Any, soft_nms_sigma: Any = 0) -> Rule:
     """The scalars, checked, and in the type of the scores."""
-    given = {
-        "iou_threshold": iou_threshold,
-        "score_threshold": score_threshold,
-        "soft_nms_sigma": soft_nms_sigma,
-    }
-    for name, value in given.items():
+    given = iou_threshold, score_threshold, soft_nms_sigma
+    for name, value in zip(("iou_threshold", "score_threshold", "soft_nms_sigma"), given):
         if shape := getattr(value, "shape", ()):
             require_shape(name, shape, [])
-    rule = Rule(
-        *(x.astype(scores.dtype) if is_traced(x) else np.asarray(x, scores.dtype)[()] for x in given.values())
-    )
+    rule = Rule(*[x.astype(scores.dtype) if is_traced(x) else np.asarray(x, scores.dtype)[()] for x in given])
     is_valid = (rule.max_overlap >= 0) & (rule.max_overlap <= 1), rule.sigma >= 0
     if any(is_traced(ok) or not ok for ok in is_valid):
         check(is_valid[0], f"iou_threshold must be in [0, 1]{_got(rule.max_overlap)}")

@@ -93,8 +93,8 @@ def read_cells(
 ) -> int:
     """Writes as many `words` as fit, and returns how many there are. A string or a Feature takes two.
 
-    A row of `columns` has what the cells hold, and where they stop. For each cell, `counts` gets its number of
-    values. For each column, `sums` gets where its words stop, and its largest count.
+    A row of `columns` has what the cells hold, and where they stop. For each cell, `counts` gets its number
+    of values. For each column, `sums` gets where its words stop, and its largest count.
     """
     cell = size = 0
     for column in range(len(columns)):

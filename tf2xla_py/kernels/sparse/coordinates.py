@@ -35,8 +35,9 @@ def shape_of(
     shape = tuple(sizes.tolist())
     if len(shape) < least_rank:
         raise InvalidArgumentError(f"the sparse tensor must have at least rank {least_rank}, got {shape}")
-    if not all(may_ascend(0, n) for n in shape):
-        raise InvalidArgumentError(f"the dense shape must be non-negative, got {list(shape)}")
+    for size in shape:
+        if not (size >= 0 if type(size) is int else may_ascend(0, size)):
+            raise InvalidArgumentError(f"the dense shape must be non-negative, got {list(shape)}")
     return shape
 
 

@@ -7,7 +7,8 @@ from tf2xla_py.errors import InvalidArgumentError
 from tf2xla_py.kernels.array.gather import take
 from tf2xla_py.kernels.array.scatter import overwrite
 from tf2xla_py.kernels.helpers.arguments import check_indices, counts_up, require_rank
-from tf2xla_py.kernels.sparse.coordinates import inverse, require_inside, require_room, shape_of, spread
+from tf2xla_py.kernels.sparse.coordinates import require_room, shape_of, spread
+from tf2xla_py.native import native
 from tf2xla_py.registry import MaybeStatic, Static, register_op
 
 Filled = tuple[np.ndarray, MaybeStatic, np.ndarray, np.ndarray]
@@ -23,15 +24,33 @@ def sparse_fill_empty_rows(
     if len(rows) == row_count and counts_up(rows):  # As for a feature with one value in each example.
         return indices, values, np.zeros(row_count, bool), np.arange(row_count)
     require_room(row_count, "the rows to fill")
-    require_inside(rows, row_count, "the rows in indices")
-    is_empty = np.bincount(rows, minlength=row_count) == 0
-    [empty] = is_empty.nonzero()
-    added = np.zeros((len(empty), indices.shape[1]), np.int64)
-    added[:, 0] = empty
-    joined = np.concatenate([indices, added])
-    order = joined[:, 0].argsort(kind="stable")
-    places = inverse(order, len(order))[: len(rows)]
-    return joined.take(order, 0), spread(values, default_value, places, len(order)), is_empty, places
+    starts, is_empty = np.zeros(row_count, np.int64), np.empty(row_count, bool)
+    filled, places = np.zeros((len(rows) + row_count, indices.shape[1]), np.int64), np.empty_like(rows)
+    try:
+        count = _fill(indices, starts, is_empty, filled, places)
+    except IndexError:
+        check_indices(rows, row_count, "the rows in indices")
+        raise
+    return filled[:count], spread(values, default_value, places, count), is_empty, places
+
+
+@native
+def _fill(
+    indices: np.ndarray, starts: np.ndarray, is_empty: np.ndarray, filled: np.ndarray, places: np.ndarray
+) -> int:
+    """A counting sort by row, in which an empty row counts as one."""
+    for index in range(len(indices)):
+        starts[indices[index, 0]] += 1
+    count = 0
+    for row in range(len(starts)):
+        is_empty[row], filled[count, 0] = not starts[row], row
+        starts[row], count = count, count + max(starts[row], 1)
+    for index in range(len(indices)):
+        places[index] = place = starts[indices[index, 0]]
+        starts[indices[index, 0]] += 1
+        for axis in range(indices.shape[1]):
+            filled[place, axis] = indices[index, axis]
+    return count
 
 
 @register_op("RaggedFillEmptyRows", dynamic=True)

@@ -15,6 +15,7 @@ from tf2xla_py.errors import InvalidArgumentError
 from tf2xla_py.kernels.helpers.arguments import require_rank
 from tf2xla_py.kernels.helpers.calculus import widen
 from tf2xla_py.kernels.math.segments.unsorted import segment_max, segment_min, segment_prod, segment_sum
+from tf2xla_py.native import native
 from tf2xla_py.registry import MaybeStatic, Static, register_op
 from tf2xla_py.translator.values import is_traced
 
@@ -33,9 +34,9 @@ def reduce_sorted(ufunc: np.ufunc, data: MaybeStatic, segment_ids: Static) -> Ma
         reduced = _TRACED[ufunc](data, jnp.asarray(segment_ids), len(sizes))
         return jnp.where(per_row(sizes > 0, data), reduced, empty)
     rows, [used] = widen(np.asarray(data)), sizes.nonzero()
+    if ufunc is np.add and (total := sum_rows(rows, np.arange(len(rows)), segment_ids, 0)) is not None:
+        return total.astype(data.dtype, copy=False)
     with np.errstate(all="ignore"):
-        if ufunc is np.add and _are_short_and_many(rows, sizes):
-            return _sum_padded(rows, sizes).astype(data.dtype, copy=False)
         reduced = ufunc.reduceat(rows, segment_ids.searchsorted(used), dtype=rows.dtype)
         reduced = reduced.astype(data.dtype, copy=False)
     if len(reduced) == len(sizes):
@@ -45,15 +46,39 @@ def reduce_sorted(ufunc: np.ufunc, data: MaybeStatic, segment_ids: Static) -> Ma
     return result
 
 
-def _are_short_and_many(rows: np.ndarray, sizes: np.ndarray) -> bool:
-    """`reduceat` starts a loop for each element of its result, which is slow for wide embeddings."""
-    return min(len(sizes), rows[:1].size) >= 32 and sizes.max() <= min(32, 4 * len(rows) // len(sizes))
+def sum_rows(data: MaybeStatic, indices: MaybeStatic, segment_ids: Static, power: float) -> np.ndarray | None:
+    """In one pass: each segment's `data[indices]`, summed and divided by their number to a power.
+
+    None unless all are plain arrays, of float32 or float64, with indices in range and ids in order.
+    """
+    if not (type(data) is type(indices) is np.ndarray and data.dtype.char in "fd" and segment_ids.size):
+        return None
+    count, width = segment_ids.item(-1) + 1, math.prod(data.shape[1:])
+    if not 0 < count * width * data.itemsize <= limits.max_bytes:
+        return None
+    total, sizes = np.zeros((count, width), data.dtype), np.ones((count, 1), data.dtype)
+    try:
+        _add_rows(data.reshape(len(data), width), indices, segment_ids, total, sizes)
+    except IndexError:
+        return None
+    if power:
+        total /= sizes if power == 1 else sizes**power
+    return total.reshape(count, *data.shape[1:])
 
 
-def _sum_padded(rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    steps = np.arange(sizes.max())[:, None]
-    places = np.where(steps < sizes, sizes.cumsum() - sizes + steps, -1)
-    return np.concatenate([rows, np.zeros_like(rows[:1])]).take(places, 0).sum(0, rows.dtype)
+@native
+def _add_rows(
+    data: np.ndarray, indices: np.ndarray, segment_ids: np.ndarray, total: np.ndarray, sizes: np.ndarray
+) -> None:
+    previous, size = -1, 0
+    for at in range(len(indices)):
+        row, segment = indices[at], segment_ids[at]
+        if segment < previous:
+            raise IndexError(at)
+        size = 1 + size * (segment == previous)
+        previous, sizes[segment, 0] = segment, size
+        for column in range(total.shape[1]):
+            total[segment, column] += data[row, column]
 
 
 def _register(name: str, ufunc: np.ufunc) -> None:

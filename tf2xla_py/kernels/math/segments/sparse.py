@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array
 
 from tf2xla_py.errors import InvalidArgumentError, require
-from tf2xla_py.kernels.helpers.arguments import check_indices, counts_up, require_rank
+from tf2xla_py.kernels.helpers.arguments import check_indices, require_rank
 from tf2xla_py.kernels.helpers.calculus import widen
-from tf2xla_py.kernels.math.segments.sorted import per_row, reduce_sorted
+from tf2xla_py.kernels.math.segments.sorted import per_row, reduce_sorted, sum_rows
 from tf2xla_py.kernels.math.segments.unsorted import segment_sum, spread, valid_count
 from tf2xla_py.registry import MaybeStatic, Static, register_op
 from tf2xla_py.translator import as_array, check
@@ -23,11 +23,10 @@ def _register(name: str, power: float) -> None:
     @register_op(name, dynamic=True, ignores=["sparse_gradient"])
     def sized_by_ids(data: MaybeStatic, indices: MaybeStatic, segment_ids: Static) -> MaybeStatic:
         _require_pairs(data, indices, segment_ids)
+        if (total := sum_rows(data, indices, segment_ids, power)) is not None:
+            return total
         check_indices(indices, data.shape[0])
-        rows = _pick(data, indices)
-        if counts_up(segment_ids):
-            return rows  # As for a feature with one value in each example.
-        total = reduce_sorted(np.add, widen(rows), segment_ids)
+        total = reduce_sorted(np.add, widen(_pick(data, indices)), segment_ids)
         return _scale(total, np.bincount(segment_ids), power).astype(data.dtype)
 
     @register_op(f"{name}WithNumSegments", ignores=["sparse_gradient"])

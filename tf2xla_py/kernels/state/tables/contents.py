@@ -92,7 +92,9 @@ class Table(Opaque):
 
 
 def as_array(items: list[Any], dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
-    return np.array(items, dtype if dtypes.is_numeric(dtype) else object).reshape(shape)
+    stored = dtype if dtypes.is_numeric(dtype) else object
+    is_flat = items and not isinstance(items[0], tuple | np.ndarray)
+    return (np.fromiter(items, stored, len(items)) if is_flat else np.array(items, stored)).reshape(shape)
 
 
 class Entries(Mapping[Any, Any]):
