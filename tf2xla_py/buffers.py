@@ -16,6 +16,11 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % _ALIGNMENT)
 
 
+def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Aligned if that takes less time than XLA's copy."""
+    return (np.empty if math.prod(shape) * dtype.itemsize < _WORTH_ALIGNING else aligned_empty)(shape, dtype)
+
+
 def snapshot(array: np.ndarray) -> np.ndarray:
     """A copy of a caller's array, which they may change while XLA reads it or a result holds it."""
     if array.nbytes < _WORTH_ALIGNING:

@@ -1,6 +1,7 @@
 """TensorFlow's element types as NumPy dtypes."""
 
 import functools
+import operator
 from typing import Any
 
 import ml_dtypes
@@ -106,7 +107,7 @@ def _strings(value: Any, what: str) -> np.ndarray:
     """A new array of `bytes` objects. Text becomes UTF-8."""
     try:
         array = np.array(value, object)
-        if set(map(type, array.flat)) - {bytes}:
+        if operator.countOf(map(type, array.ravel().tolist()), bytes) < array.size:
             array = np.array(list(map(_bytes, array.flat)), object).reshape(array.shape)
     except (TypeError, ValueError) as error:
         raise InvalidArgumentError(f"{what} must be an array of strings: {error}") from None

@@ -36,12 +36,14 @@ class xla_arithmetic:
         self._quiet.__enter__()
         if _libc:
             _libc.fegetenv(self._before)
+            if self._before[_WORD] & _FLAGS == self._flags:
+                return
             wanted = _Environment.from_buffer_copy(self._before)
             wanted[_WORD] = wanted[_WORD] & ~_FLAGS | self._flags
             _libc.fesetenv(wanted)
 
     def __exit__(self, *_: object) -> None:
-        if _libc:
+        if _libc and self._before[_WORD] & _FLAGS != self._flags:
             _libc.fesetenv(self._before)
         self._quiet.__exit__(None, None, None)
 

@@ -84,7 +84,9 @@ def gather(
 def gather_slices(x: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """Each row of `indices` picks along the first axes."""
     depth = indices.shape[-1]
-    places = np.ravel_multi_index([indices[..., axis] for axis in range(depth)], x.shape[:depth], "clip")
+    places = np.ravel_multi_index(indices.T, x.shape[:depth], "clip").T
+    if depth == x.ndim:
+        return x.take(places)
     return x.reshape((math.prod(x.shape[:depth]), *x.shape[depth:])).take(places, 0)
 
 

@@ -6,7 +6,9 @@ steps in a row, while its code is in the cache, and once for all the steps that 
 
 import collections
 import dataclasses
-from collections.abc import Callable, Collection, Iterable, Sequence
+import itertools
+import operator
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,6 +70,7 @@ def split(
         if region.nodes.keys() <= pure and _ends(region) <= _early(body, {*members, *region.nodes}, known):
             members |= region.nodes.keys()
     early = _early(body, members, known)
+    early |= {x for x in stateless if not (sources[x] or library.is_repeatable(body.nodes[x]))}  # Assertions.
     late = {name: node for name, node in body.nodes.items() if name not in early}
     reads = [*body.results, *(tensor for node in late.values() for tensor in node.inputs)]
     passed = dict.fromkeys((t for t in reads if t.node in early and t not in body.params), dtypes.UNKNOWN)
@@ -124,6 +127,10 @@ def _part(body: Function, names: Iterable[str], results: Iterable[Tensor]) -> Fu
     return Function(body.name, body.params, {name: body.nodes[name] for name in kept}, tuple(results))
 
 
+class _Uniform(list[Any]):
+    """One value, once for each step."""
+
+
 @dataclasses.dataclass
 class Steps:
     """Those that `ahead` runs at once. There, all but a constant is a sequence with a value for each."""
@@ -137,6 +144,9 @@ class Steps:
         self, node: HostNode, slowly: Callable[..., list[Value]], inputs: list[Any], reads_state: bool
     ) -> list[Any]:
         columns = self._columns(inputs, node.constants)
+        if not reads_state and {*map(type, columns)} <= {_Uniform}:
+            firsts = [x[0] for x in columns]
+            return [_Uniform([y] * self.count) for y in node.code(*firsts) or slowly(self.ctx, firsts)]
         if (found := self._vectorized(node.binding, columns)) is None:
             found = self._one_by_one(node, slowly, columns, reads_state)
         return self._counted(found)
@@ -148,7 +158,7 @@ class Steps:
         return self._counted([list(map(to_host, column)) for column in zip(*started)])
 
     def _columns(self, inputs: list[Any], constants: Sequence[bool]) -> list[Any]:
-        return [[x] * self.count if fixed else x for x, fixed in zip(inputs, constants)]
+        return [_Uniform([x] * self.count) if fixed else x for x, fixed in zip(inputs, constants)]
 
     def _counted(self, found: list[Any]) -> list[Any]:
         self.size += sum(x[0].nbytes for x in found if type(x[0]) is np.ndarray)
@@ -157,32 +167,47 @@ class Steps:
     def _vectorized(self, binding: Binding | None, columns: list[Any]) -> list[Any] | None:
         if binding is None or binding.kernel not in VECTORIZED:
             return None
-        (function, varying), inputs = VECTORIZED[binding.kernel], []
-        for column, parameter in zip(columns, binding.parameters):
-            is_uniform = parameter.name in varying or len(set(map(id, column))) == 1
-            if not is_uniform or set(map(type, column)) != {np.ndarray}:
-                return None
-            inputs.append(column if parameter.name in varying else column[0])
-        try:
-            return function(
-                self.ctx, binding.attrs, *group(binding.kernel.schema.inputs, binding.attrs, inputs)
-            )
-        except (Error, TypeError, ValueError):
+        (function, varying), schema = VECTORIZED[binding.kernel], binding.kernel.schema.inputs
+        varies = [parameter.name in varying for parameter in binding.parameters]
+        if any({*map(type, x[:1] if type(x) is _Uniform else x)} != {np.ndarray} for x in columns):
             return None
+        groups = collections.defaultdict(list)
+        for step, key in enumerate(self._keys([x for x, v in zip(columns, varies) if not v])):
+            groups[key].append(step)
+        if len(groups) * _LEAST_STEPS > self.count:
+            return None
+        outputs: list[Any] = [None] * self.count
+        for steps in groups.values():
+            inputs = [[x[i] for i in steps] if v else x[steps[0]] for x, v in zip(columns, varies)]
+            try:
+                found = function(self.ctx, binding.attrs, *group(schema, binding.attrs, inputs))
+            except (Error, TypeError, ValueError):
+                return None
+            if len(groups) == 1:
+                return found
+            for step, results in zip(steps, zip(*found)):
+                outputs[step] = results
+        return list(zip(*outputs))
 
     def _one_by_one(
         self, node: HostNode, slowly: Callable[..., list[Value]], inputs: list[Any], reads_state: bool
     ) -> list[Any]:
-        varying = [x for x, fixed in zip(inputs, node.constants) if not fixed] or [[None] * self.count]
-        keys = list(map(id, varying[0]) if len(varying) == 1 else zip(*[map(id, x) for x in varying]))
-        places = dict(zip(range(self.count) if reads_state else keys, range(self.count)))
+        keys = range(self.count) if reads_state else self._keys(inputs)
+        places = dict(zip(keys, range(self.count)))
         columns = inputs if len(places) == self.count else [[x[i] for i in places.values()] for x in inputs]
         outputs = list(map(node.code, *columns))
         if None in outputs:
             outputs = [y or node.code(*xs) or slowly(self.ctx, xs) for y, *xs in zip(outputs, *columns)]
+        if not reads_state and all(map(operator.is_, outputs, itertools.repeat(outputs[0]))):
+            return [_Uniform([y] * self.count) for y in outputs[0]]
         if columns is not inputs:
             outputs = list(map(dict(zip(places, outputs)).__getitem__, keys))
         return list(zip(*outputs))
+
+    def _keys(self, columns: list[Any]) -> Sequence[Hashable]:
+        """Equal for the steps that have the same arrays."""
+        ids = [map(id, x) for x in columns if type(x) is not _Uniform] or [[0] * self.count]
+        return list(ids[0] if len(ids) == 1 else zip(*ids))
 
 
 def run(
@@ -198,7 +223,8 @@ def run(
             counters = advance(ctx, *counters)
         if len(starts) < _LEAST_STEPS:
             return values
-        found = ahead(ctx, steps := Steps(ctx, len(starts)), *zip(*starts))
-        for index in range(steps.count):
-            values = loop.settled(ctx, before, rest(ctx, *values, *[column[index] for column in found]))
+        columns = [_Uniform(x) if x[0] is x[-1] and len({*map(id, x)}) == 1 else x for x in zip(*starts)]
+        found = ahead(ctx, steps := Steps(ctx, len(starts)), *columns)
+        for early in zip(*found) if found else [()] * steps.count:
+            values = loop.settled(ctx, before, rest(ctx, *values, *early))
         most = min(max(_MOST_BYTES // (steps.size or 1), _LEAST_STEPS), _MOST_STEPS)

@@ -48,14 +48,15 @@ def direct_call(
         "except Exception as error: ctx.locate(error); raise",
         "finally: ctx.node, ctx.inputs = outer",
         f"if y is None or type(y) is np.ndarray or isinstance(y, {code.define(Opaque)}): return [y]",
-        f"return {code.define(_outputs)}(y)",
     ]
+    if (count := len(binding.output_types)) > 1:
+        are_arrays = " is ".join(f"type(y[{port}])" for port in range(count))
+        code.lines.append(f"if len(y) == {count} and {are_arrays} is np.ndarray: return [*y]")
+    code.lines.append(f"return {code.define(_outputs)}(y)")
     return code.function(names)
 
 
 def _outputs(result: Any) -> list[Any]:
     """Never empty, since that would ask for another run."""
-    if type(result) is tuple and set(map(type, result)) == {np.ndarray}:
-        return list(result)
     outputs = [x if type(x) is np.ndarray or isinstance(x, Opaque) else strong(x) for x in flatten(result)]
     return outputs or [None]

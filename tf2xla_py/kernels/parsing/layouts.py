@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tf2xla_py.bounds import limits
-from tf2xla_py.native import native
+from tf2xla_py.kernels.sparse.splits import splits_of
+from tf2xla_py.kernels.text.arrays import sparse_layout
 
 _WORTH_KEEPING = 4096
 
@@ -28,9 +29,7 @@ class Lengths(NamedTuple):
         return self.width <= count and self.total == count * len(self.counts)
 
     def splits(self, dtype: Any = np.int64) -> np.ndarray:
-        splits = np.zeros(len(self.counts) + 1, dtype)
-        np.add.accumulate(self.counts, out=splits[1:])
-        return splits
+        return splits_of(self.counts, dtype)
 
 
 def sparse(batch: tuple[int, ...], *levels: Lengths) -> tuple[np.ndarray, np.ndarray]:
@@ -40,21 +39,11 @@ def sparse(batch: tuple[int, ...], *levels: Lengths) -> tuple[np.ndarray, np.nda
         shape += (level.width,)
     if levels[-1].total == math.prod(shape) <= _WORTH_KEEPING:
         return _full(shape)
-    indices = np.arange(batch[0])[:, None] if batch else np.empty((1, 0), np.int64)
-    for counts, total, _ in levels:
-        outer, indices = indices, np.empty((total, indices.shape[1] + 1), np.int64)
-        _add_axis(outer, counts, indices)
+    indices = sparse_layout(levels[0].splits())[0][:, 1 - len(batch) :]
+    for level in levels[1:]:
+        rows, places = sparse_layout(level.splits())[0].T
+        indices = np.column_stack([indices[rows], places])
     return indices, np.array(shape, np.int64)
-
-
-@native
-def _add_axis(outer: np.ndarray, counts: np.ndarray, indices: np.ndarray) -> None:
-    at, rank = 0, outer.shape[1]
-    for row in range(len(outer)):
-        for place in range(counts[row]):
-            for axis in range(rank):
-                indices[at, axis] = outer[row, axis]
-            indices[at, rank], at = place, at + 1
 
 
 @functools.lru_cache(128)

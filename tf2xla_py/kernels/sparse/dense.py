@@ -38,6 +38,8 @@ def sparse_to_dense(
         flat = ravel(indices, shape)
         is_ordered = lax.slice(flat, [0], [count - 1]) < lax.slice(flat, [1], [count])
         check(is_ordered, "sparse_indices must be in row-major order, with no repeats")
+        if count == math.prod(shape):  # As for a feature with one value in each example.
+            return lax.reshape(values, shape)
     return overwrite(lax.broadcast(default_value, shape), as_indices(indices), values)
 
 

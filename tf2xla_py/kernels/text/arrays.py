@@ -1,6 +1,8 @@
 """Between string tensors and Python's lists."""
 
+import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -8,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tf2xla_py.errors import InvalidArgumentError
+from tf2xla_py.native import native
 
 
 def as_bytes(attribute: str) -> bytes:
@@ -37,7 +40,8 @@ def map_or_refuse(function: Callable[..., Any], *columns: Iterable[Any]) -> list
 
 
 def flatten(rows: Sequence[Sequence[bytes]]) -> np.ndarray:
-    return np.fromiter(itertools.chain.from_iterable(rows), object)
+    items: list[bytes] = functools.reduce(operator.iadd, rows, [])
+    return np.fromiter(items, object, len(items))
 
 
 def splits_of(rows: Sequence[Sequence[Any]], dtype: DTypeLike = np.int64) -> np.ndarray:
@@ -56,8 +60,16 @@ def checked_splits(splits: np.ndarray, count: int, name: str) -> list[int]:
 
 def sparse_layout(splits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The indices and the dense shape of a sparse matrix, from its row splits."""
-    lengths = splits[1:] - splits[:-1]
     indices = np.empty((splits[-1], 2), np.int64)
-    indices[:, 0] = np.arange(len(lengths)).repeat(lengths)
-    indices[:, 1] = np.arange(len(indices)) - splits[:-1].repeat(lengths)
-    return indices, np.array([len(lengths), max(lengths.tolist(), default=0)], np.int64)
+    return indices, np.array([len(splits) - 1, _list_places(splits, indices)], np.int64)
+
+
+@native
+def _list_places(splits: np.ndarray, indices: np.ndarray) -> int:
+    """Returns the longest row's length."""
+    width = 0
+    for row in range(len(splits) - 1):
+        for at in range(splits[row], splits[row + 1]):
+            indices[at, 0], indices[at, 1] = row, at - splits[row]
+        width = max(width, splits[row + 1] - splits[row])
+    return width

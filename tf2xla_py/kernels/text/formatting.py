@@ -27,6 +27,8 @@ def as_string(
 ) -> np.ndarray:
     write = _writer(T, precision, scientific, shortest, width, fill)
     limits.enforce("max_bytes", input.size * max(width, precision), "The size in bytes of padded strings")
+    if input.dtype.kind == "i" and input.size > 32 and (top := input.view(f"u{input.itemsize}").max()) < 32:
+        return map_items(write, np.arange(top + 1))[input]  # As for a classifier's labels.
     with keeping_denormals() if input.dtype.kind in "fcV" else contextlib.nullcontext():
         return map_items(write, input)
 

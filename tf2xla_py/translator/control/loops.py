@@ -86,6 +86,8 @@ class Loop:
         return counting.invariants(self.body)
 
     def read_references(self, ctx: Context, values: Sequence[Value]) -> list[Value]:
+        if Variable not in map(type, values):
+            return list(values)
         return [
             frames.read_reference(ctx, x) if isinstance(x, Variable) and i not in self.invariants else x
             for i, x in enumerate(values)

@@ -54,9 +54,11 @@ def sum_rows(data: MaybeStatic, indices: MaybeStatic, segment_ids: Static, power
     if not (type(data) is type(indices) is np.ndarray and data.dtype.char in "fd" and segment_ids.size):
         return None
     count, width = segment_ids.item(-1) + 1, math.prod(data.shape[1:])
+    if count == len(indices) == 1 and 0 <= (index := indices.item()) < len(data):
+        return data[index : index + 1]  # As for one example with one value.
     if not 0 < count * width * data.itemsize <= limits.max_bytes:
         return None
-    total, sizes = np.zeros((count, width), data.dtype), np.ones((count, 1), data.dtype)
+    total, sizes = np.zeros((count, width), data.dtype), np.empty((count, 1), data.dtype)
     try:
         _add_rows(data.reshape(len(data), width), indices, segment_ids, total, sizes)
     except IndexError:
@@ -71,6 +73,8 @@ def _add_rows(
     data: np.ndarray, indices: np.ndarray, segment_ids: np.ndarray, total: np.ndarray, sizes: np.ndarray
 ) -> None:
     previous, size = -1, 0
+    for segment in range(len(sizes)):
+        sizes[segment, 0] = 1
     for at in range(len(indices)):
         row, segment = indices[at], segment_ids[at]
         if segment < previous:

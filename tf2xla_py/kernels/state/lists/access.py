@@ -11,6 +11,7 @@ from jax import lax
 
 from tf2xla_py import dtypes
 from tf2xla_py.bounds import limits
+from tf2xla_py.buffers import empty
 from tf2xla_py.errors import DynamicShapeError, InvalidArgumentError, UnsupportedOpError, require
 from tf2xla_py.jaxprs.unstable import max_dim
 from tf2xla_py.kernels.core import variants
@@ -86,7 +87,8 @@ def require_dtype(items: TensorList, dtype: np.dtype) -> None:
 
 
 def require_element(items: TensorList, element: Value) -> None:
-    require_dtype(items, dtype_of(element))
+    if element.dtype is not items.element_dtype:
+        require_dtype(items, dtype_of(element))
     if items.element_shape is not None:
         merge(items.element_shape, shape_of(element))
 
@@ -145,6 +147,8 @@ def _require_arrays(items: TensorList) -> None:
 
 
 def read_index(ctx: Context, index: Value) -> Index:
+    if type(index) is np.ndarray and not index.ndim:
+        return index.item()
     if (index := ctx.dereference(index)).ndim:
         raise InvalidArgumentError(f"index must be a scalar, got shape {index.shape}")
     return as_index(index)
@@ -235,8 +239,10 @@ def gather(ctx: Context, items: TensorList, indices: Value, shape: Shape) -> Val
     _require_arrays(items)
     elements: list[Any] = list(map(items.loose.get, indices.tolist())) if is_plain(indices) else []
     if set(map(type, elements)) == {np.ndarray} and not any(map(is_symbolic, elements)):
-        shape = merge(shape, *dict.fromkeys([x.shape for x in elements]))
-        return np.concatenate(elements, None).reshape(len(elements), *shape or ())
+        merge(shape, *dict.fromkeys([x.shape for x in elements]))
+        stacked = empty((len(elements), *elements[0].shape), elements[0].dtype)
+        np.concatenate(elements, None, stacked.ravel())
+        return stacked
     if indices.shape == (0,):
         return forms.zeros(
             (0, *unwritten(items, shape, *element_shapes(items)[:1]).shape), items.element_dtype

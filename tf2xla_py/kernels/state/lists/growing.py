@@ -9,6 +9,8 @@ _QUICK_TO_COPY = 64
 class _Prefix(Mapping[int, Any]):
     """The first entries of a log, which it shares with the mappings that were made from it."""
 
+    __slots__ = ("count", "log", "places")
+
     def __init__(self, log: list[tuple[int, Any]], places: dict[int, int], count: int) -> None:
         self.log, self.places, self.count = log, places, count
 

@@ -112,7 +112,7 @@ class TensorList(Growable):
 
     def but(self, **changes: Any) -> "TensorList":
         changed = object.__new__(TensorList)  # A third of the time that `dataclasses.replace` takes.
-        changed.__dict__ = vars(self) | changes
+        changed.__dict__ = self.__dict__ | changes
         if "length" in changes or "bound" in changes:
             changed.__post_init__()
         return changed

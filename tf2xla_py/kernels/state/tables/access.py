@@ -37,7 +37,10 @@ def find(ctx: Context, table_handle: Variable, keys: MaybeStatic, default_value:
         return _search(ctx, table, ctx.array(keys), lax.stop_gradient(ctx.array(default_value)))
     wanted = _keys(table, ctx.known(keys, "keys", from_feeds=False))
     defaults = table.values_in(ctx.known(default_value, "default_value"))
-    return as_array(table.find(wanted, itertools.cycle(defaults)), table.value_dtype, shape)
+    found = table.find(wanted, itertools.cycle(defaults))
+    if table.value_shape or table.value_dtype == dtypes.STRING:
+        return as_array(list(found), table.value_dtype, shape)
+    return np.fromiter(found, table.value_dtype, len(wanted)).reshape(shape)
 
 
 def _search(ctx: Context, table: Table, keys: Array, default: Array) -> Array:

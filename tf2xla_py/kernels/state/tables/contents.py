@@ -51,18 +51,18 @@ class Table(Opaque):
             return values.ravel().tolist()
         return list(values.reshape(math.prod(values.shape[:-1]), *self.value_shape).copy())
 
-    def find(self, keys: list[Hashable], defaults: Iterable[Any]) -> list[Any]:
+    def find(self, keys: list[Hashable], defaults: Iterable[Any]) -> Iterator[Any]:
         if not self.recent:
-            return list(map(self.base.get, keys, defaults))
+            return map(self.base.get, keys, defaults)
         found = map(self.recent.get, keys, map(self.base.get, keys))
-        return [default if x is None else x for x, default in zip(found, defaults)]
+        return (default if x is None else x for x, default in zip(found, defaults))
 
     def filled(self, entries: Mapping[Hashable, Any]) -> "Table":
         return dataclasses.replace(self, base=entries, recent={}, size=len(entries))
 
     def updated(self, changes: Mapping[Hashable, Any]) -> "Table":
         """The changes are merged once they outnumber the root of the size, which costs least on average."""
-        old = self.find(list(changes), itertools.repeat(None))
+        old = list(self.find(list(changes), itertools.repeat(None)))
         size = self.size + sum(x is None for x in old) - sum(x is None for x in changes.values())
         table = dataclasses.replace(self, recent={**self.recent, **changes}, size=size)
         return table.filled(table.entries) if len(table.recent) ** 2 > len(self.base) else table
@@ -92,9 +92,7 @@ class Table(Opaque):
 
 
 def as_array(items: list[Any], dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
-    stored = dtype if dtypes.is_numeric(dtype) else object
-    is_flat = items and not isinstance(items[0], tuple | np.ndarray)
-    return (np.fromiter(items, stored, len(items)) if is_flat else np.array(items, stored)).reshape(shape)
+    return np.array(items, dtype if dtypes.is_numeric(dtype) else object).reshape(shape)
 
 
 class Entries(Mapping[Any, Any]):
@@ -105,7 +103,7 @@ class Entries(Mapping[Any, Any]):
 
     def __getitem__(self, key: Any) -> Any:
         wanted = key.encode("utf-8", "surrogateescape") if isinstance(key, str) else key
-        if (value := self._table.find([wanted], [None])[0]) is None:
+        if (value := next(self._table.find([wanted], [None]))) is None:
             raise KeyError(key)
         return value.copy() if isinstance(value, np.ndarray) else value
 
