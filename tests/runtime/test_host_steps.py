@@ -234,3 +234,25 @@ def test_no_step_runs_ahead_of_a_loop_that_data_ends(early_steps):
 
     assert_agree(*both(function, TEXTS), strings(["1"] * 6 + ["no number"]))
     assert not early_steps
+
+
+def test_a_map_groups_its_steps_by_their_shapes():
+    def dense(text):
+        words = tf.strings.split(text)
+        sparse = tf.sparse.from_dense(tf.strings.length(words) - 1)
+        return tf.reduce_sum(tf.sparse.to_dense(sparse, -7) * tf.range(tf.size(words)))
+
+    model, concrete = both(lambda x: tf.map_fn(dense, x, fn_output_signature=tf.int32), TEXTS)
+    for _ in range(3):
+        assert_agree(model, concrete, strings(["a bb", "ccc d ee", "fff gg", "", "h i j"] * 12))
+
+
+def test_a_map_checks_a_constant_assertion():
+    def step(text):
+        with tf.control_dependencies([tf.raw_ops.Assert(condition=tf.constant(False), data=["never"])]):
+            return tf.strings.length(text)
+
+    model, _ = both(lambda x: tf.map_fn(step, x, fn_output_signature=tf.int32), TEXTS)
+    assert [y.shape for y in model(strings([])).values()] == [(0,)]
+    with pytest.raises(tx.InvalidArgumentError, match="never"):
+        model(["a"] * 9)

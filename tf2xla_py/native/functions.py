@@ -6,17 +6,17 @@ Numba does the same, but takes seconds to compile, where this takes milliseconds
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tf2xla_py.native import jit
 from tf2xla_py.native.frontend import ERROR_BITS, ArrayType, translate
 
-P, Result = ParamSpec("P"), TypeVar("Result", int, None)
+F = TypeVar("F", bound=Callable[..., int | None])
 
 
-def native(function: Callable[P, Result]) -> Callable[P, Result]:
+def native(function: F) -> F:
     """Compiles a function of NumPy arrays and integers, once for each set of types. It releases the GIL.
 
     `frontend` says what the function may do. Every subscript is checked, so no input can make it stray.
@@ -25,7 +25,7 @@ def native(function: Callable[P, Result]) -> Callable[P, Result]:
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
-        code, errors = specialize(*[(x.dtype, x.ndim) if type(x) is np.ndarray else None for x in args])
+        code, errors = specialize(*[(x.dtype, x.ndim) if isinstance(x, np.ndarray) else None for x in args])
         if (result := code(*args)) < 0:
             argument, index = divmod(~result, 1 << ERROR_BITS)
             raise errors[index](argument)

@@ -115,6 +115,7 @@ VARIANT_KERNELS: dict[str, Kernel] = {}
 BOUNDED_KERNELS: dict[str, Kernel] = {}
 """What runs in place of an op's kernel in a static program, when data decides the size of a result."""
 VECTORIZED: dict[Kernel, tuple[Callable[..., Any], Sequence[str]]] = {}
+ON_HOST: dict[Kernel, Callable[..., Any]] = {}
 
 
 def register_op(
@@ -180,6 +181,19 @@ def register_vectorized(op: str, *varying: str) -> Callable[[F], F]:
 
     def register(function: F) -> F:
         VECTORIZED[KERNELS[op]] = function, varying
+        return function
+
+    return register
+
+
+def register_on_host(op: str) -> Callable[[F], F]:
+    """Gives a heavy op a form for NumPy arrays of any size, and so keeps it beside the host op that feeds it.
+
+    It takes what the kernel does, and gives its one output. If it gives None, the kernel runs.
+    """
+
+    def register(function: F) -> F:
+        ON_HOST[KERNELS[op]] = function
         return function
 
     return register

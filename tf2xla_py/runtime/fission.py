@@ -137,8 +137,8 @@ class Steps:
 
     ctx: HostContext
     count: int
-    size: int = 0
-    """The bytes that the first of them has made."""
+    sizes: dict[int, int] = dataclasses.field(default_factory=dict)
+    """The bytes of each buffer that the first of them has made."""
 
     def run(
         self, node: HostNode, slowly: Callable[..., list[Value]], inputs: list[Any], reads_state: bool
@@ -161,7 +161,8 @@ class Steps:
         return [_Uniform([x] * self.count) if fixed else x for x, fixed in zip(inputs, constants)]
 
     def _counted(self, found: list[Any]) -> list[Any]:
-        self.size += sum(x[0].nbytes for x in found if type(x[0]) is np.ndarray)
+        for first in (x[0] for x in found if type(x[0]) is np.ndarray):
+            self.sizes[id(first if first.base is None else first.base)] = first.nbytes
         return found
 
     def _vectorized(self, binding: Binding | None, columns: list[Any]) -> list[Any] | None:
@@ -195,7 +196,7 @@ class Steps:
         keys = range(self.count) if reads_state else self._keys(inputs)
         places = dict(zip(keys, range(self.count)))
         columns = inputs if len(places) == self.count else [[x[i] for i in places.values()] for x in inputs]
-        outputs = list(map(node.code, *columns))
+        outputs: list[Any] = list(map(node.code, *columns))
         if None in outputs:
             outputs = [y or node.code(*xs) or slowly(self.ctx, xs) for y, *xs in zip(outputs, *columns)]
         if not reads_state and all(map(operator.is_, outputs, itertools.repeat(outputs[0]))):
@@ -206,7 +207,9 @@ class Steps:
 
     def _keys(self, columns: list[Any]) -> Sequence[Hashable]:
         """Equal for the steps that have the same arrays."""
-        ids = [map(id, x) for x in columns if type(x) is not _Uniform] or [[0] * self.count]
+        ids = [map(id, x) for x in columns if type(x) is not _Uniform]
+        if not ids:
+            return [0] * self.count
         return list(ids[0] if len(ids) == 1 else zip(*ids))
 
 
@@ -227,4 +230,4 @@ def run(
         found = ahead(ctx, steps := Steps(ctx, len(starts)), *columns)
         for early in zip(*found) if found else [()] * steps.count:
             values = loop.settled(ctx, before, rest(ctx, *values, *early))
-        most = min(max(_MOST_BYTES // (steps.size or 1), _LEAST_STEPS), _MOST_STEPS)
+        most = min(max(_MOST_BYTES // (sum(steps.sizes.values()) or 1), _LEAST_STEPS), _MOST_STEPS)

@@ -13,7 +13,7 @@ from tf2xla_py.graph import Function, FunctionRef, Node
 from tf2xla_py.jaxprs.unstable import ArrayImpl, device_put
 from tf2xla_py.registry import Value
 from tf2xla_py.registry.binding import Binding, attrs_key
-from tf2xla_py.registry.kernel import Kernel
+from tf2xla_py.registry.kernel import ON_HOST, Kernel
 from tf2xla_py.runtime import derivatives
 from tf2xla_py.runtime.cache import Cache
 from tf2xla_py.runtime.numpy_kernel import NumpyKernel, NumpyKernels, Specialization
@@ -41,6 +41,7 @@ class HostNode:
     types: tuple[np.dtype, ...] | None = None
     binding: Binding | None = None
     kernel: NumpyKernel | None = None
+    loop: loops.Loop | None = None
 
     def learn(self, code: Specialization) -> None:
         """Sizes of 0 and 1 often have code of their own, so a node keeps a few."""
@@ -114,7 +115,7 @@ class HostContext(Context):
         return copy[1]
 
     def op(self, op: str, *inputs: Value, **attrs: Any) -> Value:
-        key = op, attrs_key(attrs), len(inputs)
+        key = op, attrs_key(attrs) if attrs else (), len(inputs)
         if not (node := self._caches.made_up.get(key)):
             node = self._caches.made_up.put(key, Node(op, op, attrs=attrs))
         bound = self._caches.nodes.get(node) or self._caches.nodes.setdefault(
@@ -135,7 +136,8 @@ class HostContext(Context):
     def _run_bound(self, bound: HostNode, binding: Binding, inputs: Sequence[Value]) -> list[Value]:
         kernel = binding.kernel
         if kernel.function is loops.while_:
-            return loops.Loop.of(self, inputs, **binding.keywords).in_python(self, inputs)
+            bound.loop = bound.loop or loops.Loop.of(self, inputs, **binding.keywords)
+            return bound.loop.in_python(self, inputs)
         if not (kernel.is_foldable or _is_host_function(kernel) or _reads_sizes(kernel, inputs)):
             return self.invoke(binding, self.read_references(binding, inputs))
         inputs = [x if type(x) is np.ndarray else to_host(self.dereference(x)) for x in inputs]
@@ -149,6 +151,8 @@ class HostContext(Context):
             )
         if _is_host_function(kernel) or not all(type(x) is np.ndarray for x in inputs):
             return self.invoke(binding, inputs)
+        if kernel in ON_HOST and (output := ON_HOST[kernel](*inputs, **binding.keywords)) is not None:
+            return [output]
         if not (outputs := bound.code(*inputs) or []):
             bound.kernel = bound.kernel or self._caches.kernels.find(binding, inputs, bound.constants)
             outputs, code = bound.kernel(self, inputs)

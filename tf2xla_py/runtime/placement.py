@@ -20,7 +20,7 @@ from tf2xla_py.graph import (
     variable_name,
 )
 from tf2xla_py.passes.library import Library
-from tf2xla_py.registry.kernel import Kernel
+from tf2xla_py.registry.kernel import ON_HOST, Kernel
 from tf2xla_py.translator.control.counting import invariants
 from tf2xla_py.translator.values import SMALL, fits
 
@@ -45,6 +45,8 @@ class Facts(NamedTuple):
     """Whether it is, or holds, something that XLA cannot."""
     resource: str | None = None
     """The variable or other state that it is the handle of."""
+    is_decoded: bool = False
+    """Whether it comes from strings, with no heavy op between."""
 
     @classmethod
     def of_feed(cls, spec: TensorSpec) -> "Facts":
@@ -136,15 +138,19 @@ class Placer:
         is_host = any(x.is_host for x in inputs) or (on_strings and origin > Origin.CONSTANTS)
         is_host |= (kernel.host and resource is not None) or node.name in found.string_makers
         is_sized_by_data = bool(sizes) or node in self.pinned
-        if is_host or (is_sized_by_data and (kernel.dynamic or node in self.pinned) and not kernel.heavy):
+        is_decoded = is_host or any(x.is_decoded for x in inputs)
+        is_picture = kernel in ON_HOST and any(x.is_decoded and x.varies for x in inputs[:1])
+        is_light_and_sized = is_sized_by_data and (kernel.dynamic or node in self.pinned) and not kernel.heavy
+        if is_host or is_picture or is_light_and_sized:
             place = Place.HOST
         else:
             place = Place.REGION if kernel.heavy else Place.EITHER
             found.is_heavy |= kernel.heavy
+            is_decoded &= not kernel.heavy
             if sizes:
                 found.sizes[node.name] = sizes
         varies = is_sized_by_data or any(x.varies for x in inputs) or (kernel.dynamic and is_host)
-        facts = Facts(Origin.CONSTANTS if kernel.shape_only else origin, varies)
+        facts = Facts(Origin.CONSTANTS if kernel.shape_only else origin, varies, is_decoded=is_decoded)
         if not (is_host or kernel.schema.stateful or resource is not None):
             return place, [facts]
         is_reference = any(arg.is_ref for arg in kernel.schema.outputs)

@@ -26,6 +26,7 @@ from tf2xla_py.translator.control.forms import Unused
 from tf2xla_py.translator.origins import Argument
 from tf2xla_py.translator.state import STATUS, Kind, State
 from tf2xla_py.translator.values import (
+    CONCRETE,
     HostOnly,
     PaddedArray,
     concrete,
@@ -268,10 +269,10 @@ def finish(context: Context, function: Function, results: Sequence[Value], updat
     """A model's results as arrays, and those updates that outlast the call."""
     lasting = {key: x for key, x in updates.items() if key.kind is not Kind.TEMPORARY}
     named = [
-        *zip(map(str, function.results), map(context.dereference, results)),
+        *zip(function.results, map(context.dereference, results)),
         *((k.name, x) for k, x in lasting.items() if k.kind is not Kind.TABLE),
     ]
-    for name, value in named:
+    for name, value in ((str(name), x) for name, x in named if type(x) not in CONCRETE):
         if isinstance(value, Unused) and value.dtype == object:
             raise UnsupportedOpError(
                 f"{name!r} is a summary's string, but none is made. Leave it out of `outputs`"

@@ -243,7 +243,7 @@ def test_an_update_shares_most_of_a_large_table():
             del expected[key]
         latest = latest.updated({key: expected.get(key)})
         bases.append(latest.base)
-        assert latest.size == len(expected) and latest.find([key], [None]) == [expected.get(key)]
+        assert latest.size == len(expected) and next(latest.find([key], [None])) == expected.get(key)
     assert latest.entries == expected and first.entries == {key: key for key in range(10_000)}
     assert len(set(map(id, bases))) < 10
 

@@ -1,6 +1,7 @@
 """Ops whose results are as long as the data makes them. They run on the host."""
 
 import math
+import secrets
 from collections.abc import Hashable
 
 import jax.numpy as jnp
@@ -13,7 +14,9 @@ from tf2xla_py.registry import MaybeStatic, Static, register_op
 from tf2xla_py.translator import Context
 from tf2xla_py.translator.values import is_traced
 
-_GOLDEN_RATIO = 0x1E3779B97F4A7C15
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15 - (1 << 64)
+_SEED = secrets.randbits(63)
+"""So that no one can choose labels that collide."""
 
 
 @register_op("Where", dynamic=True)
@@ -56,7 +59,8 @@ def _number(labels: np.ndarray, table: np.ndarray, first: np.ndarray, inverse: n
     count = 0
     for index in range(len(labels)):
         label = labels[index]
-        slot = (label ^ label >> 32) * _GOLDEN_RATIO >> 32 & len(table) - 1
+        mixed = (label ^ _SEED) * _GOLDEN_RATIO
+        slot = (mixed ^ mixed >> 32) * _GOLDEN_RATIO >> 32 & len(table) - 1
         while table[slot] and labels[first[table[slot] - 1]] != label:
             slot = slot + 1 & len(table) - 1
         if not table[slot]:

@@ -64,7 +64,7 @@ class Reader:
         except (wire.Malformed, wire.Mistyped) as error:
             raise _located(error, table) from None
         words = words[:size].copy()
-        floats = words.astype(np.uint32).view(np.float32)
+        floats = words.astype(np.uint32).view(np.float32) if wire.FLOAT_LIST in kinds else words
         columns, first, start = [], 0, 0
         for kind, size, (stop, width) in zip(kinds, sizes, sums.tolist()):
             values = (floats if kind == wire.FLOAT_LIST else words)[start:stop]

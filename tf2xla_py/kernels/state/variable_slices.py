@@ -19,6 +19,8 @@ def resource_gather(
     ctx: Context, resource: Variable, indices: MaybeStatic, *, batch_dims: int, dtype: np.dtype
 ) -> Array:
     params, axis = read_variable(ctx, resource, dtype=dtype), batch_dims + indices.ndim * (batch_dims < 0)
+    if not batch_dims:
+        return ctx.op("Gather", params, indices)
     return ctx.op("GatherV2", params, indices, np.array(axis), batch_dims=batch_dims)
 
 

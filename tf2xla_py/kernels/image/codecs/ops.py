@@ -1,6 +1,5 @@
 """The ops that decode and encode images. A decoder goes by the file's first bytes, not by the op's name."""
 
-import concurrent.futures
 import functools
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -97,8 +96,7 @@ def _on_threads(
     one = functools.partial(decode, **attrs)
     if sum(len(x.item()) for x in files) < _WORTH_A_THREAD * len(files):
         return [list(map(one, files))]
-    with concurrent.futures.ThreadPoolExecutor(cores.count()) as pool:
-        return [list(pool.map(one, files))]
+    return [cores.spread(one, files)]
 
 
 for _op, _kernel in ("DecodeImage", decode_image), ("DecodeJpeg", decode_still), ("DecodePng", decode_still):

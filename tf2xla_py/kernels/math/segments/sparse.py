@@ -23,8 +23,8 @@ def _register(name: str, power: float) -> None:
     @register_op(name, dynamic=True, ignores=["sparse_gradient"])
     def sized_by_ids(data: MaybeStatic, indices: MaybeStatic, segment_ids: Static) -> MaybeStatic:
         _require_pairs(data, indices, segment_ids)
-        if (total := sum_rows(data, indices, segment_ids, power)) is not None:
-            return total
+        if (result := sum_rows(data, indices, segment_ids, power)) is not None:
+            return result
         check_indices(indices, data.shape[0])
         total = reduce_sorted(np.add, widen(_pick(data, indices)), segment_ids)
         return _scale(total, np.bincount(segment_ids), power).astype(data.dtype)

@@ -116,7 +116,7 @@ def check_written(
     if indices is None:
         is_sure = not each and bool(items.loose)
     else:
-        is_sure = is_plain(indices) and all(index in items.loose for index in indices.ravel().tolist())
+        is_sure = is_plain(indices) and all(map(items.loose.__contains__, indices.ravel().tolist()))
     if is_sure or items.is_full():
         return
     mask = items.mask()
@@ -225,9 +225,11 @@ def _is_less(a: Index, b: Index) -> Any:
 
 
 def stack(ctx: Context, items: TensorList, shape: Shape) -> Value:
-    length = known_length(ctx, items)
+    length = items.length if type(items.length) is int else known_length(ctx, items)
     if type(length) is int and (items.loose or not length or not dtypes.is_numeric(items.element_dtype)):
         limits.enforce("max_bytes", length * 8, "The size in bytes of a list's index")
+        if (stacked := _stack_on_host(items, range(length), shape)) is not None:
+            return stacked
         return gather(ctx, items.but(length=length), np.arange(length, dtype=INT32), shape)
     return first_rows(_column(items, shape), length)
 
@@ -236,13 +238,9 @@ def gather(ctx: Context, items: TensorList, indices: Value, shape: Shape) -> Val
     require(indices.ndim == 1, f"indices must be a vector, got shape {indices.shape}")
     if items.element_dtype == dtypes.VARIANT:
         return _gather_variants(ctx, items, ctx.known(indices, "indices"), shape)
-    _require_arrays(items)
-    elements: list[Any] = list(map(items.loose.get, indices.tolist())) if is_plain(indices) else []
-    if set(map(type, elements)) == {np.ndarray} and not any(map(is_symbolic, elements)):
-        merge(shape, *dict.fromkeys([x.shape for x in elements]))
-        stacked = empty((len(elements), *elements[0].shape), elements[0].dtype)
-        np.concatenate(elements, None, stacked.ravel())
+    if is_plain(indices) and (stacked := _stack_on_host(items, indices.tolist(), shape)) is not None:
         return stacked
+    _require_arrays(items)
     if indices.shape == (0,):
         return forms.zeros(
             (0, *unwritten(items, shape, *element_shapes(items)[:1]).shape), items.element_dtype
@@ -266,6 +264,17 @@ def gather(ctx: Context, items: TensorList, indices: Value, shape: Shape) -> Val
     if not loose and not items.capacity:
         return forms.zeros((len(wanted), *blank.shape), items.element_dtype)
     return joined("stack", [blank if (x := items.get(index)) is None else x for index in wanted])
+
+
+def _stack_on_host(items: TensorList, indices: Sequence[int], shape: Shape) -> np.ndarray | None:
+    """None unless each element is loose, and a plain array."""
+    elements: list[Any] = list(map(items.loose.get, indices))
+    if set(map(type, elements)) != {np.ndarray} or any(map(is_symbolic, elements)):
+        return None
+    merge(shape, *dict.fromkeys([x.shape for x in elements]))
+    stacked = empty((len(elements), *elements[0].shape), elements[0].dtype)
+    np.concatenate(elements, None, stacked.ravel())
+    return stacked
 
 
 def _gather_variants(ctx: Context, items: TensorList, indices: np.ndarray, shape: Shape) -> Value:
@@ -363,7 +372,7 @@ def _column(items: TensorList, shape: Shape) -> Value:
 
 def _check_indices(ctx: Context, items: TensorList, indices: Value) -> None:
     if is_plain(indices):
-        for index in {int(indices.min()), int(indices.max())}:
+        for index in {min(listed := indices.ravel().tolist()), max(listed)}:
             check_index(ctx, items, index)
     else:
         indices, count = ctx.array(indices), items.length if is_size(items.length) else "fewer"

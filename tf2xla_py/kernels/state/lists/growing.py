@@ -22,6 +22,9 @@ class _Prefix(Mapping[int, Any]):
             raise KeyError(key)
         return self.log[self.places[key]][1]
 
+    def get(self, key: int, default: Any = None) -> Any:
+        return self.log[place][1] if (place := self.places.get(key, self.count)) < self.count else default
+
     def __iter__(self) -> Iterator[int]:
         return (key for key, _ in self.log[: self.count])
 

@@ -28,7 +28,7 @@ def versions(op: str) -> tuple[str, ...]:
     return op, f"{op}V2", f"{op}V3"
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(unsafe_hash=True)
 class Rules:
     grows: bool = False
     clears: bool = True
@@ -43,7 +43,7 @@ class Rules:
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class TensorArray(forms.Composite):
     items: TensorList
     rules: Rules = dataclasses.field(metadata={"static": True})
@@ -159,7 +159,7 @@ def read(ctx: Context, handle: Variable, index: MaybeStatic, flow_in: Value, *, 
     position = access.read_index(ctx, index)
     items = _to_read(ctx, handle, dtype, [position])
     access.check_index(ctx, items, position)
-    _check_written(ctx, handle, as_value(position))
+    _check_written(ctx, handle, index if is_static(index) else as_value(position))
     return access.unwritten(items) if (element := items.get(position)) is None else element
 
 
