@@ -15,6 +15,8 @@ boxes, scores = random_boxes(400), floats(400, low=0, high=1)
 boxes[3] = boxes[4] = 0.5
 tied = scores.round(1)
 third, low, zero = np.float32([0.3, 0.2, 0])
+damaged = boxes[:60].copy()
+damaged[5, 0], damaged[9, 3], damaged[[11, 12], 2] = np.nan, np.nan, np.inf
 classes = floats(2, 50, 3, low=0, high=1)
 
 
@@ -41,6 +43,21 @@ CASES = [
     op("NonMaxSuppressionV4", boxes[:0], scores[:0], 3, third, low, pad_to_max_output_size=True),
     op("NonMaxSuppressionV4", boxes, scores, 3, -third, low, pad_to_max_output_size=True).refused(
         "iou_threshold"
+    ),
+    *[
+        op("NonMaxSuppressionV5", damaged, scores[:60], 60, third, least, zero, pad_to_max_output_size=True)
+        for least in (low, -low)
+    ],
+    op("NonMaxSuppressionV3", damaged, scores[:60], 60, third, -low).bounded(),
+    op(
+        "CombinedNonMaxSuppression",
+        damaged[None, :50, None],
+        classes[:1],
+        40,
+        99,
+        third,
+        low,
+        clip_boxes=False,
     ),
     *[soft_and_hard(pad, scores, low) for pad in (False, True)],
     *[soft_and_hard(pad, scores - 0.7, -np.inf) for pad in (False, True)],

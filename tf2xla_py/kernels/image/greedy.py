@@ -27,8 +27,10 @@ class Rule(NamedTuple):
     """If positive, an overlap lowers a score and removes nothing."""
 
     def decay(self, overlaps: Any) -> Any:
+        """The factor of a score. With no `sigma` it is 1, but TensorFlow takes 0 for a NaN."""
         xp = _namespace(overlaps)
-        return xp.exp(-0.5 * overlaps**2 / xp.where(self.sigma > 0, self.sigma, xp.float32(np.inf)))
+        soft = xp.exp(-0.5 * overlaps**2 / xp.where(self.sigma > 0, self.sigma, 1))
+        return xp.where(self.sigma > 0, soft, overlaps == overlaps)
 
 
 def _namespace(x: Any) -> Any:
@@ -39,7 +41,8 @@ def corners_of(boxes: Any) -> Any:
     """From boxes of shape [..., 4], given by either diagonal."""
     xp = _namespace(boxes)
     ends = boxes.transpose(-1, *range(boxes.ndim - 1)).astype(np.float32).copy()
-    return xp.concat([xp.minimum(ends[:2], ends[2:]), xp.maximum(ends[:2], ends[2:])])
+    first, second = ends[:2], ends[2:]  # As in C++, a NaN counts only if it comes first.
+    return xp.concat([xp.where(second < first, second, first), xp.where(second > first, second, first)])
 
 
 def intersection_over_union(a: Any, b: Any) -> Any:
@@ -48,13 +51,12 @@ def intersection_over_union(a: Any, b: Any) -> Any:
     starts = xp.maximum(a[:2], b[:2])
     sides = xp.maximum(xp.minimum(a[2:], b[2:]), starts) - starts
     shared = sides[0] * sides[1]
-    return shared / (_area(a) + _area(b) - shared)
+    is_empty = (_area(a) <= 0) | (_area(b) <= 0)
+    return xp.where(is_empty, 0, shared / xp.where(is_empty, 1, _area(a) + _area(b) - shared))
 
 
 def _area(corners: Any) -> Any:
-    """An empty box shares nothing, so any area will do that spares a division by zero."""
-    sides = corners[2:] - corners[:2]
-    return _namespace(corners).where((area := sides[0] * sides[1]) > 0, area, 1)
+    return (corners[2] - corners[0]) * (corners[3] - corners[1])
 
 
 def choose_on_host(overlap: Overlap, scores: np.ndarray, limit: int, rule: Rule) -> np.ndarray:
@@ -66,15 +68,17 @@ def choose_on_host(overlap: Overlap, scores: np.ndarray, limit: int, rule: Rule)
             # A negative score rises as it decays, but keeps its place in TensorFlow's queue.
             chosen.append(best := queue[np.minimum(current, scores[queue]).argmax()])
             overlaps, stays = overlap(best, queue), queue != best
-            if rule.sigma > 0:
-                current = current * rule.decay(overlaps).astype(scores.dtype)
-            stays &= current > rule.min_score if rule.sigma > 0 else ~(overlaps > rule.max_overlap)
+            current = current * rule.decay(overlaps).astype(scores.dtype)
+            stays &= (current > rule.min_score) & ~((overlaps > rule.max_overlap) & (rule.sigma <= 0))
             queue, current = queue[stays], current[stays]
     return np.array(chosen, np.int32)
 
 
 def choose_natively(boxes: np.ndarray, scores: np.ndarray, limit: int, rule: Rule) -> np.ndarray:
-    """The same for the usual case: float32 boxes, of shape [count, 4], and no `sigma`."""
+    """The same for the usual case: float32 boxes, of shape [count, 4], and no `sigma`.
+
+    Raises FloatingPointError at a box whose area is not finite.
+    """
     [queue] = (scores > rule.min_score).nonzero()
     chosen = np.empty(min(limit, len(queue)), np.int32)
     kept = np.empty((len(chosen), 5), np.float32)
@@ -101,6 +105,8 @@ def _suppress(
         y0, x0, y1, x1 = boxes[best, 0], boxes[best, 1], boxes[best, 2], boxes[best, 3]
         top, left, bottom, right = min(y0, y1), min(x0, x1), max(y0, y1), max(x0, x1)
         area, other = (bottom - top) * (right - left), count
+        if area - area:
+            raise FloatingPointError(best)
         while other:  # The latest have the closest scores, and so tend to be near.
             height = min(bottom, kept[other - 1, 2]) - max(top, kept[other - 1, 0])
             width = min(right, kept[other - 1, 3]) - max(left, kept[other - 1, 1])
@@ -158,8 +164,9 @@ def choose_padded(
         row = current[label]
         index = lax.argmax(jnp.minimum(row, scores[label]), 0, np.int32)
         overlaps = overlap(label, index).astype(scores.dtype)
-        row *= rule.decay(overlaps).astype(scores.dtype)
         is_out = (overlaps > rule.max_overlap) & (rule.sigma <= 0) | (lax.iota(np.int32, count) == index)
+        is_out |= row == -np.inf
+        row *= rule.decay(overlaps).astype(scores.dtype)
         row = jnp.where((row > rule.min_score) & ~is_out & (taken[label] + 1 < per_class), row, -np.inf)
         state = current.at[label].set(row), tops.at[label].set(row.max()), taken.at[label].add(1)
         return state, (label, index, tops[label] > -np.inf)

@@ -1,5 +1,6 @@
 """Non-max suppression."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -91,13 +92,14 @@ def _final_scores(boxes: Any, scores: Any, rule: Rule, indices: Any, count: Any)
     if scores.size == 0:
         return zeros(indices.shape, scores.dtype)
     is_soft = is_traced(rule.sigma) or rule.sigma > 0
+    may_have_nan = is_traced(boxes) or not np.isfinite(boxes).all()
     # NumPy needs no compile for a new size; JAX carries gradients.
     inputs = boxes, scores, rule, indices, count
     convert = as_array if any(map(is_traced, jax.tree.leaves(inputs))) else np.asarray
     boxes, scores, rule, chosen, valid = jax.tree.map(convert, inputs)
     xp = scores.__array_namespace__()
     selected, order = scores[chosen], xp.arange(indices.size)
-    if is_soft:
+    if is_soft or may_have_nan:
         corners = corners_of(boxes[chosen])
         decays = rule.decay(intersection_over_union(corners[:, :, None], corners[:, None]))
         selected = (selected * xp.where(order[:, None] < order, decays, 1).prod(0)).astype(scores.dtype)
@@ -149,8 +151,9 @@ def combined_non_max_suppression(
         return jnp.zeros((batch, total, 4), np.float32), zeros, zeros, jnp.zeros(batch, np.int32)
 
     def detect(boxes: Array, scores: Array) -> tuple[Array, ...]:
+        overlap = overlaps_with_one(corners_of(boxes).mT)
         labels, indices, valid = choose_padded(
-            overlaps_with_one(corners_of(boxes).mT), scores.T, per_class, total, rule
+            lambda *box: jnp.nan_to_num(overlap(*box)), scores.T, per_class, total, rule
         )
         chosen = boxes[indices, jnp.minimum(labels, boxes.shape[1] - 1)]
         return (
@@ -250,7 +253,8 @@ def _choose_traced(overlap: Any, scores: Any, limit: int, rule: Rule) -> tuple[A
 
 def _choose_boxes(boxes: np.ndarray, scores: np.ndarray, limit: int, rule: Rule) -> np.ndarray:
     if scores.dtype == boxes.dtype == np.float32 and not rule.sigma:
-        return choose_natively(boxes, scores, limit, rule)
+        with contextlib.suppress(FloatingPointError):
+            return choose_natively(boxes, scores, limit, rule)
     corners = corners_of(boxes)
 
     def overlap(chosen: int, candidates: np.ndarray) -> np.ndarray:
