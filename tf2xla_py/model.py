@@ -324,7 +324,7 @@ class Model:
         model, feeds = self.for_feeds(feeds)
         if model is not self:
             return model.regions(feeds)
-        found = self._visits(feeds)
+        found = [x for x in self._visits(feeds) if x.region in self.runner.plan.walk()]
         if [visit.region for visit in found] == [self.runner.whole]:
             inputs = dict(zip(self.inputs, map(TensorSpec.of, found[0].args)))
             return [self._derived(dataclasses.replace(self._ends, inputs=inputs, optional=frozenset()))]

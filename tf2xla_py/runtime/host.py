@@ -62,10 +62,15 @@ class HostCaches:
         self.variables: dict[Key, tuple[jax.Array, np.ndarray]] = {}
         """Their latest values, and those in NumPy."""
         self.kernels = NumpyKernels(source)
+        self.unsized: set[Node] = set()
+        """The loops that a region has refused as their lists have no bound."""
 
 
 class HostContext(Context):
     """One call of a plan. Values are real, unless the caller is transforming it with JAX."""
+
+    visits_regions = False
+    """Whether the call is made only to find what it may compile."""
 
     def __init__(
         self,
@@ -136,7 +141,9 @@ class HostContext(Context):
     def _run_bound(self, bound: HostNode, binding: Binding, inputs: Sequence[Value]) -> list[Value]:
         kernel = binding.kernel
         if kernel.function is loops.while_:
-            bound.loop = bound.loop or loops.Loop.of(self, inputs, **binding.keywords)
+            bound.loop = bound.loop or loops.Loop.of(
+                self, inputs, binding.attrs["cond"], binding.attrs["body"]
+            )
             return bound.loop.in_python(self, inputs)
         if not (kernel.is_foldable or _is_host_function(kernel) or _reads_sizes(kernel, inputs)):
             return self.invoke(binding, self.read_references(binding, inputs))

@@ -16,6 +16,7 @@ from tf2xla_py.registry import Value
 from tf2xla_py.runtime import fission
 from tf2xla_py.runtime.host import HostCaches, HostContext, HostNode, to_host
 from tf2xla_py.runtime.partition import Part, partition
+from tf2xla_py.runtime.peeling import Peeled
 from tf2xla_py.runtime.placement import Facts, Origin, Place, Placement, Placer
 from tf2xla_py.runtime.region import Region
 from tf2xla_py.translator.context import Source, read
@@ -232,11 +233,16 @@ class _Writer:
         return f"{kept}.code({args}) or {run}(ctx, [{args}])"
 
     def _first_steps(self, node: Node) -> Callable[..., list[Value]] | None:
-        """What takes most of a loop's steps, if they can be split."""
+        """What takes most of a loop's steps, if they can be peeled or split."""
         loop = Loop(*(self._library[node.attrs[name].name] for name in ("cond", "body")))
         counts = {len(x) for x in (node.inputs, loop.cond.params, loop.body.params, loop.body.results)}
         if len(counts) > 1 or len(loop.cond.results) != 1:  # The node will say what is wrong.
             return None
+        library, tests = self._library, loop.cond.nodes.values()
+        if node in self._caches.unsized and all(
+            library.is_repeatable(x) or is_stateless(x, library) for x in tests
+        ):
+            return Peeled(self._planner.source, node)
         plan = self._planner.plan(loop.body)
         on_host = {x for step in plan.steps if not isinstance(step, Region) for x in step.nodes}
         regions = [step.function for step in plan.steps if isinstance(step, Region)]

@@ -22,6 +22,7 @@ from tf2xla_py.runtime.program import Options, Program, Results, finish
 from tf2xla_py.runtime.region import Region, SizedByData
 from tf2xla_py.runtime.status import raise_on_failure
 from tf2xla_py.translator.context import CURRENT, Source
+from tf2xla_py.translator.control.forms import UnsizedError
 from tf2xla_py.translator.state import STATUS, State
 from tf2xla_py.translator.values import concrete, is_traced
 
@@ -79,6 +80,8 @@ class Runner:
                 old = planned.planner
                 if found.error and found.nodes <= old.pinned:
                     return self._run_padded(found.error, args, state, options, may_pad)
+                if isinstance(found.error, UnsizedError):
+                    old.caches.unsized.update(found.nodes)
                 planned = self._planned(
                     Planner(self.source, old.pinned | found.nodes, old.regions, old.caches)
                 )

@@ -68,6 +68,8 @@ def run_on_shapes(runner: Runner, args: list[Any], state: State, options: Option
 
 
 class _Recorder(HostContext):
+    visits_regions = True
+
     def __init__(self, found: dict[Program, Visit], *args: Any) -> None:
         super().__init__(*args)
         self._found = found

@@ -100,6 +100,8 @@ def _visit_regions(runner: Runner, args: list[Any], state: State, options: Optio
 
 
 class _Visitor(HostContext):
+    visits_regions = True
+
     def __init__(self, visit: Visit, visited: set[Region], *args: Any) -> None:
         super().__init__(*args)
         self._visit, self._visited = visit, visited

@@ -30,6 +30,8 @@ class Trips:
     steps: Size | None = None
     """The most steps that the loop can take, if that is known."""
     is_exact: bool = False
+    is_peeled: bool = False
+    """Whether it is made to stop after `steps`, most of which it may not need."""
 
 
 def invariants(body: Function) -> set[int]:

@@ -38,6 +38,8 @@ from tf2xla_py.translator.state import OK, RNG, STATUS, Key, State
 from tf2xla_py.translator.values import SMALL, fits
 
 _MAX_TRACES = 8
+_MAX_PEELED = 1 << 23
+"""Bytes. Beside steps that write more, a dispatch is nothing."""
 _MAX_UNROLLED = 5000
 """Nodes, over all loops. Past that a loop in Python is quicker than a compile."""
 
@@ -49,8 +51,13 @@ _MAX_UNROLLED = 5000
     ignores=["output_shapes"],
     limit="Reverse-mode gradients need a bound on the number of steps that is known at compile time.",
 )
-def while_(ctx: Context, input: list[Value], *, cond: FunctionRef, body: FunctionRef) -> list[Value]:
+def while_(
+    ctx: Context, input: list[Value], *, cond: FunctionRef, body: FunctionRef, _peel: int = 0
+) -> list[Value]:
+    """With `_peel`, it stops after so many steps, and the host takes any others."""
     loop = Loop.of(ctx, input, cond, body)
+    if _peel:
+        return loop.in_xla(ctx, input, _peel)
     # Shapes that change from step to step may yet be known at each one, if the loop is unrolled.
     first, second = (loop.unrolled, loop.in_xla) if ctx.follows_feeds else (loop.in_xla, loop.unrolled)
     state = dict(ctx.state)
@@ -128,7 +135,7 @@ class Loop:
         finally:
             ctx.follows_feeds = outer
 
-    def in_xla(self, ctx: Context, values: Sequence[Value]) -> list[Value]:
+    def in_xla(self, ctx: Context, values: Sequence[Value], peel: int = 0) -> list[Value]:
         values = self.read_references(ctx, values)
         first: dict[Tensor, Value] = dict(zip(self.cond.params, values))
         for node in self.cond.nodes.values():
@@ -136,7 +143,9 @@ class Loop:
         starts = to_bool(ctx, read(first, self.cond.results)[0])
         if is_static(starts) and not starts:
             return values
-        trips = counting.count(ctx, self.cond, self.body, first, from_feeds=False)
+        trips = counting.count(ctx, self.cond, self.body, first, from_feeds=bool(peel))
+        if peel:
+            return self._repeat(ctx, values, starts, Trips(trips.counters, peel, is_peeled=True))
         try:
             return self._repeat(ctx, values, starts, trips)
         except UnsizedError as error:
@@ -162,6 +171,9 @@ class Loop:
                 raise
             frames.fail_if(ctx, starts, error)
             return values
+        room = sum(x.size * x.dtype.itemsize for x in step.in_avals) if trips.is_peeled else 0
+        if not counting.at_most(room, _MAX_PEELED):
+            raise DynamicShapeError("the lists are too large to make room in for steps that may not come")
         arrays = take_each(map(entry.get, carry.forms), carry.forms.values())
         starts = starts if trips.is_exact else _unless_failed(ctx, starts)
         _, *arrays = repeat(ctx, step, [starts, *arrays], trips)

@@ -47,7 +47,8 @@ def repeat(ctx: Context, step: ClosedJaxpr, entry: Sequence[Value], trips: Trips
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*step.consts, *entry]))
     following = {var: out for var, out in zip(jaxpr.invars, jaxpr.outvars) if out is not var}
     counters = _Counters(jaxprs.DefUse(jaxpr), following, values)
-    reads, writes = ([], []) if steps is None else _streams(jaxpr, following, values, counters, steps)
+    is_scan = steps is not None and not trips.is_peeled
+    reads, writes = ([], []) if not is_scan else _streams(jaxpr, following, values, counters, steps)
 
     written = [stream.eqn.invars[0] for stream in writes]
     carried = [var for var in following if var not in written]
@@ -71,6 +72,10 @@ def repeat(ctx: Context, step: ClosedJaxpr, entry: Sequence[Value], trips: Trips
     if steps is None:
         carry = lax.while_loop(lambda carry: carry[0], lambda carry: advance(carry, [])[0], carry)
         carry = refuse_gradient(carry, reverse=_no_gradient(ctx.node.name))
+    elif trips.is_peeled:
+        _, carry = lax.while_loop(
+            lambda x: x[1][0] & (x[0] < steps), lambda x: (x[0] + 1, advance(x[1], [])[0]), (0, carry)
+        )
     elif trips.is_exact:
         carry, rows = _scan(advance, carry, rows_of(reads), steps)
     else:
