@@ -256,3 +256,14 @@ def test_a_map_checks_a_constant_assertion():
     assert [y.shape for y in model(strings([])).values()] == [(0,)]
     with pytest.raises(tx.InvalidArgumentError, match="never"):
         model(["a"] * 9)
+
+
+def test_a_reference_is_no_constant():
+    with tf.Graph().as_default() as built:
+        v1, text = tf.compat.v1, tf.compat.v1.placeholder(tf.string, [None], "text")
+        times = v1.Variable([2], use_resource=False, name="times")
+        tf.raw_ops.Tile(input=text, multiples=times._ref(), name="tiled")
+    model = tx.translate(built.as_graph_def(), outputs=["tiled"])
+    for count in 2, 2, 3, 1:
+        model.variables["times"] = ints([count])
+        assert model(["a"])["tiled"].tolist() == [b"a"] * count

@@ -208,5 +208,5 @@ RULES: dict[str, Rule] = {
 BROADCASTING = {*_INFIX, "clamp", "div", "max", "min", "pow", "rem", "select_n"}
 TYPED = {*MOVES, *_UNARY, *BROADCASTING, "not"}
 """The primitives whose rules give the right type as they are, unless the result is a scalar."""
-EXACT = {"convert_element_type", "size"}
+EXACT = {"convert_element_type", "copy", "reduce_precision", "size", "stop_gradient"}
 """Those whose rules give an array of the right type even then."""

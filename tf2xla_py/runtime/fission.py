@@ -141,9 +141,14 @@ class Steps:
     """The bytes of each buffer that the first of them has made."""
 
     def run(
-        self, node: HostNode, slowly: Callable[..., list[Value]], inputs: list[Any], reads_state: bool
+        self,
+        node: HostNode,
+        slowly: Callable[..., list[Value]],
+        inputs: list[Any],
+        constants: Sequence[bool],
+        reads_state: bool,
     ) -> list[Any]:
-        columns = self._columns(inputs, node.constants)
+        columns = self._columns(inputs, constants)
         if not reads_state and {*map(type, columns)} <= {_Uniform}:
             firsts = [x[0] for x in columns]
             return [_Uniform([y] * self.count) for y in node.code(*firsts) or slowly(self.ctx, firsts)]

@@ -50,8 +50,9 @@ class NumpyKernels:
             is_constant and p.mode not in (Mode.ARRAY, Mode.VALUE) and x.size <= SMALL and x.dtype != object
             for is_constant, x, p in zip(constants, inputs, binding.parameters)
         ]
-        key = binding, *[is_baked and Operand.of(x) for x, is_baked in zip(inputs, baked)]
-        return self._kernels.get(key) or self._kernels.put(key, NumpyKernel(binding, baked))
+        scalars = tuple([is_constant and not x.ndim for is_constant, x in zip(constants, inputs)])
+        key = binding, scalars, *[is_baked and Operand.of(x) for x, is_baked in zip(inputs, baked)]
+        return self._kernels.get(key) or self._kernels.put(key, NumpyKernel(binding, baked, scalars))
 
     def run(self, binding: Binding, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """With no checks. What a `dynamic` kernel is specialized to is data, so its code is not kept."""
@@ -63,10 +64,13 @@ class NumpyKernels:
 
 
 class NumpyKernel:
-    """Serves all the nodes that have one binding, and the same `constants` where the kernel may look."""
+    """Serves all the nodes that have one binding, and the same `constants` where the kernel may look.
 
-    def __init__(self, binding: Binding, constants: Sequence[bool]) -> None:
-        self.binding, self.constants = binding, constants
+    The `scalars` are constants too, of any value, and so keep their types and shapes.
+    """
+
+    def __init__(self, binding: Binding, constants: Sequence[bool], scalars: Sequence[bool]) -> None:
+        self.binding, self.constants, self.scalars = binding, constants, scalars
         self._specializations: list[Specialization] = []
         self._seen: dict[Hashable, int | None] = {}
         """Each size and each static integer, or None once it has changed."""
@@ -174,6 +178,9 @@ class _Specializer:
         if self._kernel.constants[position]:
             return x
         name, kind, dtype = f"x{position}", code.spell(np.ndarray), code.spell(x.dtype)
+        if self._kernel.scalars[position] and self._kernel.binding.parameters[position].mode is Mode.ARRAY:
+            code.lines.append(f"if type({name}) is not {kind}: return None")
+            return jax.ShapeDtypeStruct((), traced_type(x))
         code.lines.append(f"if type({name}) is not {kind} or {name}.dtype != {dtype}: return None")
         if self._kernel.binding.parameters[position].mode in STATIC_MODES:
             return self._static(position)

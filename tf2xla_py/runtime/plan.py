@@ -211,21 +211,25 @@ class _Writer:
             if is_constant := is_pure and all(constants):
                 self._constants.update(results)
             is_plain = not has_gradient and len({len(f.results) for f in self._library.callees(node)}) <= 1
-            self._caches.nodes.setdefault(node, HostNode(constants, is_plain))
-            call = self._call(node, ", ".join(map(self._fetch, inputs)), is_constant, reads_state)
+            # A constant handle's variable may change.
+            values = [x and self._plan.placement[t].resource is None for x, t in zip(constants, node.inputs)]
+            self._caches.nodes.setdefault(node, HostNode(values, is_plain))
+            call = self._call(node, ", ".join(map(self._fetch, inputs)), constants, is_constant, reads_state)
             stores = "".join(f"; {name} = r[{port}]" for name, port in zip(results, ports))
             self._last_reads |= dict.fromkeys(inputs, len(self._code.lines))
             (self._setup if is_constant else self._code.lines).append(f"r = {call}{stores}")
         self._names |= {Tensor(node.name, port): name for port, name in zip(ports, self._results[key])}
 
-    def _call(self, node: Node, args: str, is_constant: bool, reads_state: bool) -> str:
+    def _call(
+        self, node: Node, args: str, constants: Sequence[bool], is_constant: bool, reads_state: bool
+    ) -> str:
         """An expression for the node's outputs."""
         spell, count = self._code.spell, 1 + max(self._ports[node.name], default=-1)
         kept, run = spell(self._caches.nodes[node]), spell(functools.partial(_run, node, count))
         if is_constant:
             return f"{run}(ctx, [{args}])"
         if self._is_ahead:
-            return f"steps.run({kept}, {run}, [{args}], {reads_state})"
+            return f"steps.run({kept}, {run}, [{args}], {constants}, {reads_state})"
         if "body" in node.attrs and (first_steps := self._first_steps(node)):
             return f"{run}(ctx, {spell(first_steps)}(ctx, [{args}]))"
         if reads_state and getattr(self._library.kernels.get(node.op), "is_foldable", False):

@@ -80,6 +80,8 @@ def choose_natively(boxes: np.ndarray, scores: np.ndarray, limit: int, rule: Rul
     Raises FloatingPointError at a box whose area is not finite.
     """
     [queue] = (scores > rule.min_score).nonzero()
+    if len(queue) < 2:
+        return queue[:limit].astype(np.int32)
     chosen = np.empty(min(limit, len(queue)), np.int32)
     kept = np.empty((len(chosen), 5), np.float32)
     return chosen[: _suppress(boxes, scores, queue, np.array([rule.max_overlap]), kept, chosen)]

@@ -270,10 +270,10 @@ def _rule(scores: Any, iou_threshold: Any, score_threshold: Any, soft_nms_sigma:
         if shape := getattr(value, "shape", ()):
             require_shape(name, shape, [])
     rule = Rule(*[x.astype(scores.dtype) if is_traced(x) else np.asarray(x, scores.dtype)[()] for x in given])
-    is_valid = (rule.max_overlap >= 0) & (rule.max_overlap <= 1), rule.sigma >= 0
-    if any(is_traced(ok) or not ok for ok in is_valid):
-        check(is_valid[0], f"iou_threshold must be in [0, 1]{_got(rule.max_overlap)}")
-        check(is_valid[1], f"soft_nms_sigma must be non-negative{_got(rule.sigma)}")
+    most, _, sigma = rule
+    if is_traced(most) or is_traced(sigma) or not (0 <= most <= 1 and sigma >= 0):
+        check((most >= 0) & (most <= 1), f"iou_threshold must be in [0, 1]{_got(most)}")
+        check(sigma >= 0, f"soft_nms_sigma must be non-negative{_got(sigma)}")
     return rule
 
 
