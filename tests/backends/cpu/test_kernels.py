@@ -16,8 +16,8 @@ from jax.extend.core import check_jaxpr, jaxpr_as_fun
 from oracle import assert_same, bfloat16, floats
 from tf2xla_py import jaxprs
 from tf2xla_py.backends import hoist
-from tf2xla_py.backends.cpu import chains, kernels, packing
-from tf2xla_py.backends.cpu.codegen import call, chain, machine, nest, tasks, threads
+from tf2xla_py.backends.cpu import chains, kernels, packing, reductions
+from tf2xla_py.backends.cpu.codegen import call, chain, machine, nest, sums, tasks, threads
 from tf2xla_py.jaxprs import numpy_code
 
 pytestmark = pytest.mark.skipif(not call.is_available(), reason="no kernels for this machine")
@@ -27,6 +27,7 @@ REPEATS = int(os.environ.get("KERNEL_CASES", 6))
 @pytest.fixture(autouse=True)
 def however_small(monkeypatch):
     monkeypatch.setattr(kernels, "MIN_TERMS", dict.fromkeys(kernels.MIN_TERMS, 0))
+    monkeypatch.setattr(reductions, "MIN_SIZE", 0)
 
 
 @pytest.fixture(params=["NEON", "AVX2", "AVX512"])
@@ -137,12 +138,31 @@ def call_chain_between_guards(fused, operands, at_end):
     return arrays[1]
 
 
+@functools.cache
+def compiled_sum(spec):
+    return ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(machine.compiled(sums.task(*spec)))
+
+
+def call_sum_between_guards(kernel, operands, at_end):
+    plan, result = kernel.plan(), np.full(kernel.shape, 12345, operands[0].dtype)
+    arrays = [guarded(x, at_end) for x in (plan, result, *operands)]
+    job = np.array([0, 0, 0, *(x.ctypes.data for x in arrays)])
+    for index in range(plan[0]):
+        compiled_sum(kernel.spec)(job.ctypes.data, index)
+    return arrays[1]
+
+
+CALLERS = {
+    call.kernel_p: call_between_guards,
+    chain.chain_p: call_chain_between_guards,
+    sums.sum_p: call_sum_between_guards,
+}
+
+
 def run_between_guards(closed, args):
     values = dict(zip([*closed.jaxpr.constvars, *closed.jaxpr.invars], [*closed.consts, *args]))
     for eqn in closed.jaxpr.eqns:
-        if caller := {call.kernel_p: call_between_guards, chain.chain_p: call_chain_between_guards}.get(
-            eqn.primitive
-        ):
+        if caller := CALLERS.get(eqn.primitive):
             operands = [np.asarray(values[x]) for x in eqn.invars]
             results = [caller(*eqn.params.values(), operands, at_end) for at_end in (False, True)]
             np.testing.assert_array_equal(*results)
@@ -211,6 +231,7 @@ SHAPES = {
     "long sum": ((3, 50, 51, 3), (3, 3, 3, 8), {}),
     "long sum, depthwise": ((1, 60, 61, 8), (3, 3, 1, 8), {"groups": 8}),
     "few outputs": ((2, 9, 8, 37), (3, 2, 37, 3), {"rhs_dilation": (2, 1)}),
+    "eight outputs": ((1, 6, 50, 8), (3, 13, 8, 8), {}),
     "few outputs, deep groups": ((1, 5, 1200), (2, 600, 4), {"groups": 2}),
     "margins": ((2, 9, 30, 3), (7, 7, 3, 16), {"strides": (2, 2)}),
     "multiplier": ((2, 9, 8, 3), (3, 2, 1, 6), {"groups": 3, "rhs_dilation": (2, 1)}),
@@ -358,6 +379,53 @@ def test_a_fused_bound_passes_nan_on(function, bound):
         assert names(closed)[-1] == "cpu_kernel"
 
 
+def broadcast_shape(random, shape):
+    return tuple(np.where(random.random(len(shape)) < 0.5, shape, 1).tolist())
+
+
+TERMS = [
+    lambda y, a, b: y,
+    lambda y, a, b: lax.square(y - a),
+    lambda y, a, b: jnp.where((y > a) & (b < 2), y * b, 1),
+    lambda y, a, b: lax.select(a.sum() > b.max(), y, jnp.zeros_like(y)) / 4 - b,
+    lambda y, a, b: jnp.broadcast_to(a, y.shape) * (y + b) + jnp.floor(y / 2),
+]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_random_sums(random, dtype):
+    fused = 0
+    for _ in range(3 * REPEATS):
+        shape = (*random.choice([1, 2, 9, 40], random.integers(1, 4)).tolist(), int(random.integers(8, 50)))
+        start, stop = sorted(random.choice(len(shape) + 1, 2, replace=False).tolist())
+        x, w = whole_numbers(random, (*shape[:-1], 2), dtype), whole_numbers(random, (2, shape[-1]), dtype)
+        a, b = (whole_numbers(random, broadcast_shape(random, shape), dtype) for _ in "ab")
+        x.flat[random.integers(x.size)] = random.choice([0, np.nan])
+
+        def total(x, w, a, b, term=TERMS[random.integers(len(TERMS))], axes=range(start, stop)):  # noqa: B008
+            return (y := x @ w), term(y, a, b).sum(tuple(axes))
+
+        with jax.enable_x64(dtype == np.float64):
+            fused += "cpu_sum" in names(check(total, x, w, a, b))
+    assert fused > REPEATS
+
+
+def test_a_variance_writes_out_nothing_and_keeps_its_precision():
+    def variance(x):
+        y = x @ np.eye(9, dtype=np.float32)
+        return lax.square(y - y.sum(0, keepdims=True) / len(x)).sum(0) / len(x)
+
+    x = floats(300_000, 9) + 100
+    closed = generated(variance, x)
+    assert [eqn.outvars[0].aval.size for eqn in closed.jaxpr.eqns].count(x.size) == 1
+    np.testing.assert_allclose(run(closed, x)[0], x.var(0, dtype=float), 2e-6)
+
+
+def test_a_sum_of_weights_is_left_to_be_computed_once():
+    closed = generated(lambda x, w: x @ (w / lax.square(w).sum(0)), floats(9, 20), floats(20, 20))
+    assert "cpu_sum" not in names(closed)
+
+
 def random_layer(random, shape):
     """A function, and the arguments that it takes after `x`."""
     rank, channels = len(shape) - 2, shape[-1]
@@ -440,14 +508,16 @@ def test_an_epilogue_rounds_each_step():
     assert_same(run(closed, x)[0], x * b / np.float32(49) * b + c, exact=True)
 
 
-@pytest.mark.parametrize("function", [lax.logistic, lax.tanh, lax.erf, lax.erfc])
+@pytest.mark.parametrize("function", [lax.logistic, lax.tanh, lax.erf, lax.erfc, lax.expm1])
 def test_fused_functions_are_accurate_everywhere(function):
     sizes = [*np.linspace(0, 10, 20_000), *np.linspace(10, 100, 2000), *np.logspace(-37, 38, 2000), np.inf]
     x = np.float32([*sizes, *np.negative(sizes), np.nan])
     closed = generated(lambda x: function(jnp.stack([x, jnp.zeros_like(x)], 1) @ np.ones((2, 1), x.dtype)), x)
     assert names(closed)[-1] == "cpu_kernel"
     with jax.enable_x64(True):
-        np.testing.assert_allclose(run(closed, x)[0][:, 0], function(x.astype(float)), 4e-7, 2e-38)
+        np.testing.assert_allclose(
+            run(closed, x)[0][:, 0], np.float32(function(x.astype(float))), 4e-7, 2e-38
+        )
 
 
 @pytest.mark.parametrize("loop", ["scan", "while"])

@@ -10,7 +10,7 @@ from jax import Array
 
 from tf2xla_py import jaxprs
 from tf2xla_py.backends import loops
-from tf2xla_py.backends.cpu import convolution, copies, epilogues, matmul, pooling
+from tf2xla_py.backends.cpu import convolution, copies, epilogues, matmul, pooling, reductions
 from tf2xla_py.backends.cpu.codegen import call
 from tf2xla_py.jaxprs import dataflow, primitives
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Jaxpr, JaxprEqn
@@ -33,7 +33,8 @@ def generate(closed: ClosedJaxpr) -> ClosedJaxpr:
         )
 
     closed = jaxprs.substitute(jaxprs.rewrite(copies.flatten_concatenations(closed), in_loops), _replacement)
-    return dataflow.eliminate_dead_code(epilogues.fuse(closed))
+    closed = dataflow.eliminate_dead_code(epilogues.fuse(closed))
+    return dataflow.eliminate_dead_code(reductions.fuse(closed))
 
 
 def _replacement(eqn: JaxprEqn, times: int = 1) -> Callable[..., Array] | None:

@@ -66,14 +66,28 @@ def _fitted(x: Value, function: Callable[[float], float], low: float, high: floa
     return _polynomial(x, np.polyfit(points, list(map(function, points)), degree)[::-1].tolist())
 
 
-def _decay(x: Value) -> Value:
-    """exp(-x), as 2ⁿ exp(-r) with a whole n and |r| ≤ ln(2) / 2. It is 0 past 87.7, and inf below -88.4."""
-    shifter, high = 1.5 * 2**23 + 127, float(np.float32(math.log(2)))
-    x = _minimum(_maximum(x, -89.0), 88.0)
-    shifted = _polynomial(x, [shifter, -1 / math.log(2)])  # Its low bits are the biased exponent of 2ⁿ.
+def _reduced(x: Value, bias: int) -> tuple[Value, Value]:
+    """exp(-x) is 2ⁿ exp(-r), with a whole n and |r| ≤ ln(2) / 2. Gives 2 ** (n + bias) and r."""
+    shifter, high = 1.5 * 2**23 + 127 + bias, float(np.float32(math.log(2)))
+    shifted = _polynomial(x, [shifter, -1 / math.log(2)])  # Its low bits are the power's biased exponent.
     n, power = shifted - shifter, (shifted.convert("bitcast", "i32") << 23).convert("bitcast", "float")
-    r = _fma(n, float(np.float32(math.log(2) - high)), _fma(n, high, x))
-    return _fma(r, _fitted(r, lambda r: math.expm1(-r) / r, -0.347, 0.347, 5), 1.0) * power
+    return power, _fma(n, float(np.float32(math.log(2) - high)), _fma(n, high, x))
+
+
+def _slope(r: Value) -> Value:
+    return _fitted(r, lambda r: math.expm1(-r) / r, -0.347, 0.347, 5)
+
+
+def _decay(x: Value) -> Value:
+    """exp(-x). It is 0 past 87.7, and inf below -88.4."""
+    power, r = _reduced(_minimum(_maximum(x, -89.0), 88.0), 0)
+    return _fma(r, _slope(r), 1.0) * power
+
+
+def _expm1(x: Value) -> Value:
+    """Half the power, as the whole may overflow where the result does not."""
+    half, r = _reduced(_minimum(_maximum(-x, -89.0), 20.0), -1)
+    return x.f.intrinsic("copysign", _fma(r * _slope(r), half, half - 0.5) * 2.0, x)
 
 
 def _reciprocal(x: Value) -> Value:
@@ -131,6 +145,7 @@ RULES: dict[str, Callable[..., Any]] = {
 FLOAT32_RULES: dict[str, Callable[..., Any]] = {
     "erf": functools.partial(_odd, math.erf, _erf_tail),
     "erfc": _erfc,
+    "expm1": _expm1,
     "logistic": lambda x: _reciprocal(_decay(x) + 1.0),
     "tanh": functools.partial(_odd, math.tanh, _tanh_tail),
 }

@@ -154,7 +154,8 @@ def choose_tile(nest: Nest, columns: int, vector: Type, registers: int, is_dense
         tiles = _ceil(count(nest.rows), height) * _ceil(columns, vectors * vector.lanes)
         return tiles * (max(height * vectors, loads, 8) + vectors / 2 + 1)
 
-    if is_dense and columns <= min(vector.lanes // 2, 4) and nest.run.x == 1 and nest.run.size >= 16:
+    is_long = nest.run.x == 1 and nest.run.size >= (16 if columns <= 4 else 96)
+    if is_dense and columns <= vector.lanes // 2 and is_long:
         return Tile(min((registers - columns - 1) // columns, 6), columns, vector, is_dense, is_narrow=True)
     if not is_dense:
         shapes = [(4, 3), (4, 2), (3, 3), (8, 1), (1, 8)]
