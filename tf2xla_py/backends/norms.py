@@ -8,7 +8,6 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
@@ -97,8 +96,11 @@ def _operands_in_brief(closed: ClosedJaxpr, weights: hoist.Weights, foldings: li
 
 
 def _extremes(w: Array) -> Array:
-    sizes = abs(w)
-    return jnp.stack([jnp.where(sizes > 0, sizes, sizes.max()).min(), sizes.max()])
+    """In `lax`, which takes a quarter of the time to trace that `jnp` does."""
+    sizes = lax.abs(lax.reshape(w, [w.size]))
+    most = lax.reduce_max(sizes, [0])
+    nonzero = lax.select(lax.gt(sizes, np.zeros((), w.dtype)), sizes, lax.broadcast(most, sizes.shape))
+    return lax.concatenate([lax.broadcast(x, [1]) for x in (lax.reduce_min(nonzero, [0]), most)], 0)
 
 
 def _is_safe(kinds: Sequence[str], w: np.ndarray, *vectors: np.ndarray) -> bool:

@@ -412,10 +412,10 @@ def test_random_sums(random, dtype):
 
 def test_a_variance_writes_out_nothing_and_keeps_its_precision():
     def variance(x):
-        y = x @ np.eye(9, dtype=np.float32)
+        y = x @ np.eye(19, dtype=np.float32)
         return lax.square(y - y.sum(0, keepdims=True) / len(x)).sum(0) / len(x)
 
-    x = floats(300_000, 9) + 100
+    x = floats(300_000, 19) + 100
     closed = generated(variance, x)
     assert [eqn.outvars[0].aval.size for eqn in closed.jaxpr.eqns].count(x.size) == 1
     np.testing.assert_allclose(run(closed, x)[0], x.var(0, dtype=float), 2e-6)

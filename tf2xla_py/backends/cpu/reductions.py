@@ -12,14 +12,15 @@ import numpy as np
 from jax import Array
 
 from tf2xla_py import jaxprs
-from tf2xla_py.backends.cpu import epilogues
+from tf2xla_py.backends.cpu import copies, epilogues
 from tf2xla_py.backends.cpu.codegen import expressions, machine
 from tf2xla_py.backends.cpu.codegen.call import kernel_p
 from tf2xla_py.backends.cpu.codegen.sums import Sizes, Sum, sum_p
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 MIN_SIZE = 1 << 14
-_MIN_COLUMNS, _MAX_ROW = 8, 1 << 13
+_MAX_COLUMNS = 1 << 13
+"""A task takes whole rows."""
 _MAX_STEPS, _MAX_OPERANDS, _MAX_ARRAYS = 32, 16, 3
 
 
@@ -53,7 +54,9 @@ def _as_kernel(eqn: JaxprEqn, graph: jaxprs.DefUse) -> jaxprs.Inline | None:
     of_rows = math.prod(shape[stop:]) == 1
     cuts = (0, start) if of_rows else (start, stop)
     sizes = _grouped(shape, cuts)
-    if len(axes) < stop - start or sizes[2] < _MIN_COLUMNS or (of_rows and sizes[2] > _MAX_ROW):
+    least = copies.MIN_COLUMNS // 2 if of_rows else copies.MIN_COLUMNS
+    gains = least <= sizes[2] <= _MAX_COLUMNS and sizes[1] * sizes[2] >= MIN_SIZE // 8
+    if len(axes) < stop - start or not gains:
         return None
     for reach in "shared", "own", "none":
         try:
