@@ -76,12 +76,13 @@ def reachable(state: State, values: Sequence[Any], keys: Iterable[Key] = ()) -> 
     A temporary also owns those whose names start with its own, such as the gradient of a tensor array.
     """
     found: State = {}
-    temporaries = [key for key in state if key.kind is Kind.TEMPORARY]
+    temporaries: list[Key] = []
     pending = [*keys, *_handles(values)]
     while pending:
         if (key := pending.pop()) in state and key not in found:
             found[key] = state[key]
             if key.kind is Kind.TEMPORARY:
+                temporaries = temporaries or [x for x in state if x.kind is Kind.TEMPORARY]
                 pending += [*_handles([state[key]]), *(x for x in temporaries if x.name.startswith(key.name))]
     return found
 

@@ -45,7 +45,14 @@ class Reader:
         """By key and Example. A missing one starts at 0, as does an empty one for `prefer_filled`."""
         cells = np.zeros((len(keys), len(self._ends), 2), np.int64)
         try:
-            wire.find_cells(self._data, self._ends, field, *_sorted_keys(keys, prefer_filled), cells)
+            wire.find_cells(
+                self._data,
+                self._ends,
+                field,
+                *_sorted_keys(keys, prefer_filled),
+                np.zeros(len(keys) + 1, np.int64),
+                cells,
+            )
         except wire.Malformed as error:
             [row] = error.args
             raise InvalidArgumentError(

@@ -25,13 +25,20 @@ class Mistyped(Exception):
 
 @native
 def find_cells(
-    data: np.ndarray, ends: np.ndarray, field: int, names: np.ndarray, keys: np.ndarray, cells: np.ndarray
+    data: np.ndarray,
+    ends: np.ndarray,
+    field: int,
+    names: np.ndarray,
+    keys: np.ndarray,
+    next_keys: np.ndarray,
+    cells: np.ndarray,
 ) -> None:
     """Fills in `cells[key, example]` from the map in `field`. Of repeated keys, the last counts.
 
     A row of `keys` has a start and a stop in `names`, the key's index, and whether it prefers a filled cell.
+    Examples tend to have one order, so `next_keys` learns which row follows each.
     """
-    at = 0
+    at, found = 0, -1
     for row in range(len(ends)):
         while at < ends[row]:
             tag, entries, at = _field(data, at, ends[row], row)
@@ -40,7 +47,8 @@ def find_cells(
                 if inner != _FIRST:
                     raise Malformed(row)
                 key, key_end, start, stop = _entry(data, entry, entries, row)
-                found = _search(data, key, key_end, names, keys)
+                previous, found = found, _search(data, key, key_end, names, keys, next_keys[found + 1])
+                next_keys[previous + 1] = max(found, 0)
                 if found < 0:
                     continue
                 index = keys[found, 2]
@@ -64,11 +72,10 @@ def _entry(data: np.ndarray, at: int, end: int, row: int) -> tuple[int, int, int
     return key, key_end, start, stop
 
 
-def _search(data: np.ndarray, start: int, stop: int, names: np.ndarray, keys: np.ndarray) -> int:
+def _search(data: np.ndarray, start: int, stop: int, names: np.ndarray, keys: np.ndarray, guess: int) -> int:
     """The row of `keys`, or -1. They are sorted by length, and then by their bytes."""
-    low, high = 0, len(keys)
+    low, middle, high = 0, guess, len(keys)
     while low < high:
-        middle = low + high >> 1
         at, other = start, keys[middle, 0]
         difference = stop - start - (keys[middle, 1] - other)
         while at < stop and not difference:
@@ -79,6 +86,7 @@ def _search(data: np.ndarray, start: int, stop: int, names: np.ndarray, keys: np
             high = middle
         else:
             low = middle + 1
+        middle = low + high >> 1
     return -1
 
 
