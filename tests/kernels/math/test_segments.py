@@ -1,5 +1,6 @@
 import numpy as np
 
+import tf2xla_py as tx
 from oracle import compare, const, each, floats, ints, op
 
 inf, nan = np.inf, np.nan
@@ -69,3 +70,9 @@ CASES = [
 ]
 
 test_against_tensorflow = compare(CASES)
+
+
+def test_a_long_segment_keeps_its_precision():
+    data, ids = np.full(1_000_000, 0.1, np.float32), np.zeros(1_000_000, np.int32)
+    np.testing.assert_allclose(tx.ops.SegmentSum(data=data, segment_ids=ids), [100_000], 1e-6)
+    np.testing.assert_allclose(tx.ops.SparseSegmentMean(data=data, indices=ids, segment_ids=ids), [0.1], 1e-6)

@@ -19,6 +19,8 @@ from tf2xla_py.native import native
 from tf2xla_py.registry import MaybeStatic, Static, register_op
 from tf2xla_py.translator.values import is_traced
 
+_SHORT = 256
+"""A longer segment needs NumPy's pairwise sum, to keep its precision."""
 _TRACED: dict[np.ufunc, Any] = {
     np.add: segment_sum,
     np.multiply: segment_prod,
@@ -49,7 +51,7 @@ def reduce_sorted(ufunc: np.ufunc, data: MaybeStatic, segment_ids: Static) -> Ma
 def sum_rows(data: MaybeStatic, indices: MaybeStatic, segment_ids: Static, power: float) -> np.ndarray | None:
     """In one pass: each segment's `data[indices]`, summed and divided by their number to a power.
 
-    None unless all are plain arrays, of float32 or float64, with indices in range and ids in order.
+    None unless all are plain arrays, of float32 or float64, with valid indices and short, sorted segments.
     """
     if not (type(data) is type(indices) is np.ndarray and data.dtype.char in "fd" and segment_ids.size):
         return None
@@ -61,7 +63,7 @@ def sum_rows(data: MaybeStatic, indices: MaybeStatic, segment_ids: Static, power
     total, sizes = np.zeros((count, width), data.dtype), np.empty((count, 1), data.dtype)
     try:
         _add_rows(data.reshape(len(data), width), indices, segment_ids, total, sizes)
-    except IndexError:
+    except (IndexError, OverflowError):
         return None
     if power:
         total /= sizes if power == 1 else sizes**power
@@ -80,6 +82,8 @@ def _add_rows(
         if segment < previous:
             raise IndexError(at)
         size = 1 + size * (segment == previous)
+        if size > _SHORT:
+            raise OverflowError(segment)
         previous, sizes[segment, 0] = segment, size
         for column in range(total.shape[1]):
             total[segment, column] += data[row, column]
