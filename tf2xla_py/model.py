@@ -36,6 +36,7 @@ from tf2xla_py.runtime.family import Choice, Family, Selection
 from tf2xla_py.runtime.host import HostContext
 from tf2xla_py.runtime.init import initial_state
 from tf2xla_py.runtime.mesh import automatic
+from tf2xla_py.runtime.peeling import Peeled
 from tf2xla_py.runtime.program import Options, Program, name_results
 from tf2xla_py.runtime.runner import Runner
 from tf2xla_py.runtime.seeds import Generators, key_from_rng, key_from_seed
@@ -324,7 +325,7 @@ class Model:
         model, feeds = self.for_feeds(feeds)
         if model is not self:
             return model.regions(feeds)
-        found = [x for x in self._visits(feeds) if x.region in self.runner.plan.walk()]
+        found = [x for x in self._visits(feeds) if not isinstance(x.region, Peeled)]
         if [visit.region for visit in found] == [self.runner.whole]:
             inputs = dict(zip(self.inputs, map(TensorSpec.of, found[0].args)))
             return [self._derived(dataclasses.replace(self._ends, inputs=inputs, optional=frozenset()))]

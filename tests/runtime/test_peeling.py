@@ -90,3 +90,15 @@ def test_a_condition_with_an_effect_runs_once_for_each_step():
     concrete = tf.function(function, autograph=False).get_concrete_function(*map(tf.constant, feeds))
     for ours, theirs in zip(tx.translate(concrete)(*feeds).values(), concrete(*map(tf.constant, feeds))):
         assert_same(ours, theirs.numpy())
+
+
+def test_regions_keeps_those_of_a_plan_that_only_shapes_have_shown():
+    def function(x):
+        def step(i, y):
+            return i + 1, tf.concat([y, y[:1] @ WEIGHTS], 0)[: tf.minimum(i + 2, 3)]
+
+        shapes = tf.TensorShape([]), tf.TensorShape([None, 8])
+        return tf.while_loop(lambda i, _: i < 1500, step, (0, x @ WEIGHTS), shapes)[1]
+
+    model = tx.translate(tf.function(function, autograph=False).get_concrete_function(tf.TensorSpec([70, 8])))
+    assert len(model.regions({name: jax.ShapeDtypeStruct((70, 8), np.float32) for name in model.inputs})) == 2

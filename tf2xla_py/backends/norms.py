@@ -96,7 +96,7 @@ def _operands_in_brief(closed: ClosedJaxpr, weights: hoist.Weights, foldings: li
 
 
 def _extremes(w: Array) -> Array:
-    """In `lax`, which takes a quarter of the time to trace that `jnp` does."""
+    """In `lax`, which takes a third of the time to trace that `jnp` does."""
     sizes = lax.abs(lax.reshape(w, [w.size]))
     most = lax.reduce_max(sizes, [0])
     nonzero = lax.select(lax.gt(sizes, np.zeros((), w.dtype)), sizes, lax.broadcast(most, sizes.shape))

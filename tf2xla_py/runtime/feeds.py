@@ -137,9 +137,7 @@ def _input_named(key: str, names: Mapping[str, str], specs: Mapping[str, TensorS
 
 def conform(value: Any, spec: TensorSpec, kind: str, name: str, abstract: bool = False) -> Any:
     """`value` in the spec's dtype, if it has the spec's shape. It shares no memory with a NumPy array."""
-    if spec.dtype is dtypes.STRING:
-        value = dtypes.convert(value, spec.dtype, f"{kind} {name!r}")
-    elif not ((type(value) is np.ndarray or isinstance(value, jax.Array)) and value.dtype == spec.dtype):
+    if not ((type(value) is np.ndarray or isinstance(value, jax.Array)) and value.dtype == spec.dtype):
         value = _convert(value, spec.dtype, f"{kind} {name!r}", abstract)
     shape = spec.shape
     if shape is not None and shape != value.shape:
@@ -152,7 +150,8 @@ def conform(value: Any, spec: TensorSpec, kind: str, name: str, abstract: bool =
                 raise InvalidArgumentError(
                     f"{kind} {name!r} must be {spec}, but has size {size} on axis {axis}: {value.shape}"
                 )
-    return snapshot(value) if type(value) is np.ndarray and spec.dtype is not dtypes.STRING else value
+    # Strings were copied as they were converted.
+    return snapshot(value) if type(value) is np.ndarray and not value.dtype.hasobject else value
 
 
 def _convert(value: Any, dtype: np.dtype, what: str, abstract: bool) -> Any:

@@ -120,7 +120,7 @@ class HostContext(Context):
         return copy[1]
 
     def op(self, op: str, *inputs: Value, **attrs: Any) -> Value:
-        key = op, attrs_key(attrs) if attrs else (), len(inputs)
+        key = op, attrs_key(attrs), len(inputs)
         if not (node := self._caches.made_up.get(key)):
             node = self._caches.made_up.put(key, Node(op, op, attrs=attrs))
         bound = self._caches.nodes.get(node) or self._caches.nodes.setdefault(

@@ -93,7 +93,9 @@ EXAMPLES = [
     parse("empty-list", BATCH, **FIXED).refused("Key: f, Index: 2. Number of values != expected"),
     parse("evens-out", [example(i=[1, 2]), example(i=np.int64([]))], i=one_int).refused("Index: 0. Number"),
     parse("stride", [full, example(f=[1.0])], **PADDED).refused("Index: 1. .* not a multiple of 2"),
-    parse("mistyped", [full, example(i=np.float32([]))], **SPARSE).refused("Key: i, Index: 1. Data types"),
+    parse("mistyped", [full, example(i=np.float32([]))], **SPARSE).refused(
+        "Key: i, Index: 1. Data types .* int64_list, got float_list"
+    ),
     op("ParseExample", strings(BATCH), strings([]), ["s"], ["i", "f"], defaults, **V1),
     op(
         "ParseExample", strings([example(s=[1])]), strings(["first"]), ["s"], ["i", "f"], defaults, **V1

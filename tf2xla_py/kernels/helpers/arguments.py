@@ -1,7 +1,7 @@
 """Checks of the shapes, axes and indices that ops take."""
 
-import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -72,7 +72,7 @@ def only_element(x: MaybeStatic, name: str) -> Any:
 def may_ascend(*sizes: Any) -> bool:
     """Whether no size is above the next. Symbolic dimensions get the benefit of the doubt."""
     try:
-        return all(low <= high for low, high in itertools.pairwise(sizes))
+        return all(map(operator.le, sizes, sizes[1:]))
     except InconclusiveDimensionOperation:
         return True
 

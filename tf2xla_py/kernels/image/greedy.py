@@ -107,7 +107,7 @@ def _suppress(
         y0, x0, y1, x1 = boxes[best, 0], boxes[best, 1], boxes[best, 2], boxes[best, 3]
         top, left, bottom, right = min(y0, y1), min(x0, x1), max(y0, y1), max(x0, x1)
         area, other = (bottom - top) * (right - left), count
-        if area - area:
+        if area - area:  # NaN, for an infinity too.
             raise FloatingPointError(best)
         while other:  # The latest have the closest scores, and so tend to be near.
             height = min(bottom, kept[other - 1, 2]) - max(top, kept[other - 1, 0])

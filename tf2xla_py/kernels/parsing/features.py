@@ -100,10 +100,11 @@ def _column_table(kinds: tuple[int, ...], sizes: Sequence[int]) -> np.ndarray:
 
 
 def _located(error: Exception, table: np.ndarray) -> CellError:
-    [cell], (kinds, ends) = error.args, table.T
+    [number], (kinds, ends) = error.args, table.T
+    cell, held = divmod(number, 4) if isinstance(error, wire.Mistyped) else (number, None)
     column = ends.searchsorted(cell, "right")
-    if isinstance(error, wire.Mistyped):
-        problem = f"Data types don't match. Expected {_LIST_NAMES[kinds[column]]}."
-    else:
+    if held is None:
         problem = f"Can't parse serialized {'Example' if kinds[column] in _LIST_NAMES else 'FeatureList'}."
+    else:
+        problem = f"Data types don't match. Expected {_LIST_NAMES[kinds[column]]}, got {_LIST_NAMES[held]}."
     return CellError(column, cell - (ends[column - 1] if column else 0), problem)

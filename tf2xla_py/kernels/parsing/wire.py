@@ -20,7 +20,7 @@ class Malformed(Exception):
 
 
 class Mistyped(Exception):
-    """Its argument is the index of a cell with another kind of list."""
+    """Its argument is four times the index of a cell, plus the other kind of list that it holds."""
 
 
 @native
@@ -116,7 +116,7 @@ def read_cells(
                 elif kind == FEATURE_LIST or tag & 7 != _DELIMITED or tag >> 3 > INT64_LIST:
                     raise Malformed(cell)
                 elif tag >> 3 != kind:
-                    raise Mistyped(cell)
+                    raise Mistyped(cell << 2 | tag >> 3)
                 else:
                     size = _read_list(data, start, at, kind, words, size, cell)
             counts[cell] = size - before >> (kind <= BYTES_LIST)

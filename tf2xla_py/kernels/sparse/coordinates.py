@@ -36,7 +36,7 @@ def shape_of(
     if len(shape) < least_rank:
         raise InvalidArgumentError(f"the sparse tensor must have at least rank {least_rank}, got {shape}")
     for size in shape:
-        if not (size >= 0 if type(size) is int else may_ascend(0, size)):
+        if not may_ascend(0, size):
             raise InvalidArgumentError(f"the dense shape must be non-negative, got {list(shape)}")
     return shape
 

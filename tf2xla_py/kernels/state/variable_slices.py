@@ -18,9 +18,10 @@ from tf2xla_py.translator import Context, Variable, check, dtype_of, is_static
 def resource_gather(
     ctx: Context, resource: Variable, indices: MaybeStatic, *, batch_dims: int, dtype: np.dtype
 ) -> Array:
-    params, axis = read_variable(ctx, resource, dtype=dtype), batch_dims + indices.ndim * (batch_dims < 0)
+    params = read_variable(ctx, resource, dtype=dtype)
     if not batch_dims:
         return ctx.op("Gather", params, indices)
+    axis = batch_dims + indices.ndim * (batch_dims < 0)
     return ctx.op("GatherV2", params, indices, np.array(axis), batch_dims=batch_dims)
 
 

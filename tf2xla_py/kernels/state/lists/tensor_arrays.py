@@ -30,6 +30,8 @@ def versions(op: str) -> tuple[str, ...]:
 
 @dataclasses.dataclass(unsafe_hash=True)
 class Rules:
+    """Never changed, but not frozen, as that is slow to make and each step of a host loop makes one."""
+
     grows: bool = False
     clears: bool = True
     has_one_shape: bool = False
