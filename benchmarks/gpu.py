@@ -31,6 +31,9 @@ RANDOM = np.random.default_rng(0)
 RATE = 1e-12  # So small that every step has the same loss.
 TOLERANCE = {"float32": 1e-3, "tensorfloat32": 2e-2, "bfloat16": 1e-1, "float16": 2e-2}
 OURS, EAGER, GRAPHED = "tf2xla_py", "PyTorch eager", "PyTorch CUDA graph"
+PEERS = [EAGER, GRAPHED] if importlib.util.find_spec("torch") else []
+RIVALS: dict[str, Callable] = {}
+Row = tuple[str, int, str]
 
 
 class Workload(NamedTuple):
@@ -120,37 +123,45 @@ def pytorch(work: Workload, x: np.ndarray, precision: str) -> dict[str, Callable
     }
 
 
+def prepare(name: str, batch: int, precision: str) -> None:
+    """Compiles the rivals for one row, in a process of its own."""
+    work = WORKLOADS[name]
+    x = work.inputs(batch)
+    RIVALS[OURS] = ours(work, x, precision)
+    RIVALS.update(pytorch(work, x, precision) if PEERS else {})
+
+
+def measure(rounds: int) -> tuple[dict[str, float], list[np.ndarray]]:
+    results = [np.asarray(y.cpu() if hasattr(y := call(), "cpu") else y) for call in RIVALS.values()]
+    return timing.in_turns(RIVALS, rounds, turn=0.03), results
+
+
+def measured(
+    rows: list[Row], args: argparse.Namespace
+) -> Iterator[tuple[dict[str, float], list[np.ndarray]]]:
+    """Autotuning takes a minute, and one process tunes one thing at a time. No row is timed during it."""
+    for start in range(0, len(rows), args.jobs):
+        with concurrent.futures.ThreadPoolExecutor(args.jobs) as pool:
+            ready = list(pool.map(lambda row: timing.Process(prepare, *row), rows[start : start + args.jobs]))
+        while ready:
+            yield ready.pop(0)(measure, args.rounds)
+
+
 def time_networks(args: argparse.Namespace) -> bool:
     """Whether every result is near our float32 one, PyTorch's too."""
     names = [name for name in WORKLOADS if any(word in name for word in args.k)]
-    inputs = {(name, n): WORKLOADS[name].inputs(n) for name in names for n in args.batch}
     rows = list(itertools.product(names, args.batch, args.precision))
-
-    def compiled() -> Iterator[Callable]:
-        """Compiles take far longer than timings. A network's run side by side, and end before it is timed."""
-        with concurrent.futures.ThreadPoolExecutor(args.jobs) as pool:
-            for _, group in itertools.groupby(rows, lambda row: row[0]):
-                yield from list(pool.map(lambda row: ours(WORKLOADS[row[0]], inputs[row[:2]], row[2]), group))
-
-    peers = [EAGER, GRAPHED] if importlib.util.find_spec("torch") else []
     print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}. Each peer's time over ours.\n")
-    print("| " + " | ".join(["Network", "Batch", "Precision", "Our ms", *peers, "Error"]) + " |")
-    ratios, expected, is_right = {peer: [] for peer in peers}, {}, True
-    for (name, batch, precision), call in zip(rows, compiled()):
-        rivals = {OURS: call} | (pytorch(WORKLOADS[name], inputs[name, batch], precision) if peers else {})
-        reference = expected.setdefault((name, batch), np.asarray(call()))
-        errors = [
-            timing.error(y.cpu() if hasattr(y := f(), "cpu") else y, reference) for f in rivals.values()
-        ]
+    timing.print_header("Network", "Batch", "Precision", "Our ms", *PEERS, "Error")
+    ratios, expected, is_right = {peer: [] for peer in PEERS}, {}, True
+    for (name, batch, precision), (times, results) in zip(rows, measured(rows, args)):
+        errors = [timing.error(y, expected.setdefault((name, batch), results[0])) for y in results]
         is_right &= all(error <= TOLERANCE[precision] for error in errors)
-        times = timing.in_turns(rivals, args.rounds, turn=0.03)
-        for peer in times.keys() & peers:
+        for peer in times.keys() & PEERS:
             ratios[peer].append(times[peer] / times[OURS])
-        cells = [f"{times[peer] / times[OURS]:.2f}" if peer in times else "" for peer in peers]
-        cells = [name, str(batch), precision, f"{1e3 * times[OURS]:.2f}", *cells]
-        print(
-            "| " + " | ".join([*cells, ", ".join(f"{error:.0e}" for error in errors[:2])]) + " |", flush=True
-        )
+        cells = [f"{times[peer] / times[OURS]:.2f}" if peer in times else "" for peer in PEERS]
+        cells.append(", ".join(f"{error:.0e}" for error in errors[:2]))
+        timing.print_row(name, str(batch), precision, f"{1e3 * times[OURS]:.2f}", *cells)
     for peer, found in ratios.items():
         if found:
             print(f"{peer}: geometric mean {statistics.geometric_mean(found):.2f}, worst {min(found):.2f}")
@@ -164,7 +175,9 @@ def main() -> None:
     parser.add_argument("--batch", nargs="+", type=int, default=[1, 64])
     parser.add_argument("--precision", nargs="+", choices=PRECISIONS, default=PRECISIONS)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--jobs", type=int, default=cores.count())
+    parser.add_argument(
+        "--jobs", type=int, default=cores.count(), help="how many compile at once, on the GPU"
+    )
     args = parser.parse_args()
     failed = False
     if args.corpus:

@@ -8,14 +8,17 @@ import tensorflow as tf
 
 import tf2xla_py as tx
 from oracle import assert_same, floats
+from tf2xla_py import jaxprs
 from tf2xla_py.backends import hoist, pipeline
+from tf2xla_py.backends.gpu import options, unrolling
+from tf2xla_py.jaxprs.unstable import jaxpr_as_fun
 
 X = floats(2, 8, 8, 4)
 
 
-def translate(function, **options):
+def translate(function, **settings):
     concrete = tf.function(function, autograph=False).get_concrete_function(tf.TensorSpec(X.shape))
-    return tx.translate(concrete, **options)
+    return tx.translate(concrete, **settings)
 
 
 @pytest.fixture
@@ -38,6 +41,61 @@ def test_weights_are_folded_and_laid_out_with_no_numpy(as_on_a_gpu, calls_of, co
     assert not compiles and not any(args for _, args in in_numpy)
     program, leaves = model.program(X)
     assert "[o, 0, 1, i]" in program.executable.lower(leaves).as_text()
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_a_folded_filter_and_its_bias_are_cast_and_laid_out_once(as_on_a_gpu, precision):
+    def network(x):
+        for w in floats(3, 3, 4, 128), floats(3, 3, 128, 8), floats(1, 1, 8, 8):
+            x = tf.nn.relu(tf.nn.conv2d(x, w / 9, 1, "SAME") * floats(w.shape[-1]) + floats(w.shape[-1]))
+        return x
+
+    program, leaves = translate(network, precision=precision).program(X)
+    text = program.executable.lower(leaves).as_text()
+    assert "transpose" not in text and "select" not in text
+    assert re.findall(r"convert .*\(tensor<(\S+)xf32>\) ->", text) == ["2x8x8x4"]
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+@pytest.mark.parametrize(
+    ("stride", "dilation", "padding"), [(1, 1, "SAME"), (2, 1, "SAME"), (3, 1, "VALID"), (1, 2, "SAME")]
+)
+def test_a_depthwise_convolution_and_its_input_gradient_are_slices(
+    as_on_a_gpu, layout, stride, dilation, padding
+):
+    w = floats(3, 2, X.shape[layout.index("C")], 1)
+
+    def network(x):
+        strides = [stride if axis in "HW" else 1 for axis in layout]
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tf.nn.depthwise_conv2d(x, w, strides, padding, layout, [dilation] * 2)
+        return y, tape.gradient(y, x, y)
+
+    model = translate(network)
+    for ours, direct in zip(model(X).values(), translate(network, tune=False)(X).values(), strict=True):
+        assert_same(ours, direct)
+    program, leaves = model.program(X)
+    assert "stablehlo.convolution" not in program.executable.lower(leaves).as_text()
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_cell_runs_eight_steps_for_each_turn_of_its_loop(reverse):
+    w, rows = floats(4, 4), floats(37, 4)
+
+    def recur(rows):
+        return jax.lax.scan(lambda h, x: (jax.numpy.tanh(h @ w + x),) * 2, rows[0], rows, reverse=reverse)
+
+    closed = unrolling.unroll_scans(jaxprs.trace(recur, rows))
+    assert [eqn.params["unroll"] for eqn in closed.jaxpr.eqns if "unroll" in eqn.params] == [8]
+    for ours, expected in zip(jaxpr_as_fun(closed)(rows), recur(rows), strict=True):
+        assert_same(ours, expected)
+
+
+@pytest.mark.parametrize(("precision", "is_nchw"), [("highest", True), ("high", False)])
+def test_cudnn_gets_its_own_layout_off_the_tensor_cores(precision, is_nchw):
+    closed = jaxprs.trace(lambda x: jax.lax.conv(x, x, (1, 1), "SAME", precision), X)
+    assert options.compiler_options(closed)["xla_gpu_force_conv_nchw"] is is_nchw
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])

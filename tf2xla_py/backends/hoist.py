@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from tf2xla_py import jaxprs
+from tf2xla_py.backends import precision
 from tf2xla_py.jaxprs import numpy_code
 from tf2xla_py.jaxprs.unstable import (
     ClosedJaxpr,
@@ -46,6 +47,7 @@ class Weights:
         # The number of weights that each value is made from.
         weights = self.of(closed)
         mass = {var: var.aval.size for var in weights if var.aval.size <= MAX_ELEMENTS}
+        spread = set()  # Broadcasts that are too large to keep, though a weight's readers may take them.
         for eqn in closed.jaxpr.eqns:
             operands = jaxprs.variables(eqn.invars)
             if _narrows(eqn) and operands and operands[0] in weights:
@@ -53,13 +55,16 @@ class Weights:
             elif (
                 not eqn.effects
                 and all(var in mass for var in operands)
-                and numpy_code.can_evaluate_equation(eqn)
+                and (_narrows(eqn) or numpy_code.can_evaluate_equation(eqn))
             ):
                 total = min(sum(mass[var] for var in operands), MAX_ELEMENTS)
                 sizes = [var.aval.size for var in operands + jaxprs.variables(eqn.outvars)]
                 if max(sizes) <= min(max(2 * total, 4096), MAX_ELEMENTS):
                     mass.update(dict.fromkeys(eqn.outvars, total))
-        return mass.keys()
+                elif eqn.primitive is jax.lax.broadcast_in_dim_p:
+                    mass[eqn.outvars[0]] = total
+                    spread.add(eqn.outvars[0])
+        return mass.keys() - spread
 
     def decide(self, closed: ClosedJaxpr, question: Callable[[Values], Any]) -> Any:
         """The answer for today's values. The program is good only for values that give the same."""
@@ -99,7 +104,10 @@ def precompute(closed: ClosedJaxpr, weights: Weights) -> ClosedJaxpr:
 def _narrows(eqn: JaxprEqn) -> bool:
     """Whether it is a cast whose result takes less reading than its operand."""
     x: Any = eqn.invars[0] if eqn.primitive is jax.lax.convert_element_type_p else None
-    return x is not None and x.aval.dtype.itemsize > eqn.params["new_dtype"].itemsize
+    if x is None or x.aval.dtype.itemsize <= (new := eqn.params["new_dtype"]).itemsize:
+        return False
+    is_halving = x.aval.dtype == np.float32 and new in precision.HALF_TYPES.values()
+    return is_halving or numpy_code.can_evaluate_equation(eqn)
 
 
 def evaluate(closed: ClosedJaxpr, values: Values) -> list[Any]:

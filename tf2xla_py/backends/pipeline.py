@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tf2xla_py import jaxprs
-from tf2xla_py.backends import gpu, hoist, legalization, loops, norms, pads, precision, strides
+from tf2xla_py.backends import hoist, legalization, loops, norms, pads, precision, strides
 from tf2xla_py.backends.cpu import chains, fusion, kernels, memory, options, packing, pooling
+from tf2xla_py.backends.gpu import cudnn, unrolling
+from tf2xla_py.backends.gpu import options as gpu_options
 from tf2xla_py.jaxprs import dataflow, rounding
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr
 
@@ -24,7 +26,7 @@ class When(enum.IntEnum):
 
 class Backend(NamedTuple):
     passes: Sequence[tuple[When, Callable[..., ClosedJaxpr]]]
-    compiler_options: Callable[[], dict[str, Any]] = dict
+    compiler_options: Callable[[ClosedJaxpr], dict[str, Any]] = lambda _: {}
     rematerializes: bool = False
     """Whether a gradient's cheap residuals cost less to compute again than to keep."""
 
@@ -54,7 +56,7 @@ CPU = Backend(
         (When.LOCAL, chains.fuse_layers),
         (When.SPECIALIZED, hoist.precompute),
     ],
-    options.compiler_options,
+    lambda _: options.compiler_options(),
     rematerializes=True,
 )
 GPU = Backend(
@@ -65,11 +67,15 @@ GPU = Backend(
         (When.ALWAYS, legalization.legalize),
         (When.TUNED, loops.hoist_matmuls),
         (When.WITH_PRECISION, precision.reduce_precision),
-        (When.TUNED, gpu.narrow_convolutions),
+        (When.TUNED, cudnn.narrow_convolutions),
         (When.WITH_PRECISION, _round_each_result),
-        (When.SPECIALIZED, gpu.lay_out_filters),
+        (When.LOCAL, unrolling.unroll_depthwise),
+        (When.LOCAL, unrolling.unroll_scans),
+        (When.SPECIALIZED, cudnn.cast_before_broadcasts),
+        (When.SPECIALIZED, cudnn.lay_out_filters),
         (When.SPECIALIZED, hoist.precompute),
-    ]
+    ],
+    gpu_options.compiler_options,
 )
 GENERIC = Backend(
     [
@@ -102,8 +108,8 @@ class Pipeline(NamedTuple):
                 closed = run(closed, *given.get(when, ()))
         return closed
 
-    def compiler_options(self, platform: str) -> dict[str, Any]:
-        return backend_for(platform).compiler_options() if self.tune else {}
+    def compiler_options(self, closed: ClosedJaxpr, platform: str) -> dict[str, Any]:
+        return backend_for(platform).compiler_options(closed) if self.tune else {}
 
     def rematerializes(self, platform: str) -> bool:
         return self.tune and backend_for(platform).rematerializes

@@ -47,7 +47,8 @@ class _Compiled:
         live = jaxprs.assemble(inputs, jaxpr.eqns, jaxpr.outvars)
         self.invars = live.jaxpr.invars
         self.changing = [places[var] for var in self.invars if var in places]
-        self.function = x64.jit(as_function(live)[0], compiler_options=pipeline.compiler_options(platform))
+        options = pipeline.compiler_options(live, platform)
+        self.function = x64.jit(as_function(live)[0], compiler_options=options)
 
     def arguments(self, fixed: Values) -> list[Any] | None:
         """Those after the changing ones, or None if these values need another program."""

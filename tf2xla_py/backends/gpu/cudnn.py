@@ -34,6 +34,21 @@ def _only_cast(convolution: JaxprEqn, graph: jaxprs.DefUse) -> JaxprEqn | None:
     return readers[0] if is_cast and readers[0].params["new_dtype"] == x.aval.dtype else None
 
 
+def cast_before_broadcasts(closed: ClosedJaxpr, _: hoist.Weights) -> ClosedJaxpr:
+    """So that a bias is cast once. Each cast that is left for a call is a kernel of its own."""
+    graph = jaxprs.DefUse(closed.jaxpr)
+
+    def edit(eqn: JaxprEqn) -> list[JaxprEqn]:
+        is_cast = eqn.primitive is lax.convert_element_type_p
+        if not (spread := is_cast and graph.producer(eqn.invars[0], "broadcast_in_dim")):
+            return [eqn]
+        x: Any = spread.invars[0]
+        cast = Var(eqn.outvars[0].aval.update(shape=x.aval.shape))
+        return [eqn.replace(invars=[x], outvars=[cast]), spread.replace(invars=[cast], outvars=eqn.outvars)]
+
+    return jaxprs.rebuild(closed, (step for eqn in closed.jaxpr.eqns for step in edit(eqn)))
+
+
 def lay_out_filters(closed: ClosedJaxpr, weights: hoist.Weights) -> ClosedJaxpr:
     """With the output channels first. Leaves the transposes to be done on each call, until hoisted."""
     fixed = weights.derived(closed)
