@@ -23,7 +23,6 @@ import numpy as np
 import timing
 
 import tf2xla_py as tx
-from tf2xla_py import cores
 from tf2xla_py.backends import PRECISIONS
 
 CHECKOUT = pathlib.Path(__file__).resolve().parents[1]
@@ -175,9 +174,7 @@ def main() -> None:
     parser.add_argument("--batch", nargs="+", type=int, default=[1, 64])
     parser.add_argument("--precision", nargs="+", choices=PRECISIONS, default=PRECISIONS)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument(
-        "--jobs", type=int, default=cores.count(), help="how many compile at once, on the GPU"
-    )
+    parser.add_argument("--jobs", type=int, default=4, help="how many compile at once, on the GPU")
     args = parser.parse_args()
     failed = False
     if args.corpus:

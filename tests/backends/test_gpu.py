@@ -79,6 +79,17 @@ def test_a_depthwise_convolution_and_its_input_gradient_are_slices(
     assert "stablehlo.convolution" not in program.executable.lower(leaves).as_text()
 
 
+@pytest.mark.parametrize(("activation", "count"), [(tf.nn.relu6, 2), (tf.nn.silu, 3)])
+def test_in_half_a_depthwise_convolution_is_slices_only_after_a_relu(as_on_a_gpu, activation, count):
+    def network(x):
+        x = activation(tf.nn.conv2d(x, floats(1, 1, 4, 4), 1, "SAME"))
+        x = tf.nn.depthwise_conv2d(x, floats(3, 3, 4, 1), [1] * 4, "SAME")
+        return tf.nn.conv2d(x, floats(1, 1, 4, 4), 1, "SAME")
+
+    program, leaves = translate(network, precision="bfloat16").program(X)
+    assert program.executable.lower(leaves).as_text().count("stablehlo.convolution") == count
+
+
 @pytest.mark.parametrize("reverse", [False, True])
 def test_a_cell_runs_eight_steps_for_each_turn_of_its_loop(reverse):
     w, rows = floats(4, 4), floats(37, 4)

@@ -21,17 +21,19 @@ _MAX_EQUATIONS = 200
 
 def unroll_depthwise(closed: ClosedJaxpr) -> ClosedJaxpr:
     """cuDNN's takes no bias or activation."""
-    return jaxprs.substitute(closed, _as_slices)
+    return jaxprs.substitute(closed, functools.partial(_as_slices, jaxprs.DefUse(closed.jaxpr)))
 
 
-def _as_slices(eqn: JaxprEqn) -> Callable[..., Array] | None:
+def _as_slices(graph: jaxprs.DefUse, eqn: JaxprEqn) -> Callable[..., Array] | None:
     if eqn.primitive is not lax.conv_general_dilated_p:
         return None
     atoms: list[Any] = [eqn.invars[1], eqn.outvars[0]]
     (w, y), params = (atom.aval for atom in atoms), eqn.params
     outputs, inputs, *taps = (w.shape[axis] for axis in params["dimension_numbers"].rhs_spec)
     is_depthwise = inputs == 1 and outputs == params["feature_group_count"] > 1
-    if is_depthwise and y.size and y.dtype.kind != "c" and 0 < math.prod(taps) <= _MAX_TAPS:
+    # XLA computes the activation before it for each tap. In a half type, that pays only for a ReLU.
+    gains = w.dtype in (np.float32, np.float64) or graph.producer(eqn.invars[0], "clamp", "max", "min")
+    if is_depthwise and gains and y.size and 0 < math.prod(taps) <= _MAX_TAPS:
         return functools.partial(_depthwise, y, **params)
     return None
 
