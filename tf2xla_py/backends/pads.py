@@ -17,15 +17,16 @@ def fold_pads(closed: ClosedJaxpr) -> ClosedJaxpr:
             pad = (
                 graph.producer(eqn.invars[0], "pad") if eqn.primitive is lax.conv_general_dilated_p else None
             )
-            yield _absorb(eqn, pad) if pad and _is_zero(pad.invars[1], graph) else eqn
+            value = pad and literal(pad.invars[1], graph)
+            yield _absorb(eqn, pad) if pad and value and not np.any(value.val) else eqn
 
     return jaxprs.rewrite(closed, edit)
 
 
-def _is_zero(atom: Any, graph: jaxprs.DefUse) -> bool:
+def literal(atom: Any, graph: jaxprs.DefUse) -> Literal | None:
     if eqn := graph.producer(atom, "stop_gradient"):
-        return _is_zero(eqn.invars[0], graph)
-    return isinstance(atom, Literal) and not np.any(atom.val)
+        return literal(eqn.invars[0], graph)
+    return atom if isinstance(atom, Literal) else None
 
 
 def _absorb(conv: JaxprEqn, pad: JaxprEqn) -> JaxprEqn:

@@ -1,37 +1,49 @@
 """Compiles LLVM IR into this process."""
 
+import functools
+import itertools
 import platform
+import threading
 from collections.abc import Sequence
 from typing import Any
 
 from tf2xla_py.native import ir
 
 IS_X86 = platform.machine() == "x86_64"
-_ENGINES: list[Any] = []
-"""They own the code, which may be called for as long as the process lives."""
+_NUMBERS, _LOCK = itertools.count(), threading.Lock()
 
 
-def compiled(functions: Sequence[ir.Function], passes: Sequence[str], without: Sequence[str] = ()) -> int:
+def compiled(
+    functions: Sequence[ir.Function], passes: Sequence[str], without: tuple[str, ...] = (), level: int = 1
+) -> int:
     """The address of the last function, which may call the others. `without` names features of x86."""
     from llvmlite import binding as llvm
 
-    module, machine = llvm.parse_assembly(ir.module(*functions), llvm.create_context()), _machine(without)
-    manager = llvm.create_new_module_pass_manager()
+    module, manager = (
+        llvm.parse_assembly(ir.module(*functions), llvm.create_context()),
+        llvm.create_new_module_pass_manager(),
+    )
+    for f in functions:  # An engine's modules share their names.
+        module.get_function(f.name).name = symbol = f"{f.name}.{next(_NUMBERS)}"
     for name in passes:
         getattr(manager, f"add_{name}_pass")()
-    manager.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    _ENGINES.append(engine := llvm.create_mcjit_compiler(module, machine))
-    engine.finalize_object()
-    return engine.get_function_address(functions[-1].name)
+    with _LOCK:
+        machine, engine = _engine(without, level)
+        manager.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+        engine.add_module(module)
+        engine.finalize_object()
+        return engine.get_function_address(symbol)
 
 
-def _machine(without: Sequence[str]) -> Any:
+@functools.cache
+def _engine(without: tuple[str, ...], level: int) -> tuple[Any, Any]:
+    """It owns the code, which may be called for as long as the process lives."""
     from llvmlite import binding as llvm
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    if not IS_X86:
-        return target.create_target_machine(opt=2, jit=True)
-    features = ",-".join([llvm.get_host_cpu_features().flatten(), *without])
-    return target.create_target_machine(llvm.get_host_cpu_name(), features, opt=2, jit=True)
+    target, host = llvm.Target.from_triple(llvm.get_process_triple()), []
+    if IS_X86:
+        host = [llvm.get_host_cpu_name(), ",-".join([llvm.get_host_cpu_features().flatten(), *without])]
+    machine = target.create_target_machine(*host, opt=level, jit=True)
+    return machine, llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)

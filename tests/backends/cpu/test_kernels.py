@@ -17,7 +17,7 @@ from oracle import assert_same, bfloat16, floats
 from tf2xla_py import jaxprs
 from tf2xla_py.backends import hoist
 from tf2xla_py.backends.cpu import chains, kernels, packing, reductions
-from tf2xla_py.backends.cpu.codegen import call, chain, machine, nest, sums, tasks, threads
+from tf2xla_py.backends.cpu.codegen import call, chain, machine, nest, sums, threads
 from tf2xla_py.jaxprs import numpy_code
 
 pytestmark = pytest.mark.skipif(not call.is_available(), reason="no kernels for this machine")
@@ -28,6 +28,8 @@ REPEATS = int(os.environ.get("KERNEL_CASES", 6))
 def however_small(monkeypatch):
     monkeypatch.setattr(kernels, "MIN_TERMS", dict.fromkeys(kernels.MIN_TERMS, 0))
     monkeypatch.setattr(reductions, "MIN_SIZE", 0)
+    monkeypatch.setattr(call, "_LARGE", 0)
+    monkeypatch.setattr(nest, "_LARGE", 0)
 
 
 @pytest.fixture(params=["NEON", "AVX2", "AVX512"])
@@ -52,6 +54,10 @@ def generated(function, *args):
 
 def names(closed):
     return [eqn.primitive.name for eqn in closed.jaxpr.eqns]
+
+
+def kernels_of(closed):
+    return [eqn.params["kernel"] for eqn in closed.jaxpr.eqns if eqn.primitive is call.kernel_p]
 
 
 def run(closed, *args):
@@ -102,36 +108,31 @@ def guarded(array, at_end):
     return copy
 
 
-@functools.cache
-def compiled_epilogue(vector, epilogue):
-    return machine.compiled(tasks.epilogue(vector, epilogue))
-
-
 def call_between_guards(kernel, operands, at_end):
     plan, tile = kernel.plan(), kernel.tile
     for words in plan[threads.HEADER :].reshape(plan[1], -1):  # What a task keeps on its stack fits there.
         part = nest.LAYOUT.unflatten(words)
         rows, size = part.row_cut.size, tile.vector.itemsize
-        assert rows <= nest.MAX_ROWS and rows * part.column_cut.size * size <= nest.SUMS
+        assert rows <= nest.MAX_ROWS and (tile.window or rows * part.column_cut.size * size <= nest.SUMS)
         assert part.block_taps <= nest.MAX_TAPS and part.block_taps * (rows + nest.MARGIN) <= nest.TABLE
         assert part.block_taps * part.block_run * tile.width * size <= nest.FILTER or not tile.is_dense
         assert max(part.block_run, part.column_cut.size) * size <= nest.BLANK
     result = np.full(kernel.shape, 12345, operands[0].dtype)
     arrays = [guarded(x, at_end) for x in (plan, result, *operands)]
-    code = [*kernel.code(), compiled_epilogue(tile.vector, kernel.epilogue)]
-    job = np.array([*code, *(x.ctypes.data for x in arrays)])
+    code = np.array(kernel.code())
+    job = np.array([x.ctypes.data for x in (code, *arrays)])
     for index in range(plan[0]):
-        ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(code[0])(job.ctypes.data, index)
+        ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(int(code[0]))(job.ctypes.data, index)
     return arrays[1]
 
 
 def call_chain_between_guards(fused, operands, at_end):
     """Each task finds NaN in its scratch memory."""
-    plan, code, band = fused.plan(), fused.code(), machine.compiled(chain.run_band())
+    plan, code, band = fused.plan(), np.array(fused.code()), machine.compiled(chain.run_band())
     result = np.full(fused.stages[-1].kernel.shape, 12345, operands[0].dtype)
     scratch = guarded(np.empty(plan[threads.HEADER + 1], np.uint8), at_end)
     arrays = [guarded(x, at_end) for x in (plan, result, *operands)]
-    job = np.array([0, code.ctypes.data, 0, *(x.ctypes.data for x in arrays)])
+    job = np.array([x.ctypes.data for x in (code, *arrays)])
     for index in range(plan[0]):
         scratch.fill(255)
         ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(band)(job.ctypes.data, index, scratch.ctypes.data)
@@ -146,7 +147,7 @@ def compiled_sum(spec):
 def call_sum_between_guards(kernel, operands, at_end):
     plan, result = kernel.plan(), np.full(kernel.shape, 12345, operands[0].dtype)
     arrays = [guarded(x, at_end) for x in (plan, result, *operands)]
-    job = np.array([0, 0, 0, *(x.ctypes.data for x in arrays)])
+    job = np.array([0, *(x.ctypes.data for x in arrays)])
     for index in range(plan[0]):
         compiled_sum(kernel.spec)(job.ctypes.data, index)
     return arrays[1]
@@ -308,6 +309,42 @@ def test_pooling(start, combine, random):
     assert names(check(pool, x)) == ["cpu_kernel"]
 
 
+@pytest.mark.parametrize(("start", "combine"), POOLS)
+@pytest.mark.parametrize("sides", [(1, 2, 0), (0, 0, 1), (-1, 1, 0)])
+def test_pooling_takes_the_pad_before_it(start, combine, sides):
+    def pool(x):
+        x = lax.pad(x, 1.0, [(0, 0, 0), (3, 1, 0), sides, (0, 0, 0)])
+        return lax.reduce_window(x, start, combine, (1, 3, 3, 1), (1, 2, 2, 1), "VALID")
+
+    x = whole_numbers(np.random.default_rng(0), (2, 9, 14, 21))
+    x.flat[::17] = np.nan
+    assert ("pad" not in names(check(pool, x))) == (sides == (1, 2, 0))
+
+
+def test_windows_that_slide_along_a_line(random):
+    for _ in range(REPEATS):
+        taps, channels, width = (int(random.integers(*span)) for span in [(3, 8), (2, 120), (12, 40)])
+        strides, padding = random.integers(1, 3, 2).tolist(), random.integers(-1, 4, (2, 2)).tolist()
+        layer = functools.partial(convolution, strides=strides, padding=padding, groups=channels)
+        closed = check_with_gradients(layer, random, (2, 9, width, channels), (2, taps, 1, channels))
+        assert kernels_of(closed)[0].tile.window == (taps, strides[1], 1)
+
+
+def test_the_last_panel_has_a_narrower_tile(random):
+    x, w = (
+        whole_numbers(random, (48, 30)),
+        whole_numbers(random, (30, machine.registers().size // 4 * 13 - 1)),
+    )
+    assert kernels_of(check(jnp.dot, x, w))[0].tile.last
+
+
+def test_an_image_of_few_channels_is_scaled_by_a_kernel():
+    random = np.random.default_rng(0)
+    x, mean, w = (whole_numbers(random, shape) for shape in [(2, 99, 120, 3), 3, (3, 3, 3, 4)])
+    closed = check(lambda x, mean, w: convolution((x - mean) / 4, w), x, mean, w)
+    assert [kernel.columns for kernel in kernels_of(closed)] == [360, 4] and "div" not in names(closed)
+
+
 FUSED = {
     "relu": lambda y, x, b: lax.max(y + b, 0.0),
     "relu6": lambda y, x, b: lax.clamp(0.0, (y - b) * b, 6.0),
@@ -315,6 +352,7 @@ FUSED = {
     "residual": lambda y, x, b: lax.max(x + (y + b), 0.0),
     "hard swish": lambda y, x, b: y * lax.clamp(0.0, y + 3, 6.0) * 0.25,
     "reshaped": lambda y, x, b: y.reshape(-1, 21) + b,
+    "fewer columns": lambda y, x, b: y.reshape(-1, 7) + b[:7],
     "two kernels": lambda y, x, b: y.reshape(-1, 21) + (x @ jnp.diag(b)).reshape(-1, 21),
 }
 NOT_FUSED = {
@@ -323,7 +361,7 @@ NOT_FUSED = {
     "read twice": lambda y, x, b: (y, y + b),
     "read by a sum": lambda y, x, b: y + y.sum(),
     "transposed": lambda y, x, b: lax.reshape(y, y.shape, (0, 2, 1)) + b,
-    "other columns": lambda y, x, b: y.reshape(-1, 7) + b[:7],
+    "other columns": lambda y, x, b: y.reshape(-1, 9) + b[:9],
 }
 
 
@@ -355,10 +393,7 @@ def test_concatenation(axis, random):
     shapes = np.tile([3, 5, 17], (3, 1))
     shapes[:, axis] += random.integers(60, size=3)
     closed = check(block, *(whole_numbers(random, shape) for shape in shapes), whole_numbers(random, 2))
-    assert [eqn.params["kernel"].arity for eqn in closed.jaxpr.eqns if eqn.primitive is call.kernel_p] == [
-        2,
-        4,
-    ]
+    assert [kernel.arity for kernel in kernels_of(closed)] == [2, 4]
 
 
 def test_a_concatenation_takes_a_batch_norm_and_a_residual(random):

@@ -15,7 +15,7 @@ from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Jaxpr, JaxprEqn, Var
 
 CACHE = 1 << 19
 """The bytes that a core keeps at hand, of values and again of weights."""
-_SPILL = 60
+_SPILL = 35
 """The multiply-adds that take as long as it does to write an element past that cache, and read it back."""
 _MAX_STAGES, _MAX_BANDS = 6, 256
 

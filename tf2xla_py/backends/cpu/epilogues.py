@@ -1,24 +1,27 @@
 """Fuses into a kernel the elementwise equations after it: a bias, a batch norm, an activation, a residual."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from jax import lax
 
 from tf2xla_py import jaxprs
 from tf2xla_py.backends.cpu import copies
 from tf2xla_py.backends.cpu.codegen import expressions, threads
 from tf2xla_py.backends.cpu.codegen.call import Kernel, kernel_p
-from tf2xla_py.backends.cpu.codegen.tasks import Epilogue
+from tf2xla_py.backends.cpu.codegen.epilogue import Epilogue
 from tf2xla_py.jaxprs.primitives import COMPARISONS
-from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
 RESHAPES = ("broadcast_in_dim", "copy", "reshape", "squeeze", "stop_gradient")
 _SIGNATURES = dict.fromkeys(COMPARISONS, "ffb") | {"and": "bbb", "or": "bbb", "select_n": "bfff"}
 _SIGNATURES["convert_element_type"] = "bb"  # It only drops a weak type.
 """Whether the operands and the result are floats or booleans, where not all are floats."""
 _MAX_STEPS = 32
+_MIN_IMAGE = 1 << 16
 
 
 def fuse(closed: ClosedJaxpr) -> ClosedJaxpr:
@@ -26,46 +29,46 @@ def fuse(closed: ClosedJaxpr) -> ClosedJaxpr:
     return jaxprs.rewrite(closed, _fused)
 
 
-def _fused(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+def _fused(jaxpr: Jaxpr) -> Iterator[JaxprEqn | jaxprs.Inline]:
     graph, places = jaxprs.DefUse(jaxpr), {id(eqn): place for place, eqn in enumerate(jaxpr.eqns)}
-    changed: dict[int, JaxprEqn | None] = {}
+    changed: dict[int, list[Any]] = {}
 
     def chain_of(call: JaxprEqn, first: Sequence[JaxprEqn], unread: int) -> list[JaxprEqn]:
         return _chain(call, {places[id(eqn)]: eqn for eqn in first}, unread, graph, places, changed)
 
     def take(call: JaxprEqn, chain: list[JaxprEqn]) -> None:
-        changed.update(dict.fromkeys(map(id, chain)))
+        changed.update({id(eqn): [] for eqn in chain})
         changed[id(chain[-1])] = _with_epilogue(call, chain, graph)
 
     # Of two kernels whose results are added, the later one takes the sum, while its own is in the cache.
     for call in (eqn for eqn in reversed(jaxpr.eqns) if eqn.primitive is kernel_p):
         if chain := chain_of(call, graph.readers[y := call.outvars[0]], graph.uses(y)):
-            changed[id(call)] = None
+            changed[id(call)] = []
             take(call, chain)
     # Between two kernels, one that only copies is quicker to start than XLA's loop, and needs no compile.
     made = {eqn.outvars[0] for eqn in jaxpr.eqns if eqn.primitive.name in (kernel_p.name, "concatenate")}
-    made.update(eqn.outvars[0] for eqn in changed.values() if eqn)
+    made.update(steps[-1].outvars[0] for steps in changed.values() if steps)
     for eqn in jaxpr.eqns:
-        x = next((x for x in jaxprs.variables(eqn.invars) if x in made and _is_wide(x.aval)), None)
+        x = next((x for x in jaxprs.variables(eqn.invars) if _gains_by_a_copy(x.aval, x in made)), None)
         chain = chain_of(call := _copy(x, eqn), [eqn], 0) if x and is_fusible(eqn, x.aval.dtype) else []
         computes = any(step.primitive.name not in RESHAPES for step in chain)
         if computes and any(reader.primitive is kernel_p for reader in graph.readers[chain[-1].outvars[0]]):
             take(call, chain)
-    return filter(None, (changed.get(id(eqn), eqn) for eqn in jaxpr.eqns))
+    return (step for eqn in jaxpr.eqns for step in changed.get(id(eqn), [eqn]))
 
 
-def _is_wide(aval: Any) -> bool:
-    return (
-        jaxprs.is_plain(aval)
-        and aval.dtype == np.float32
-        and aval.ndim > 1
-        and aval.shape[-1] >= copies.MIN_COLUMNS
-    )
+def _gains_by_a_copy(aval: Any, is_from_kernel: bool) -> bool:
+    """Also on an image of few channels, where XLA's loop is not vectorized. A line is then a row."""
+    if not (jaxprs.is_plain(aval) and aval.dtype == np.float32 and aval.ndim > 1):
+        return False
+    if aval.shape[-1] >= copies.MIN_COLUMNS:
+        return is_from_kernel
+    return aval.size >= _MIN_IMAGE and aval.shape[-1] > 1 and copies.MIN_COLUMNS <= aval.shape[-2] <= 1024
 
 
 def _copy(x: Any, source: JaxprEqn) -> JaxprEqn:
     """A kernel whose sums are `x` itself."""
-    kernel = copies.kernel([x.aval], x.aval.shape, axis=-1)
+    kernel = copies.kernel([x.aval], x.aval.shape, axis=-1 if x.aval.shape[-1] >= copies.MIN_COLUMNS else -2)
     return source.replace(primitive=kernel_p, invars=[x, x], outvars=[x], params={"kernel": kernel})
 
 
@@ -142,13 +145,16 @@ def _operand(atom: Any, call: JaxprEqn, reader: JaxprEqn, graph: jaxprs.DefUse) 
     groups = kernel.nests[0].batch[1]
     trailing = tuple(itertools.dropwhile(lambda size: size == 1, shape))
     is_by_column = groups.size == 1 or groups.y == kernel.columns
-    fits = (
-        trailing == result.aval.shape[-len(trailing) :] and source.aval.size == groups.size * kernel.columns
-    )
+    fits = trailing == result.aval.shape[-len(trailing) :] and _channels(kernel) % source.aval.size == 0
     return (source, "column") if is_by_column and fits else None
 
 
-def _with_epilogue(call: JaxprEqn, chain: Sequence[JaxprEqn], graph: jaxprs.DefUse) -> JaxprEqn:
+def _channels(kernel: Kernel) -> int:
+    return kernel.nests[0].batch[1].size * kernel.columns
+
+
+def _with_epilogue(call: JaxprEqn, chain: Sequence[JaxprEqn], graph: jaxprs.DefUse) -> list[Any]:
+    """The kernel comes last, after what repeats an operand that has fewer values than it has columns."""
     inside = {eqn.outvars[0] for eqn in (call, *chain)}
     outside: dict[Any, Any] = {
         atom: _operand(atom, call, eqn, graph)
@@ -164,8 +170,18 @@ def _with_epilogue(call: JaxprEqn, chain: Sequence[JaxprEqn], graph: jaxprs.DefU
     result: Any = chain[-1].outvars[0]
     epilogue = Epilogue(steps, tuple(kind for _, kind in operands))
     kernel = call.params["kernel"]._replace(shape=result.aval.shape, epilogue=epilogue)
-    invars = [*call.invars, *(source for source, _ in operands)]
-    return call.replace(invars=invars, outvars=[result], params={"kernel": kernel})
+    invars, repeats = list(call.invars), []
+    for x, kind in operands:
+        if kind == "column" and x.aval.size < _channels(kernel):
+            repeated = Var(x.aval.update(shape=(_channels(kernel),)))
+            repeats.append(jaxprs.inline(_repeater(_channels(kernel)), [x], [x := repeated], call))
+        invars.append(x)
+    return [*repeats, call.replace(invars=invars, outvars=[result], params={"kernel": kernel})]
+
+
+@functools.cache
+def _repeater(size: int) -> Any:
+    return lambda x: lax.broadcast(x, [size // x.size]).ravel()
 
 
 def expression(eqns: Sequence[JaxprEqn], arguments: dict[Any, Any], count: int) -> expressions.Expression:

@@ -32,7 +32,8 @@ def generate(closed: ClosedJaxpr) -> ClosedJaxpr:
             jaxprs.map_bodies(eqn, edit) if eqn.primitive.name in loops.LOOPS else eqn for eqn in jaxpr.eqns
         )
 
-    closed = jaxprs.substitute(jaxprs.rewrite(copies.flatten_concatenations(closed), in_loops), _replacement)
+    closed = pooling.fold_pads(copies.flatten_concatenations(closed), _replacement)
+    closed = jaxprs.substitute(jaxprs.rewrite(closed, in_loops), _replacement)
     closed = dataflow.eliminate_dead_code(epilogues.fuse(closed))
     return dataflow.eliminate_dead_code(reductions.fuse(closed))
 

@@ -15,7 +15,7 @@ from tf2xla_py.jaxprs.unstable import ClosedJaxpr, JaxprEqn, Var
 
 _LINE = 16
 """The float32s in a cache line."""
-_SMALL = 1 << 16
+_SMALL = 1 << 18
 """Beside the work on a larger weight, passing it costs nothing."""
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from tf2xla_py import jaxprs
+from tf2xla_py.backends import pads
 from tf2xla_py.backends.cpu import convolution, epilogues
 from tf2xla_py.backends.cpu.codegen import call, nest
 from tf2xla_py.backends.cpu.codegen.expressions import Step
@@ -26,8 +27,8 @@ _REDUCERS = {
 WINDOWS = {"reduce_window", *_REDUCERS}
 
 
-def as_kernel(eqn: JaxprEqn) -> Callable[..., Array] | None:
-    """For a window over up to three axes, between a batch and channels."""
+def as_kernel(eqn: JaxprEqn, padding: float | None = None) -> Callable[..., Array] | None:
+    """For a window over up to three axes, between a batch and channels. It is padded with its start."""
     atoms: list[Any] = [eqn.invars[0], eqn.outvars[0]]
     (x, y), params = (atom.aval for atom in atoms), eqn.params
     lows = [low for low, _ in params["padding"]]
@@ -38,7 +39,35 @@ def as_kernel(eqn: JaxprEqn) -> Callable[..., Array] | None:
     if not (fits and (reducer := _reducer(eqn, x.dtype))):
         return None
     nests = convolution.sliding(x.shape[0], slides[1:-1], x.shape[-1], x.shape[-1])
-    return lambda x, *_: call.run(nests, x, reducer, y.shape)
+    kernel = call.Kernel.of(nests, x, reducer, y.shape, is_dense=False)
+    kernel = kernel._replace(padding=reducer.start if padding is None else padding.hex())
+    return lambda x, *_: call.kernel_p.bind(x, x, kernel=kernel)
+
+
+def fold_pads(closed: ClosedJaxpr, is_large: Callable[[JaxprEqn], object]) -> ClosedJaxpr:
+    """Makes one kernel of a window and the `pad` before it, whose value XLA's window could not have."""
+    graph = jaxprs.DefUse(closed.jaxpr)
+
+    def edit(eqn: JaxprEqn) -> JaxprEqn | jaxprs.Inline:
+        is_bare = eqn.primitive.name in WINDOWS and not np.any(eqn.params["padding"])
+        if not (pad := is_bare and graph.producer(eqn.invars[0], "pad")) or not is_large(eqn):
+            return eqn
+        (x, value), config = pad.invars, np.array(pad.params["padding_config"])
+        if (
+            config.dtype == object
+            or config.min() < 0
+            or config[:, 2].any()
+            or set(eqn.params["base_dilation"]) != {1}
+        ):
+            return eqn
+        padded = eqn.replace(
+            invars=[x, *eqn.invars[1:]], params=eqn.params | {"padding": config[:, :2].tolist()}
+        )
+        number = pads.literal(value, graph)
+        function = number and jaxprs.is_plain(x.aval) and as_kernel(padded, float(number.val))
+        return jaxprs.Inline(jaxprs.trace(function, x.aval), [x], eqn.outvars, eqn) if function else eqn
+
+    return jaxprs.rebuild(closed, map(edit, closed.jaxpr.eqns))
 
 
 def _reducer(eqn: JaxprEqn, dtype: np.dtype) -> Reducer | None:

@@ -10,14 +10,17 @@ import jax
 import numpy as np
 from jax import Array, lax
 
-from tf2xla_py.backends.cpu.codegen import machine, nest, tasks, threads, tiles
-from tf2xla_py.backends.cpu.codegen.nest import Nest, Tile
+from tf2xla_py.backends.cpu.codegen import epilogue, machine, nest, tasks, threads, tiles
+from tf2xla_py.backends.cpu.codegen.epilogue import Epilogue
+from tf2xla_py.backends.cpu.codegen.nest import Nest, Tile, count
 from tf2xla_py.backends.cpu.codegen.tiles import Reducer
 from tf2xla_py.jaxprs.unstable import Primitive, ShapedArray, mlir
 
+_SHALLOW, _LARGE = 256, 1 << 16
+"""With sums so short and so many, an inlined epilogue is worth its compile."""
 _COMPILING = threading.Lock()
-_TARGETS: dict[str, object] = {}
-"""Each with the data that its code reads."""
+_TARGETS: dict[str, np.ndarray] = {}
+"""Each with the addresses of its code."""
 
 
 class Kernel(NamedTuple):
@@ -29,7 +32,9 @@ class Kernel(NamedTuple):
     """Its shape."""
     tile: Tile
     reducer: Reducer | None
-    epilogue: tasks.Epilogue = tasks.Epilogue()
+    epilogue: Epilogue = Epilogue()
+    padding: str = "0"
+    """As `float.hex` has it."""
     starts: tuple[int, ...] = ()
     """How many bytes into its buffer each operand starts, if any shares one."""
 
@@ -41,7 +46,7 @@ class Kernel(NamedTuple):
             (w, (1, 1, 1, sum(widths) or shape[-1])) if isinstance(w, Reducer) else (None, w.shape)
         )
         tile = nest.choose_tile(
-            nests[0], widths[-1] or sizes[-1], registers.vector(x.dtype), registers.number, is_dense
+            nests, widths[-1] or sizes[-1], registers.vector(x.dtype), registers.number, is_dense
         )
         return cls(tuple(nests), tuple(shape), sizes[-1], sizes, tile, reducer)
 
@@ -61,24 +66,31 @@ class Kernel(NamedTuple):
         return math.prod(self.shape) * self.tile.vector.itemsize
 
     @property
-    def spec(self) -> object:
+    def spec(self) -> tuple[Any, ...]:
         """All that its code depends on."""
-        return self.tile, self.reducer, self.is_ragged, self.epilogue
+        is_shallow = count([*self.nests[0].taps, self.nests[0].run]) <= _SHALLOW and not self.tile.is_narrow
+        is_inlined = is_shallow and math.prod(self.shape) >= _LARGE and self.epilogue.is_short
+        return self.tile, self.reducer, self.is_ragged, self.epilogue, is_inlined
 
-    def code(self) -> tuple[int, int]:
-        """The addresses of its task and its sweep."""
-        return tasks.task(self.tile.vector), tiles.sweep(self.tile, self.reducer, self.is_ragged)
+    def code(self) -> list[int]:
+        """The addresses of its task, its two sweeps and its epilogue."""
+        tile, reducer, is_ragged, spec, is_inlined = self.spec
+        whole = tiles.sweep(tile._replace(last=0), reducer, is_ragged, spec if is_inlined else None)
+        last = (
+            tiles.sweep(tile._replace(vectors=tile.last, last=0), None, False, None) if tile.last else whole
+        )
+        return [tasks.task(tile.vector), whole, last, epilogue.compiled(spec, tile.vector)]
 
     def plan(self, is_shared: bool = True) -> np.ndarray:
         """All that the code reads at run time. Tasks go round the parts in turn."""
         kinds = self.epilogue.operands
         residual = self.arity + kinds.index("element") if "element" in kinds else 0
         parts = nest.cut(self.nests, self.columns, self.w, self.tile, is_shared)
-        start, itemsize = float.fromhex(self.reducer.start) if self.reducer else 0, self.tile.vector.itemsize
-        padding = np.full(8 // itemsize, start, f"f{itemsize}").view(np.int64).item()
+        itemsize = self.tile.vector.itemsize
+        padding = np.full(8 // itemsize, float.fromhex(self.padding), f"f{itemsize}").view(np.int64).item()
         parts = [part._replace(residual=residual, padding=padding) for part in parts]
-        count = max((part.tasks for part in parts), default=0) * len(parts)
-        header = threads.header(count, len(parts), self.result_bytes, self.starts, self.arity)
+        number = max((part.tasks for part in parts), default=0) * len(parts)
+        header = threads.header(number, len(parts), self.result_bytes, self.starts, self.arity)
         return np.array([*header, *jax.tree.leaves(parts)], np.int64)
 
     def __repr__(self) -> str:
@@ -89,13 +101,9 @@ def is_available() -> bool:
     return bool(machine.registers() and threads.ffi_version())
 
 
-def run(
-    nests: Sequence[Nest], x: Array, w: Array | Reducer, shape: Sequence[int], is_dense: bool = False
-) -> Array:
+def run(nests: Sequence[Nest], x: Array, w: Array, shape: Sequence[int], is_dense: bool = False) -> Array:
     """`w` is [outer, rows, groups, columns]."""
     kernel = Kernel.of(nests, x, w, shape, is_dense)
-    if isinstance(w, Reducer):
-        return kernel_p.bind(x, x, kernel=kernel)
     w = packed(w, 1) if kernel.tile.is_narrow else w
     return kernel_p.bind(x, w, kernel=kernel._replace(w=w.shape))
 
@@ -107,20 +115,18 @@ def packed(w: Array, width: int) -> Array:
     return lax.transpose(lax.reshape(w, (*w.shape[:3], w.shape[3] // width, width)), (0, 2, 3, 1, 4))
 
 
-def target(spec: object, register: Callable[[str], object]) -> str:
+def lowering(spec: object, code: Callable[[], Sequence[int]]) -> Callable[..., Any]:
     """An FFI target's name says what it computes, as JAX's compile cache may hand it to another process."""
     name = "tf2xla_" + hashlib.sha256(repr(spec).encode()).hexdigest()[:16]
     with _COMPILING:
         if name not in _TARGETS:
-            _TARGETS[name] = register(name)
-    return name
+            threads.register(name, addresses := np.array(code(), np.int64))
+            _TARGETS[name] = addresses
+    return jax.ffi.ffi_lowering(name)
 
 
 def _lower(ctx: Any, *operands: Any, kernel: Kernel) -> Any:
-    def register(name: str) -> None:
-        threads.register(name, *kernel.code(), tasks.epilogue(kernel.tile.vector, kernel.epilogue))
-
-    return jax.ffi.ffi_lowering(target(kernel.spec, register))(ctx, *operands, plan=kernel.plan())
+    return lowering(kernel.spec, kernel.code)(ctx, *operands, plan=kernel.plan())
 
 
 kernel_p = Primitive("cpu_kernel")

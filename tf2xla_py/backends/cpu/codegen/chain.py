@@ -5,10 +5,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from tf2xla_py.backends.cpu.codegen import bands, call, machine, tasks, threads
+from tf2xla_py.backends.cpu.codegen import bands, call, machine, threads, tiles
 from tf2xla_py.backends.cpu.codegen.call import Kernel
 from tf2xla_py.jaxprs.unstable import Primitive, ShapedArray, mlir
 from tf2xla_py.native.ir import WORD, Function, Variable
@@ -71,36 +70,29 @@ class Chain(NamedTuple):
             plan = kernel.plan(is_shared=False)
             yield [1 + len(operands), len(plan), *result, *np.ravel(operands), *plan]
 
-    def code(self) -> np.ndarray:
-        """For each stage, the first three words of its job."""
-        kernels = [stage.kernel for stage in self.stages]
-        return np.array([(*x.code(), _epilogue(x.tile.vector, x.epilogue)) for x in kernels], np.int64)
+    def code(self) -> list[int]:
+        """Its own task's, and then each stage's."""
+        return [_task(), *(address for stage in self.stages for address in stage.kernel.code())]
 
     def __repr__(self) -> str:
         return f"[{', '.join(repr(stage.kernel) for stage in self.stages)}] in {self.slabs * self.bands}"
 
 
-@functools.cache
-def _epilogue(*spec: Any) -> int:
-    return machine.compiled(tasks.epilogue(*spec))
-
-
 def run_band() -> Function:
-    """Takes the job, the task's index and its scratch memory. The job's sweep is `Chain.code`."""
+    """Takes the job, the task's index and its scratch memory."""
     f = Function("band", 3)
     job, index, scratch = f.args
     plan, inner = job[threads.PLAN], f.stack(8 * (threads.OPERANDS + threads.MAX_OPERANDS))
     slab, record = index // plan[1], Variable(f, plan + 8 * plan[_BANDS + index % plan[1]])
     with f.loop(plan[_STAGES]) as stage:
         at = record.get()
-        for word in threads.TASK, threads.SWEEP, threads.EPILOGUE:
-            inner[word] = job[threads.SWEEP][3 * stage + word]
+        inner[threads.CODE] = code = job[threads.CODE] + 8 * (1 + (tiles.EPILOGUE + 1) * stage)
         with f.loop(at[0]) as place:
             source, offset, step = (at[2 + 3 * place + field] for field in range(3))
             inner[threads.RESULT + place] = f.select(source > 0, job[source], scratch) + offset + slab * step
         inner[threads.PLAN] = own = at + 8 * (2 + 3 * at[0])
         with f.range(own[0]) as task:
-            f.call(inner[threads.TASK], inner, task)
+            f.call(code[0], inner, task)
         record.set(own + 8 * at[1])
     return f
 
@@ -118,12 +110,8 @@ def _task() -> int:
 
 
 def _lower(ctx: Any, *operands: Any, chain: Chain) -> Any:
-    def register(name: str) -> np.ndarray:
-        threads.register(name, _task(), (code := chain.code()).ctypes.data, None)
-        return code
-
-    name = call.target([stage.kernel.spec for stage in chain.stages], register)
-    return jax.ffi.ffi_lowering(name)(ctx, *operands, plan=chain.plan())
+    lower = call.lowering([stage.kernel.spec for stage in chain.stages], chain.code)
+    return lower(ctx, *operands, plan=chain.plan())
 
 
 chain_p = Primitive("cpu_chain")

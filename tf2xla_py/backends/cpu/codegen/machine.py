@@ -31,6 +31,6 @@ def registers() -> Registers | None:
     return NEON if platform.machine() in ("aarch64", "arm64") else None
 
 
-def compiled(*functions: ir.Function) -> int:
+def compiled(*functions: ir.Function, is_hot: bool = True) -> int:
     """The loops are already as they should be, so no other pass is worth its time."""
-    return jit.compiled(functions, ["sroa"], without=[] if options.has_avx512() else ["avx512f"])
+    return jit.compiled(functions, ["sroa"], () if options.has_avx512() else ("avx512f",), int(is_hot))

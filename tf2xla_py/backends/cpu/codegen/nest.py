@@ -23,6 +23,10 @@ BLANK = 1 << 13
 """The most bytes that are read from one address in the table, which may be that of the padding."""
 _MIN_TASK = 1 << 14
 """In vector instructions. That is a few µs, beside which handing out a task costs little."""
+_LARGE = 1 << 21
+"""The multiply-adds from which a layer may have tiles of its own."""
+_FEW_PIXELS = 100
+"""So small an image comes from a layer whose threads shared out its columns."""
 
 
 class Axis(NamedTuple):
@@ -85,6 +89,10 @@ class Tile(NamedTuple):
     is_dense: bool
     is_narrow: bool = False
     """With too few columns to fill a vector, each has one of its own, which lies along the run."""
+    last: int = 0
+    """The vectors of a dense nest's last panel, if that has a narrower tile of its own."""
+    window: tuple[int, ...] = ()
+    """If its rows slide along a line of pixels: the taps on that line, and the steps of a row and a tap."""
 
     @property
     def width(self) -> int:
@@ -104,8 +112,9 @@ class Part(NamedTuple):
 
     nest: Nest
     columns: Any
+    width: Any
     panel_step: Any
-    """From one panel of `w` to the next. A panel is as wide as a tile."""
+    """A panel of `w` is what one sweep reads. These are its columns, and the step to the next."""
     copy_from: Any
     """The first column whose panel is copied to the stack before it is read."""
     across: Axis
@@ -116,6 +125,9 @@ class Part(NamedTuple):
     block_run: Any
     pace: Any
     """How many bytes of the next panel are fetched for each row of this one that a tile reads."""
+    line: Axis = Axis()
+    line_bound: Bound = Bound()
+    """For a tile with a window, the last axis of the rows and taps, which the nest then lacks."""
     residual: Any = 0
     """Which operand is read along with the result, if any."""
     padding: Any = 0
@@ -145,26 +157,51 @@ def merged(axes: Sequence[Axis]) -> tuple[Axis, ...]:
     return tuple(found)
 
 
-def choose_tile(nest: Nest, columns: int, vector: Type, registers: int, is_dense: bool) -> Tile:
+def choose_tile(nests: Sequence[Nest], columns: int, vector: Type, registers: int, is_dense: bool) -> Tile:
     """The one that takes the fewest cycles. A core needs eight sums to be busy, and `w` comes from afar."""
-
-    def cost(shape: tuple[int, int]) -> float:
-        height, vectors = shape
-        loads = height + vectors + (0 if is_dense else height * vectors)
-        tiles = _ceil(count(nest.rows), height) * _ceil(columns, vectors * vector.lanes)
-        return tiles * (max(height * vectors, loads, 8) + vectors / 2 + 1)
-
+    nest, vectors = nests[0], _ceil(columns, vector.lanes)
     is_long = nest.run.x == 1 and nest.run.size >= (16 if columns <= 4 else 96)
     if is_dense and columns <= vector.lanes // 2 and is_long:
         return Tile(min((registers - columns - 1) // columns, 6), columns, vector, is_dense, is_narrow=True)
-    if not is_dense:
+    window = () if is_dense else _window(nests)
+    is_large = is_dense and nest.terms * columns >= _LARGE
+
+    def cycles(height: int, width: int) -> float:
+        if window:
+            return height * width * (window[0] + 1) + 2 * (height * window[1] + window[0])
+        loads = height + width + (0 if is_dense else height * width)
+        return max(height * width, loads, 8) + width / 2 + 1
+
+    def cost(tile: Tile) -> float:
+        across = _ceil(vectors - tile.last, tile.vectors) * cycles(tile.rows, tile.vectors)
+        rows = nest.rows[-1].size if window else count(nest.rows)
+        return _ceil(rows, tile.rows) * (across + (cycles(tile.rows, tile.last) if tile.last else 0))
+
+    if window:
+        shapes = [
+            (h, w)
+            for h, w in [(7, 3), (7, 2), (4, 4), (4, 2), (14, 1), (7, 1)]
+            if (h + window[0]) * w < registers
+        ]
+    elif not is_dense:
         shapes = [(4, 3), (4, 2), (3, 3), (8, 1), (1, 8)]
     elif registers < 32:
-        shapes = [(6, 2), (4, 3), (8, 1), (2, 4), (1, 8)]
+        shapes = [(6, 2), (4, 3), (8, 1), (2, 4), (1, 8), *[(5, 2)] * is_large]
     else:
-        shapes = [(6, 4), (8, 3), (8, 2), (8, 1), (4, 4), (2, 4), (1, 8)]
-    best = min(map(cost, shapes))  # Each shape costs a compile, so a near miss will do.
-    return Tile(*next(shape for shape in shapes if cost(shape) <= 1.03 * best), vector, is_dense)
+        shapes = [(6, 4), (8, 3), (8, 2), (8, 1), (4, 4), (2, 4), (1, 8), *[(5, 4)] * is_large]
+    tiles = [Tile(*shape, vector, is_dense, window=window) for shape in shapes]
+    tiles += [x._replace(last=vectors % x.vectors) for x in tiles if is_large and vectors > x.vectors]
+    best = min(map(cost, tiles))  # Each shape costs a compile, so a near miss will do.
+    return next(tile for tile in tiles if cost(tile) <= 1.03 * best)
+
+
+def _window(nests: Sequence[Nest]) -> tuple[int, ...]:
+    """Only where neighbouring outputs share pixels, and there are lines enough for all threads."""
+    if not all(nest.bounds and nest.rows[-1].size >= 4 and count(nest.rows[:-1]) >= 4 for nest in nests):
+        return ()
+    (taps, *steps), *others = {(nest.taps[-1].size, *nest.bounds[-1][2:]) for nest in nests}
+    is_shared = steps[1] == 1 and steps[0] < taps <= 7
+    return (taps, *steps) if is_shared and not others and count(nests[0].taps) <= MAX_TAPS else ()
 
 
 def cut(nests: Sequence[Nest], columns: int, w: Sequence[int], tile: Tile, is_shared: bool) -> list[Part]:
@@ -175,13 +212,29 @@ def cut(nests: Sequence[Nest], columns: int, w: Sequence[int], tile: Tile, is_sh
 
 def _part(nest: Nest, columns: int, w: Sequence[int], tile: Tile, threads: float) -> Part:
     itemsize, is_packed = tile.vector.itemsize, len(w) == 5
+    line, bound = Axis(), Bound()
+    if tile.window:
+        (*outer, pixels), (*lines, along), (*bounds, bound) = nest.rows, nest.taps, nest.bounds
+        nest = nest._replace(rows=outer, taps=lines, bounds=bounds)
+        line = Axis(pixels.size, along.x, along.w, pixels.y)
+        # Past the last pixel that is needed, a band of `x` may end.
+        bound = bound._replace(
+            size=max(min(bound.size, bound.start + (pixels.size - 1) * bound.row_step + along.size), 0)
+        )
     rows, taps, run = count(nest.rows), max(count(nest.taps), 1), nest.run.size
     most = min(FILTER // (tile.width * itemsize), 512 if nest.run.x == 1 else 256)
     block_run = _evenly(run, most)
     block_taps = _evenly(taps, min(most // block_run, MAX_TAPS) if tile.is_dense else MAX_TAPS)
-    by_columns = tile.is_dense and columns * taps > rows  # Threads share out the larger operand.
+    # Threads share out the weights if those outweigh the image, and else keep to their part of it.
+    is_small = rows * line.size <= _FEW_PIXELS
+    by_columns = (
+        columns * taps * run > rows * (run + columns) if tile.is_dense else bool(tile.window) and is_small
+    )
     max_rows = min(TABLE // block_taps - MARGIN, MAX_ROWS)
-    height, width = _block(nest, columns, tile, max_rows, threads, by_columns)
+    if tile.window:
+        height, width = _block_of_lines(nest, line.size, columns, tile, max_rows, threads, by_columns)
+    else:
+        height, width = _block(nest, columns, tile, max_rows, threads, by_columns)
     down, across = _ceil(rows, height), _ceil(columns, width)
     cuts = Cut(height, 1 if by_columns else across, down), Cut(width, down if by_columns else 1, across)
 
@@ -192,6 +245,9 @@ def _part(nest: Nest, columns: int, w: Sequence[int], tile: Tile, threads: float
         pitch, panel, group = steps(w)[1], tile.width, steps(w)[2]
         is_reread = height > 2 * tile.rows and pitch > 2 * tile.width
         copy_from, pace = 0 if is_reread else columns - columns % tile.width, 0
+
+    if not tile.is_dense or tile.is_narrow:
+        copy_from = columns
 
     def in_bytes(axis: Axis, w: int | None = None) -> Axis:
         return Axis(axis.size, *(itemsize * x for x in (axis.x, axis.w * pitch if w is None else w, axis.y)))
@@ -204,7 +260,19 @@ def _part(nest: Nest, columns: int, w: Sequence[int], tile: Tile, threads: float
     axes = four(nest.rows), four(nest.taps), in_bytes(nest.run)
     nest = Nest(*axes, bounds, batch, in_bytes(nest.start), nest.source, nest.columns)
     sideways = in_bytes(Axis(x=0 if tile.is_dense else width, y=width), width // tile.width * panel)
-    return Part(nest, columns, panel * itemsize, copy_from, sideways, *cuts, block_taps, block_run, pace)
+    panels = tile.width if tile.is_dense else width, panel * itemsize, copy_from
+    return Part(nest, columns, *panels, sideways, *cuts, block_taps, block_run, pace, in_bytes(line), bound)
+
+
+def _block_of_lines(
+    nest: Nest, pixels: int, columns: int, tile: Tile, max_rows: int, threads: float, by_columns: bool
+) -> tuple[int, int]:
+    lines, panels = count(nest.rows), _ceil(columns, tile.width)
+    work = pixels * tile.vectors * (count(nest.taps) * tile.window[0] + 4)
+    area = max(int(lines * panels / (16 * threads or 1)), _MIN_TASK // work, 1)
+    wanted = min(area // lines, _ceil(panels, math.ceil(threads) or 1)) if by_columns else area
+    across = _evenly(panels, min(max(wanted, 1), BLANK // (tile.vectors * tile.vector.size)))
+    return _evenly(lines, min(lines if by_columns else area // across, max_rows)), across * tile.width
 
 
 def _block(
@@ -213,7 +281,8 @@ def _block(
     """The rows and columns of a task: large for the caches, but small enough to keep all threads busy."""
     tiles, panels = _ceil(count(nest.rows), tile.rows), _ceil(columns, tile.width)
     size, depth = tile.rows * tile.vectors, count(nest.taps) * nest.run.size
-    area = max(int(tiles * panels / (16 * threads or 1)), _MIN_TASK // (size * (depth + 4)), 1)
+    work = max(size, 6 * tile.vectors * tile.is_dense) * (depth + 4)  # A low tile waits for its weights.
+    area = max(int(tiles * panels / (16 * threads or 1)), _MIN_TASK // work, 1)
     if by_columns and panels >= 4 * threads:  # The next panel needs time to arrive from memory.
         area = max(area, min(tiles, 64 // tile.rows))
     area = min(area, SUMS // (size * tile.vector.size))
@@ -244,6 +313,6 @@ def read_part(address: Any) -> Part:
 
 _CUT = Cut(0, 0, 0)
 LAYOUT: Any = jax.tree.structure(
-    Part(Nest([Axis()] * 4, [Axis()] * 4, bounds=[Bound()] * 3), 0, 0, 0, Axis(), _CUT, _CUT, 0, 0, 0)
+    Part(Nest([Axis()] * 4, [Axis()] * 4, bounds=[Bound()] * 3), 0, 0, 0, 0, Axis(), _CUT, _CUT, 0, 0, 0)
 )
 PART_WORDS = LAYOUT.num_leaves

@@ -3,7 +3,6 @@
 import math
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from tf2xla_py.backends.cpu.codegen import call, expressions, machine, threads
@@ -93,10 +92,8 @@ def task(
 
 
 def _lower(ctx: Any, *operands: Any, sum: Sum) -> Any:
-    def register(name: str) -> None:
-        threads.register(name, machine.compiled(task(*sum.spec)), 0, None)
-
-    return jax.ffi.ffi_lowering(call.target(("sum", sum.spec), register))(ctx, *operands, plan=sum.plan())
+    lower = call.lowering(("sum", sum.spec), lambda: [machine.compiled(task(*sum.spec))])
+    return lower(ctx, *operands, plan=sum.plan())
 
 
 sum_p = Primitive("cpu_sum")

@@ -1,30 +1,21 @@
 """A task: one block of a nest's result. It reads all sizes from the plan, so a few kernels serve a network.
 
-It lists the address that each row reads for each tap, sweeps tiles over that table into sums on its stack,
-and lets the epilogue write those out.
+It lists the address that each row reads for each tap, and sweeps tiles over that table.
 """
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from tf2xla_py.backends.cpu.codegen import expressions, machine, threads, tiles
+from tf2xla_py.backends.cpu.codegen import machine, threads, tiles
 from tf2xla_py.backends.cpu.codegen import nest as nests
-from tf2xla_py.backends.cpu.codegen.nest import Axis, Nest, count
+from tf2xla_py.backends.cpu.codegen.nest import Axis, Nest, Part, count
 from tf2xla_py.native.ir import Function, Type, Value, Variable
-
-
-class Epilogue(NamedTuple):
-    """What is made of each sum. The expression takes the sum, and then the call's further operands."""
-
-    expression: expressions.Expression = ()
-    operands: tuple[str, ...] = ()
-    """Whether each has a value for each "element" or "column", or is a "scalar"."""
 
 
 @functools.cache
 def task(vector: Type) -> int:
-    """The address of its code. It serves all tiles, as the job names the one to sweep with."""
+    """The address of its code. It serves all tiles, as the job names the ones to sweep with."""
     fill, f = _fill_table(vector), Function("task", 2)
     job, index = f.args
     plan = job[threads.PLAN]
@@ -41,24 +32,47 @@ def task(vector: Type) -> int:
     start = start.moved(part.across, column // part.column_cut.size)
     x, w = job[threads.OPERANDS + nest.source] + start.x, job[threads.OPERANDS + 1] + start.w
     channel = batch[1] * part.columns + nest.columns[0] + column
-    outputs = job[threads.RESULT], f.select(part.residual > 0, job[threads.OPERANDS + part.residual], 0)
 
     table, filters, targets = (f.stack(8 * size) for size in (nests.TABLE, nests.MAX_TAPS, nests.MAX_ROWS))
-    sums, pitch = f.stack(nests.SUMS), part.across.y
     blank, all_taps = _blank(part.padding, columns * vector.itemsize), count(nest.taps)
     with f.loop(all_taps, part.block_taps) as tap, f.loop(nest.run.size, part.block_run) as at:
         taps, run = f.least(part.block_taps, all_taps - tap), f.least(part.block_run, nest.run.size - at)
         starts = x + at * nest.run.x, w + at * nest.run.w, start.y
         f.call(fill, address, row, rows, tap, taps, blank, table, filters, targets, *starts)
-        is_first = (tap | at).equals(0).convert("zext", "i64")
         is_last = (tap + taps).equals(all_taps) & (at + run).equals(nest.run.size)
         following = f.select(is_last, w + part.across.w, filters[0] + taps * run * nest.run.w)
-        lists = table, (rows + nests.MARGIN) * 8, rows, taps, filters
-        fetched = (f.select(is_last, array, 0) for array in outputs)
-        block = tiles.Block(*lists, sums, pitch, is_first, targets, *fetched)
-        f.call(job[threads.SWEEP], *block, address, column, columns, run, following)
-    f.call(job[threads.EPILOGUE], job, sums, pitch, targets, rows, channel, columns)
+        first, last = (flag.convert("zext", "i64") for flag in ((tap | at).equals(0), is_last))
+        fields = job, address, table, blank, rows, taps, run, targets, first, last, f.stack(nests.SUMS)
+        block = tiles.Block(*fields, channel, 0, columns, filters, 0, nest.run.w, following)
+        _by_panels(block, part, column, vector)
     return machine.compiled(fill, f)
+
+
+def _by_panels(block: tiles.Block, part: Part, start: Value, vector: Type) -> None:
+    """Sweeps each panel of `w`, or a copy of it. `start` is the task's first column."""
+    f, size = start.f, part.width * vector.itemsize
+    copy, copies = f.stack(nests.FILTER), f.stack(8 * nests.MAX_TAPS)
+    with f.loop(block.columns, part.width) as first:
+        offset, columns = first // part.width * part.panel_step, f.least(block.columns - first, part.width)
+        with f.when(is_copied := start + first >= part.copy_from), f.range(block.taps) as tap:
+            copies[tap] = target = copy + tap * block.run * size
+            with f.loop(block.run) as k, f.loop(part.width, vector.lanes) as column:
+                source, at = block.filters[tap] + offset + k * block.w_step, column * vector.itemsize
+                f.store(
+                    target + k * size + at,
+                    f.load(source + at, vector, f.first_lanes(columns - column, vector)),
+                )
+        ahead = block.filters[0] + offset + part.panel_step
+        panel = block._replace(
+            first=first,
+            columns=columns,
+            filters=f.select(is_copied, copies, block.filters),
+            w_offset=f.select(is_copied, 0, offset),
+            w_step=f.select(is_copied, size, block.w_step),
+            following=f.select(first + columns < block.columns, ahead, block.following),
+        )
+        place = f.select(columns + vector.lanes <= part.width, tiles.LAST_SWEEP, tiles.SWEEP)
+        f.call(block.job[threads.CODE][place], *panel)
 
 
 def _fill_table(vector: Type) -> Function:
@@ -135,25 +149,3 @@ def _offsets(start: Axis, indices: Sequence[Value], axes: Sequence[Axis]) -> Axi
     for index, axis in zip(indices, axes):
         start = start.moved(axis, index)
     return start
-
-
-def epilogue(vector: Type, spec: Epilogue) -> Function:
-    """The only code that writes to the result."""
-    f = Function("epilogue", 7)
-    job, sums, pitch, targets, rows, first_column, columns = f.args
-    first = threads.OPERANDS + job[threads.PLAN][threads.HEADER - 1]
-    result, operands = job[threads.RESULT], [job[first + i] for i in range(len(spec.operands))]
-
-    def finish(source: Value, target: Value, at: Value, mask: Value | None) -> None:
-        def read(address: Value, kind: str) -> Value:
-            if kind == "scalar":
-                return f.value(f.load(address, vector._replace(lanes=0)), vector)
-            start = target if kind == "element" else first_column * vector.itemsize
-            return f.load(address + start + at, vector, mask)
-
-        arguments = f.load(source + at, vector), *map(read, operands, spec.operands)
-        f.store(result + target + at, expressions.evaluate(spec.expression, *arguments), mask)
-
-    with f.loop(rows) as row:
-        f.by_vectors(columns, vector, functools.partial(finish, sums + row * pitch, targets[row]))
-    return f

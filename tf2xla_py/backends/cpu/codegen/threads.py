@@ -14,13 +14,14 @@ import sys
 from collections.abc import Sequence
 
 import jax
+import numpy as np
 
 from tf2xla_py.backends.cpu.codegen import machine
 from tf2xla_py.native import jit
 from tf2xla_py.native.ir import Function, Type, Value, Variable
 
-TASK, SWEEP, EPILOGUE, PLAN, RESULT, OPERANDS = range(6)
-"""The words of a job, which each task is given."""
+CODE, PLAN, RESULT, OPERANDS = range(4)
+"""The words of a job, which each task is given. Its code is a list of addresses, the task's first."""
 MAX_OPERANDS = 32
 HEADER = 4 + MAX_OPERANDS
 """The words that a plan starts with: see `header`."""
@@ -74,13 +75,11 @@ def header(
     return [tasks, parts, *starts, *[0] * (MAX_OPERANDS - len(starts)), result_bytes, arity]
 
 
-def register(name: str, task: int, sweep: int, epilogue: Function | None) -> None:
-    """Makes an FFI target of a compiled task and the code that it calls."""
+def register(name: str, code: np.ndarray) -> None:
+    """Makes an FFI target. The caller keeps the array alive."""
     f = Function("handler", 1)
-    f.leave(
-        f.call(f.value(_dispatcher()), f.args[0], task, sweep, f.address_of(epilogue.name) if epilogue else 0)
-    )
-    address = ctypes.c_void_p(machine.compiled(*filter(None, [epilogue, f])))
+    f.leave(f.call(f.value(_dispatcher()), f.args[0], code.ctypes.data))
+    address = ctypes.c_void_p(machine.compiled(f, is_hot=False))
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(address), platform="cpu")
 
 
@@ -89,14 +88,14 @@ def _dispatcher() -> int:
     drain = _drain()
     helper = _helper(drain)
     share = _share(drain, helper)
-    f = Function("dispatch", 4)
-    frame, task, sweep, epilogue = f.args
+    f = Function("dispatch", 2)
+    frame, code = f.args
     with f.when(frame[1].differs(0)):  # XLA asks which version the handler was written for.
         for place, number in enumerate(ffi_version() or ()):
             f.store(frame[1][3] + 24 + 4 * place, f.value(number, Type("i32")))
         f.leave()
     job = f.stack(8 * (OPERANDS + MAX_OPERANDS))
-    job[TASK], job[SWEEP], job[EPILOGUE] = task, sweep, epilogue
+    job[CODE] = code
     job[PLAN], job[RESULT] = frame[20][0][2], frame[14][0][3]  # The first attribute's data, and the result's.
     with f.loop(frame[7]) as index:
         job[OPERANDS + index] = frame[9][index][3] + job[PLAN][2 + index]
@@ -106,8 +105,8 @@ def _dispatcher() -> int:
     with f.when(tasks > 1), f.when(f.call(share, frame, job, tasks).differs(0)):
         f.leave()
     with f.loop(tasks) as index:
-        f.call(task, job, index)
-    return machine.compiled(drain, helper, share, f)
+        f.call(code[0], job, index)
+    return machine.compiled(drain, helper, share, f, is_hot=False)
 
 
 def _ask_for_huge_pages(address: Value, size: Value) -> None:
@@ -164,7 +163,7 @@ def _drain() -> Function:
         rest = both + f.select(is_stolen, -1 << 32, 1)
         with f.when(first < end), f.when(f.compare_and_swap(address, both, rest)):
             job = f.load(slot + _JOB)
-            f.call(job[TASK], job, f.select(is_stolen, end - 1, first))
+            f.call(job[CODE][0], job, f.select(is_stolen, end - 1, first))
             count.set(count.get() + 1)
     with f.when(count.get() > 0):
         f.atomic("sub", slot + _UNFINISHED, count.get())

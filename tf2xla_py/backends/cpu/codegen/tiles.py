@@ -1,13 +1,19 @@
 """The innermost loops, which keep a tile of sums in registers."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tf2xla_py.backends.cpu.codegen import expressions, machine, nest
-from tf2xla_py.backends.cpu.codegen.nest import Part, Tile
+from tf2xla_py.backends.cpu.codegen import expressions, machine, nest, threads
+from tf2xla_py.backends.cpu.codegen.epilogue import Epilogue, Writer
+from tf2xla_py.backends.cpu.codegen.nest import Tile
 from tf2xla_py.native.ir import Function, Value, Variable
+
+SWEEP, LAST_SWEEP, EPILOGUE = 1, 2, 3
+"""A kernel's code, after its task. The last panel of `w` may have a narrower tile."""
+Sums = list[list[Variable]]
 
 
 class Reducer(NamedTuple):
@@ -15,171 +21,211 @@ class Reducer(NamedTuple):
 
     expression: expressions.Expression
     start: str
-    """As `float.hex` has it. It is also the padding."""
+    """As `float.hex` has it."""
 
 
 class Block(NamedTuple):
     """What a sweep is given."""
 
+    job: Any
+    part: Any
     table: Any
     """For each tap, the address in `x` of each row."""
-    table_pitch: Any
+    blank: Any
+    """The address that the table has for padding."""
     rows: Any
     taps: Any
-    filters: Any
-    """For each tap, its address in `w`."""
-    sums: Any
-    sums_pitch: Any
-    is_first: Any
-    """Whether the sums hold nothing yet."""
+    run: Any
     targets: Any
     """For each row, its offset in the result."""
-    result: Any
-    residual: Any
-    """These two are fetched while the sums are made, so that the epilogue does not wait for them."""
+    is_first: Any
+    is_last: Any
+    """Of the blocks that a long sum is cut into."""
+    sums: Any
+    """Those of the blocks before."""
+    channel: Any
+    """The task's first column, in the result."""
+    first: Any
+    columns: Any
+    """Which of the task's columns it has."""
+    filters: Any
+    w_offset: Any
+    """For each tap, an address in `w`; and what to add to them."""
+    w_step: Any
+    following: Any
+    """Where in `w` the next sweep likely starts."""
 
 
 @functools.cache
-def sweep(tile: Tile, reducer: Reducer | None, is_ragged: bool) -> int:
-    """The address of code that sums a block. If its columns may end within a tile, it `is_ragged`.
-
-    It is also given the part's address, the first column, how many there are, the length of the run, and
-    where in `w` the next block likely starts.
-    """
-    f = Function("sweep", len(Block._fields) + 5)
-    *fields, address, first, columns, run, following = f.args
-    block, part = Block(*fields), nest.read_part(address)
-    if tile.is_narrow:
-        _narrow(tile, block, run, part.panel_step)
-    elif tile.is_dense:
-        return machine.compiled(_panels(tile, block, part, first, columns, run, following), f)
-    else:
-        _channelwise(tile, block, columns, reducer, is_ragged)
+def sweep(tile: Tile, reducer: Reducer | None, is_ragged: bool, inlined: Epilogue | None) -> int:
+    """The address of code that sums a block. If its columns may end within a tile, it `is_ragged`."""
+    f = Function("sweep", len(Block._fields))
+    code = _Sweep(f, tile, reducer, is_ragged, inlined)
+    (code.narrow if tile.is_narrow else code.dense if tile.is_dense else code.channelwise)()
     return machine.compiled(f)
 
 
-def _panels(
-    tile: Tile, block: Block, part: Part, first: Value, columns: Value, run: Value, following: Value
-) -> Function:
-    """Gives the function that it calls for each panel, which has all the registers to itself."""
-    f, vector, step, panel = first.f, tile.vector, part.nest.run, _panel(tile)
-    copy, copies, size = f.stack(nest.FILTER), f.stack(8 * nest.MAX_TAPS), tile.vectors * vector.size
-    with f.loop(columns, tile.width) as column:
-        offset, is_copied = column // tile.width * part.panel_step, first + column >= part.copy_from
-        with f.when(is_copied), f.range(block.taps) as tap:
-            masks = [f.first_lanes(columns - column - j * vector.lanes, vector) for j in range(tile.vectors)]
-            source, copies[tap] = block.filters[tap] + offset, (target := copy + tap * run * size)
-            with f.loop(run) as k:
-                for j, mask in enumerate(masks):
-                    weights = f.load(source + k * step.w + j * vector.size, vector, mask)
-                    f.store(target + k * size + j * vector.size, weights)
-        shift, filters = column * vector.itemsize, f.select(is_copied, copies, block.filters)
-        loop = f.select(is_copied, 0, offset), run, step.x, f.select(is_copied, size, step.w)
-        ahead = f.select(
-            column + tile.width < columns, block.filters[0] + offset + part.panel_step, following
-        )
-        f.call(
-            panel, *block._replace(filters=filters, sums=block.sums + shift), shift, *loop, ahead, part.pace
-        )
-    return panel
+class _Sweep:
+    def __init__(
+        self, f: Function, tile: Tile, reducer: Reducer | None, is_ragged: bool, inlined: Epilogue | None
+    ) -> None:
+        self.f, self.tile, self.reducer, self.is_ragged, self.inlined = f, tile, reducer, is_ragged, inlined
+        self.block, self.vector = Block(*f.args), tile.vector
+
+    @property
+    def part(self) -> nest.Part:
+        """Read anew, so that it holds no register in between."""
+        return nest.read_part(self.block.part)
+
+    def dense(self) -> None:
+        """Runs down one panel of `w`, and fetches the next."""
+        f, block, ahead = self.f, self.block, Variable(self.f, self.block.following)
+        with f.loop(block.rows, self.tile.rows) as row:
+            self.fetch_residual(row, block.first)
+            sums, part = self.start(), self.part
+            with f.range(block.taps) as tap:
+                sources, at, w = self.sources(tap, row), Variable(f, 0), Variable(f, self.filter(tap))
+                end = w.get() + block.run * block.w_step
+                with f.repeat(lambda: w.get().differs(end)):
+                    weights = self.load(w.get())
+                    for source, totals in zip(sources, sums):
+                        x = f.value(f.load(source + at.get(), self.vector._replace(lanes=0)), self.vector)
+                        self.add([x] * len(totals), weights, totals)
+                    at.set(at.get() + part.nest.run.x)
+                    w.set(w.get() + block.w_step)
+                    f.prefetch(ahead.get())
+                    ahead.set(ahead.get() + part.pace)
+            self.finish(sums, row, block.first)
+
+    def narrow(self) -> None:
+        f, block, vector, column_step = self.f, self.block, self.vector, self.part.panel_step
+        with f.loop(block.rows, self.tile.rows) as row:
+            sums = self.start()
+            with f.range(block.taps) as tap:
+                sources, w = self.sources(tap, row), self.filter(tap)
+
+                def multiply(at: Value, mask: Value | None) -> None:
+                    weights = [f.load(w + j * column_step + at, vector, mask) for j in range(len(sums[0]))]
+                    for source, totals in zip(sources, sums):
+                        self.add([f.load(source + at, vector, mask)] * len(totals), weights, totals)
+
+                f.by_vectors(block.run, vector, multiply)
+            self.finish([[Variable(f, x.get().total()) for x in xs] for xs in sums], row, block.first)
+
+    def channelwise(self) -> None:
+        if self.tile.window:
+            return self.sliding()
+        f, block = self.f, self.block
+        with f.loop(block.rows, self.tile.rows) as row, f.loop(block.columns, self.tile.width) as column:
+            self.fetch_residual(row, column)
+            sums, masks, offset = self.start(), self.masks(column), column * self.vector.itemsize
+            with f.range(block.taps) as tap:
+                weights = masks if self.reducer else self.load(self.filter(tap) + offset, masks)
+                for source, totals in zip(self.sources(tap, row), sums):
+                    self.add(self.load(source + offset, masks), weights, totals)
+            self.finish(sums, row, column)
+
+    def sliding(self) -> None:
+        """The table's rows are whole lines of pixels. A pixel is loaded once for all taps along its line."""
+        f, block, tile, (taps, row_step, tap_step) = self.f, self.block, self.tile, self.tile.window
+        line, bound, targets = self.part.line, self.part.line_bound, f.stack(8 * tile.rows)
+        reads = [(i * row_step + k * tap_step, i, k) for i in range(tile.rows) for k in range(taps)]
+        for index in range(tile.rows):
+            targets[index] = index * line.y
+        with (
+            f.loop(block.rows) as row,
+            f.loop(line.size, tile.rows) as pixel,
+            f.loop(block.columns, tile.width) as column,
+        ):
+            sums, masks, offset = self.start(), self.masks(column), column * self.vector.itemsize
+            with f.range(block.taps) as tap:
+                (source,) = self.sources(tap, row, 1)
+                w, step = self.filter(tap) + offset, self.part.line
+                weights = [masks if self.reducer else self.load(w + k * step.w, masks) for k in range(taps)]
+                size, first = f.select(source.equals(block.blank), 0, bound.size), pixel * row_step
+                start, blank, position = source + offset + first * step.x, block.blank, bound.start + first
+                for place, group in itertools.groupby(sorted(reads), operator.itemgetter(0)):
+                    xs = self.load(f.select((position + place).is_index_of(size), start, blank), masks)
+                    for _, index, k in group:
+                        self.add(xs, weights[k], sums[index])
+                    start += step.x * (min([x for x, *_ in reads if x > place], default=place) - place)
+            self.write(sums, targets, block.targets[row] + pixel * line.y, line.size - pixel, column)
+
+    def start(self) -> Sums:
+        first = self.f.value(float.fromhex(self.reducer.start) if self.reducer else 0.0, self.vector)
+        return [[Variable(self.f, first) for _ in range(self.tile.vectors)] for _ in range(self.tile.rows)]
+
+    def sources(self, tap: Value, row: Value, count: int = 0) -> list[Value]:
+        entries = self.block.table + (tap * (self.block.rows + nest.MARGIN) + row) * 8
+        return [entries[index] for index in range(count or self.tile.rows)]
+
+    def filter(self, tap: Value) -> Value:
+        return self.block.filters[tap] + self.block.w_offset
+
+    def masks(self, column: Value) -> list[Any]:
+        left = (self.block.columns - column - j * self.vector.lanes for j in range(self.tile.vectors))
+        return [self.f.first_lanes(count, self.vector) if self.is_ragged else None for count in left]
+
+    def load(self, address: Value, masks: list[Any] | None = None) -> list[Value]:
+        masks = masks or [None] * self.tile.vectors
+        return [self.f.load(address + j * self.vector.size, self.vector, m) for j, m in enumerate(masks)]
+
+    def add(self, xs: list[Value], weights: list[Any], totals: list[Variable]) -> None:
+        for x, w, total in zip(xs, weights, totals):
+            total.set(
+                self.combine(total.get(), x) if self.reducer else x.f.intrinsic("fma", x, w, total.get())
+            )
+
+    def combine(self, a: Value, b: Value) -> Value:
+        return expressions.evaluate(self.reducer.expression, a, b) if self.reducer else a + b
+
+    def fetch_residual(self, row: Value, column: Value) -> None:
+        """While the sums are made, so that the epilogue does not wait for it."""
+        f, block, place, itemsize = self.f, self.block, self.part.residual, self.vector.itemsize
+        with f.when((place > 0) & (block.is_last > 0)):
+            start = block.job[threads.OPERANDS + place] + column * itemsize
+            with f.loop(self.tile.rows) as index:
+                target = start + block.targets[row + index]
+                for line in range(0, self.tile.width * itemsize, 64):
+                    f.prefetch(target + line)
+
+    def finish(self, sums: Sums, row: Value, column: Value) -> None:
+        """Each block is summed apart and then added, so that a long sum keeps its precision."""
+        f, block, pitch = self.f, self.block, self.part.across.y
+        first = block.sums + row * pitch + column * self.vector.itemsize
+        with f.when(block.is_first.equals(0)):
+            _each(sums, first, pitch, lambda at, x: x.set(self.combine(f.load(at, x.type), x.get())))
+        self.write(sums, block.targets + row * 8, f.value(0), block.rows - row, column, (first, pitch))
+
+    def write(
+        self, sums: Sums, targets: Value, shift: Value, rows: Value, column: Value, unfinished: Any = None
+    ) -> None:
+        """A whole tile goes straight from its registers, if the epilogue is inlined."""
+        f, block, tile, done = self.f, self.block, self.tile, self.f.label()
+        shift, channel = shift + column * self.vector.itemsize, block.channel + column
+        columns, is_last = block.first + block.columns - column, block.is_last > 0
+        if self.inlined:
+            with f.when(is_last & (rows >= tile.rows) & (columns >= tile.width)):
+                writer = Writer(self.inlined, self.vector, block.job, channel)
+                starts = [targets[index] + shift for index in range(tile.rows)]
+                for j in range(tile.vectors):
+                    write = writer.column(j * self.vector.size)
+                    for totals, start in zip(sums, starts):
+                        write(totals[j].get(), start)
+                f.jump(done)
+        size = tile.vectors * self.vector.size
+        own = f.stack(tile.rows * size), f.value(size)
+        first, pitch = (f.select(is_last, a, b) for a, b in zip(own, unfinished)) if unfinished else own
+        _each(sums, first, pitch, lambda at, x: f.store(at, x.get()))
+        with f.when(is_last):
+            sizes = f.least(rows, tile.rows), channel, f.least(columns, tile.width)
+            f.call(block.job[threads.CODE][EPILOGUE], block.job, *own, targets, shift, *sizes)
+        f.jump(done, then=done)
 
 
-def _panel(tile: Tile) -> Function:
-    """Runs down one panel of `w`, which is at `offset` from the filters' addresses, and fetches the next."""
-    f = Function("panel", len(Block._fields) + 7)
-    *fields, shift, offset, run, x_step, w_step, following, pace = f.args
-    block, vector, ahead = Block(*fields), tile.vector, Variable(f, following)
-    with f.loop(block.rows, tile.rows) as row:
-        _fetch_targets(block, tile, row, shift)
-        sums = _variables(f, tile, 0.0)
-        with f.range(block.taps) as tap:
-            sources = _sources(block, tile, tap, row)
-            at, w = Variable(f, 0), Variable(f, block.filters[tap] + offset)
-            end = w.get() + run * w_step
-            with f.repeat(lambda: w.get().differs(end)):
-                weights = [f.load(w.get() + j * vector.size, vector) for j in range(tile.vectors)]
-                for source, totals in zip(sources, sums):
-                    x = f.load(source + at.get(), vector._replace(lanes=0))
-                    _accumulate(f.value(x, vector), weights, totals)
-                at.set(at.get() + x_step)
-                w.set(w.get() + w_step)
-                f.prefetch(ahead.get())
-                ahead.set(ahead.get() + pace)
-        _save(block, sums, row, 0, operator.add)
-    return f
-
-
-def _narrow(tile: Tile, block: Block, run: Value, column_step: Value) -> None:
-    f, vector = run.f, tile.vector
-    with f.loop(block.rows, tile.rows) as row:
-        sums = _variables(f, tile, 0.0)
-        with f.range(block.taps) as tap:
-            sources, w = _sources(block, tile, tap, row), block.filters[tap]
-
-            def multiply(at: Value, mask: Value | None) -> None:
-                weights = [f.load(w + j * column_step + at, vector, mask) for j in range(tile.vectors)]
-                for source, totals in zip(sources, sums):
-                    _accumulate(f.load(source + at, vector, mask), weights, totals)
-
-            f.by_vectors(run, vector, multiply)
-        _save(block, [[Variable(f, x.get().total()) for x in xs] for xs in sums], row, 0, operator.add)
-
-
-def _channelwise(tile: Tile, block: Block, columns: Value, reducer: Reducer | None, is_ragged: bool) -> None:
-    f, vector = columns.f, tile.vector
-
-    def combine(a: Value, b: Value) -> Value:
-        return expressions.evaluate(reducer.expression, a, b) if reducer else a + b
-
-    with f.loop(block.rows, tile.rows) as row, f.loop(columns, tile.width) as column:
-        sums = _variables(f, tile, float.fromhex(reducer.start) if reducer else 0.0)
-        offset = column * vector.itemsize
-        _fetch_targets(block, tile, row, offset)
-        left = [columns - column - j * vector.lanes for j in range(tile.vectors)]
-        masks = [f.first_lanes(count, vector) if is_ragged else None for count in left]
-        with f.range(block.taps) as tap:
-
-            def load(address: Value) -> list[Value]:
-                return [f.load(address + offset + j * vector.size, vector, m) for j, m in enumerate(masks)]
-
-            weights = masks if reducer else load(block.filters[tap])
-            for source, totals in zip(_sources(block, tile, tap, row), sums):
-                for x, w, total in zip(load(source), weights, totals):
-                    total.set(combine(total.get(), x) if reducer else f.intrinsic("fma", x, w, total.get()))
-        _save(block, sums, row, offset, combine)
-
-
-def _accumulate(x: Value, weights: list[Value], totals: list[Variable]) -> None:
-    for weight, total in zip(weights, totals):
-        total.set(x.f.intrinsic("fma", x, weight, total.get()))
-
-
-def _variables(f: Function, tile: Tile, start: float) -> list[list[Variable]]:
-    return [[Variable(f, f.value(start, tile.vector)) for _ in range(tile.vectors)] for _ in range(tile.rows)]
-
-
-def _fetch_targets(block: Block, tile: Tile, row: Value, offset: Any) -> None:
-    for array in block.result, block.residual:
-        with row.f.when(array.differs(0)):
-            for target in (array + offset + block.targets[row + index] for index in range(tile.rows)):
-                for line in range(0, tile.width * tile.vector.itemsize, 64):
-                    row.f.prefetch(target + line)
-
-
-def _sources(block: Block, tile: Tile, tap: Value, row: Value) -> list[Value]:
-    entries = block.table + tap * block.table_pitch + row * 8
-    return [entries[index] for index in range(tile.rows)]
-
-
-def _save(
-    block: Block, sums: list[list[Variable]], row: Value, offset: Any, combine: Callable[..., Value]
-) -> None:
-    """Each block is summed apart and then added, so that a long sum keeps its precision."""
-    f, first = row.f, block.sums + row * block.sums_pitch + offset
-    starts = [first + index * block.sums_pitch for index in range(len(sums))]
-    places = [(start, j * x.type.size, x) for start, xs in zip(starts, sums) for j, x in enumerate(xs)]
-    with f.when(block.is_first.equals(0)):
-        for start, at, total in places:
-            total.set(combine(f.load(start + at, total.type), total.get()))
-    for start, at, total in places:
-        f.store(start + at, total.get())
+def _each(sums: Sums, first: Value, pitch: Value, visit: Callable[[Value, Variable], None]) -> None:
+    """With its address in memory."""
+    for totals in sums:
+        for j, total in enumerate(totals):
+            visit(first + j * total.type.size, total)
+        first += pitch
