@@ -49,7 +49,8 @@ def _fused(jaxpr: Jaxpr) -> Iterator[JaxprEqn | jaxprs.Inline]:
     made = {eqn.outvars[0] for eqn in jaxpr.eqns if eqn.primitive.name in (kernel_p.name, "concatenate")}
     made.update(steps[-1].outvars[0] for steps in changed.values() if steps)
     for eqn in jaxpr.eqns:
-        x = next((x for x in jaxprs.variables(eqn.invars) if _gains_by_a_copy(x.aval, x in made)), None)
+        stored = (x for x in jaxprs.variables(eqn.invars) if x in made or not graph.producer(x))
+        x = next((x for x in stored if _gains_by_a_copy(x.aval, x in made)), None)
         chain = chain_of(call := _copy(x, eqn), [eqn], 0) if x and is_fusible(eqn, x.aval.dtype) else []
         computes = any(step.primitive.name not in RESHAPES for step in chain)
         if computes and any(reader.primitive is kernel_p for reader in graph.readers[chain[-1].outvars[0]]):

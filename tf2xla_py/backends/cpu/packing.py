@@ -35,8 +35,7 @@ def pack_before_loops(closed: ClosedJaxpr) -> ClosedJaxpr:
 def _in_panels(closed: ClosedJaxpr, fixed: Collection[Any]) -> ClosedJaxpr:
     def edit(eqn: JaxprEqn) -> Iterator[JaxprEqn | jaxprs.Inline]:
         kernel = eqn.params["kernel"] if eqn.primitive is call.kernel_p else None
-        gains = kernel and kernel.tile.is_dense and len(kernel.w) == 4 and kernel.columns > kernel.tile.width
-        if kernel and gains and isinstance(w := eqn.invars[1], Var) and w in fixed:
+        if kernel and _gains_by_panels(kernel) and isinstance(w := eqn.invars[1], Var) and w in fixed:
             body = _packing(w.aval, kernel.tile.width)
             yield jaxprs.Inline(body, [w], [panels := Var(body.out_avals[0])], eqn)
             params = {"kernel": kernel._replace(w=body.out_avals[0].shape)}
@@ -44,6 +43,12 @@ def _in_panels(closed: ClosedJaxpr, fixed: Collection[Any]) -> ClosedJaxpr:
         yield eqn
 
     return jaxprs.rebuild(closed, (step for eqn in closed.jaxpr.eqns for step in edit(eqn)))
+
+
+def _gains_by_panels(kernel: call.Kernel) -> bool:
+    """One whole panel is packed as it is, and a mostly empty one would take too much memory."""
+    columns, width = kernel.columns, kernel.tile.width
+    return kernel.tile.is_dense and len(kernel.w) == 4 and columns != width and 2 * columns >= width
 
 
 @functools.lru_cache(256)  # A network repeats its layers.
@@ -58,6 +63,7 @@ def _in_one_buffer(closed: ClosedJaxpr, fixed: Collection[Any]) -> ClosedJaxpr:
     small = [
         x for x in jaxprs.reads(calls) if x in fixed and x.aval.size <= _SMALL and x.aval.dtype == np.float32
     ]
+    small.sort(key=lambda x: x.aval.size)  # If not all fit, the most will.
     ends = itertools.accumulate(x.aval.size + -x.aval.size % _LINE for x in small)
     starts = dict(zip(small, [0, *itertools.takewhile(lambda end: end <= hoist.MAX_ELEMENTS - _SMALL, ends)]))
     if len(starts) < 8:

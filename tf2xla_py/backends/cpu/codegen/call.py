@@ -68,8 +68,9 @@ class Kernel(NamedTuple):
     @property
     def spec(self) -> tuple[Any, ...]:
         """All that its code depends on."""
-        is_shallow = count([*self.nests[0].taps, self.nests[0].run]) <= _SHALLOW and not self.tile.is_narrow
-        is_inlined = is_shallow and math.prod(self.shape) >= _LARGE and self.epilogue.is_short
+        is_shallow = count([*self.nests[0].taps, self.nests[0].run]) <= _SHALLOW
+        is_whole = self.columns >= self.tile.width and not self.tile.is_narrow
+        is_inlined = is_shallow and is_whole and math.prod(self.shape) >= _LARGE and self.epilogue.is_short
         return self.tile, self.reducer, self.is_ragged, self.epilogue, is_inlined
 
     def code(self) -> list[int]:

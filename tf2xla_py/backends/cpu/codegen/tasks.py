@@ -56,11 +56,10 @@ def _by_panels(block: tiles.Block, part: Part, start: Value, vector: Type) -> No
         offset, columns = first // part.width * part.panel_step, f.least(block.columns - first, part.width)
         with f.when(is_copied := start + first >= part.copy_from), f.range(block.taps) as tap:
             copies[tap] = target = copy + tap * block.run * size
-            with f.loop(block.run) as k, f.loop(part.width, vector.lanes) as column:
-                source, at = block.filters[tap] + offset + k * block.w_step, column * vector.itemsize
-                f.store(
-                    target + k * size + at,
-                    f.load(source + at, vector, f.first_lanes(columns - column, vector)),
+            with f.loop(block.run) as k:
+                source, line = block.filters[tap] + offset + k * block.w_step, target + k * size
+                f.by_vectors(
+                    columns, vector, lambda at, mask: f.store(line + at, f.load(source + at, vector, mask))
                 )
         ahead = block.filters[0] + offset + part.panel_step
         panel = block._replace(

@@ -106,7 +106,7 @@ def _dispatcher() -> int:
         f.leave()
     with f.loop(tasks) as index:
         f.call(code[0], job, index)
-    return machine.compiled(drain, helper, share, f, is_hot=False)
+    return machine.compiled(drain, helper, share, f)
 
 
 def _ask_for_huge_pages(address: Value, size: Value) -> None:

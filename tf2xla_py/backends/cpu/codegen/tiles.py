@@ -62,6 +62,8 @@ def sweep(tile: Tile, reducer: Reducer | None, is_ragged: bool, inlined: Epilogu
     f = Function("sweep", len(Block._fields))
     code = _Sweep(f, tile, reducer, is_ragged, inlined)
     (code.narrow if tile.is_narrow else code.dense if tile.is_dense else code.channelwise)()
+    if code.is_thin:
+        code.write_all()
     return machine.compiled(f)
 
 
@@ -71,6 +73,8 @@ class _Sweep:
     ) -> None:
         self.f, self.tile, self.reducer, self.is_ragged, self.inlined = f, tile, reducer, is_ragged, inlined
         self.block, self.vector = Block(*f.args), tile.vector
+        self.is_thin = tile.width <= tile.vector.lanes and not (inlined or tile.window)
+        """Whether a tile is too little work to call the epilogue for."""
 
     @property
     def part(self) -> nest.Part:
@@ -195,7 +199,16 @@ class _Sweep:
         first = block.sums + row * pitch + column * self.vector.itemsize
         with f.when(block.is_first.equals(0)):
             _each(sums, first, pitch, lambda at, x: x.set(self.combine(f.load(at, x.type), x.get())))
+        if self.is_thin:
+            return _each(sums, first, pitch, lambda at, x: f.store(at, x.get()))
         self.write(sums, block.targets + row * 8, f.value(0), block.rows - row, column, (first, pitch))
+
+    def write_all(self) -> None:
+        block, shift = self.block, self.block.first * self.vector.itemsize
+        with self.f.when(block.is_last > 0):
+            places = block.sums + shift, self.part.across.y, block.targets, shift
+            sizes = block.rows, block.channel + block.first, block.columns
+            self.f.call(block.job[threads.CODE][EPILOGUE], block.job, *places, *sizes)
 
     def write(
         self, sums: Sums, targets: Value, shift: Value, rows: Value, column: Value, unfinished: Any = None
