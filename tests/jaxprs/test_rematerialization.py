@@ -159,3 +159,14 @@ def test_neither_a_padded_input_nor_its_zero_is_kept():
     function = as_jax(padded, args)
     _, pull_back = jax.vjp(lambda w: function(X, w)[0], args[1])
     assert {x.shape for x in jax.tree.leaves(pull_back)} == {X.shape, (4, 8, 8, 8)}
+
+
+def test_a_broadcast_is_never_kept():
+    def forward(x, scale):
+        spread = jnp.broadcast_to(scale, x.shape)
+        return [x * spread, spread]
+
+    first, second = rematerialization.split(forward, [X[0, 0], X[0, 0, 0]], 1)
+    _, kept = first(X[0, 0], X[0, 0, 0])
+    assert kept.size == 8
+    assert_same(*second(kept), np.broadcast_to(X[0, 0, 0], (16, 8)), exact=True)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tf2xla_py import jaxprs
 from tf2xla_py.backends import hoist, legalization, loops, norms, pads, precision, strides
-from tf2xla_py.backends.cpu import chains, fusion, kernels, memory, options, packing, pooling
+from tf2xla_py.backends.cpu import chains, fusion, kernels, memory, options, packing, pooling, views
 from tf2xla_py.backends.gpu import cudnn, unrolling
 from tf2xla_py.backends.gpu import options as gpu_options
 from tf2xla_py.jaxprs import dataflow, rounding
@@ -53,6 +53,7 @@ CPU = Backend(
         (When.TUNED, pooling.unroll_windows),
         (When.TUNED, fusion.drop_small_barriers),
         (When.SPECIALIZED, packing.pack_weights),
+        (When.LOCAL, views.read_in_place),
         (When.LOCAL, chains.fuse_layers),
         (When.SPECIALIZED, hoist.precompute),
     ],

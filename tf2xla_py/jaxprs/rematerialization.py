@@ -66,10 +66,18 @@ def split(function: Function, avals: Sequence[Any], count: int) -> tuple[Functio
     jaxpr = closed.jaxpr
     results, rest = jaxpr.outvars[:count], jaxpr.outvars[count:]
     cheap = worthwhile(jaxpr.eqns, jaxprs.variables([*jaxpr.constvars, *jaxpr.invars, *rest]))
+    # A kernel that cannot see a broadcast would have it written out.
+    cheap = {e.outvars[0]: e for e in jaxpr.eqns if _is_spread(e) or (e.outvars and e.outvars[0] in cheap)}
     kept = [var for var in jaxprs.reads(cheap.values(), rest) if var not in cheap]
     second = jaxprs.assemble(kept, cheap.values(), rest)
     first = ClosedJaxpr(jaxpr.replace(outvars=[*results, *second.jaxpr.invars]), closed.consts)
     return jaxpr_as_fun(dataflow.eliminate_dead_code(first)), jaxpr_as_fun(second)
+
+
+def _is_spread(eqn: JaxprEqn) -> bool:
+    avals: list[Any] = [atom.aval for atom in (*eqn.invars, *eqn.outvars)]
+    is_broadcast = eqn.primitive.name == "broadcast_in_dim" and jaxprs.is_plain(avals[-1])
+    return is_broadcast and avals[-1].size > avals[0].size
 
 
 def _is_cheap(eqn: JaxprEqn) -> bool:

@@ -79,6 +79,11 @@ class Value:
         scalar, name = Type(self.type.element), f"llvm.vector.reduce.fadd.{_suffix(self.type)}"
         return self.f.external(name, scalar, self.f.value(-0.0, scalar), self, flags="reassoc")
 
+    def shuffle(self, other: "Value", lanes: list[int]) -> "Value":
+        """The lanes of `other` are numbered after its own."""
+        order = ", ".join(f"i32 {lane}" for lane in lanes)
+        return self.f.emit(self.type, f"shufflevector {self}, {other}, <{len(lanes)} x i32> <{order}>")
+
     def convert(self, instruction: str, element: str) -> "Value":
         result = Type(element, self.type.lanes)
         return self.f.emit(result, f"{instruction} {self} to {result}")

@@ -16,7 +16,7 @@ from jax.extend.core import check_jaxpr, jaxpr_as_fun
 from oracle import assert_same, bfloat16, floats
 from tf2xla_py import jaxprs
 from tf2xla_py.backends import hoist
-from tf2xla_py.backends.cpu import chains, kernels, packing, reductions
+from tf2xla_py.backends.cpu import chains, kernels, packing, reductions, views
 from tf2xla_py.backends.cpu.codegen import call, chain, machine, nest, sums, threads
 from tf2xla_py.jaxprs import numpy_code
 
@@ -30,6 +30,7 @@ def however_small(monkeypatch):
     monkeypatch.setattr(reductions, "MIN_SIZE", 0)
     monkeypatch.setattr(call, "_LARGE", 0)
     monkeypatch.setattr(nest, "_LARGE", 0)
+    monkeypatch.setattr(views, "_MIN_SIZE", 0)
 
 
 @pytest.fixture(params=["NEON", "AVX2", "AVX512"])
@@ -90,9 +91,8 @@ def check(function, *args, then=lambda closed: closed):
 
 def check_with_gradients(function, random, *shapes, dtype=np.float32):
     x, w = (whole_numbers(random, shape, dtype) for shape in shapes)
-    return check(
-        with_gradients(function), x, w, whole_numbers(random, jax.eval_shape(function, x, w).shape, dtype)
-    )
+    dy = whole_numbers(random, jax.eval_shape(function, x, w).shape, dtype)
+    return check(with_gradients(function), x, w, dy, then=views.read_in_place)
 
 
 def guarded(array, at_end):
@@ -270,6 +270,34 @@ def test_random_matmuls_and_their_gradients(random):
         sizes = dict(zip("abcdef", random.integers(1, most, 6).tolist()))
         shapes = [[sizes[axis] for axis in term] for term in equation.split("->")[0].split(",")]
         check_with_gradients(functools.partial(jnp.einsum, str(equation)), random, *shapes)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("x", "w", "strides"), [((2, 5, 6, 37), (3, 2, 37, 70), (2, 1)), ((1, 3, 150), (1, 150, 600), None)]
+)
+def test_an_input_gradient_reads_the_filter_as_it_lies(x, w, strides, dtype, random):
+    with jax.enable_x64(dtype == np.float64):
+        closed = check_with_gradients(
+            functools.partial(convolution, strides=strides), random, x, w, dtype=dtype
+        )
+    calls = [eqn for eqn in closed.jaxpr.eqns if eqn.primitive is call.kernel_p]
+    assert [eqn.invars[1] for eqn in calls if eqn.params["kernel"].view.axes] == closed.jaxpr.invars[1:2]
+
+
+def test_weights_that_are_moved_about_at_random(random):
+    viewed = 0
+    for _ in range(5 * REPEATS):
+        shape, order = random.permutation([3, 4, 20]).tolist(), random.permutation(3).tolist()
+        reversed_axes = np.flatnonzero(random.random(3) < 0.2).tolist()
+        rows = random.choice([shape[order[0]], 240 // shape[order[2]], 6, 10])
+
+        def product(x, w, order=order, reversed_axes=reversed_axes):
+            return x @ lax.rev(w, reversed_axes).transpose(order).reshape(x.shape[1], -1)
+
+        x, w = whole_numbers(random, (5, rows)), whole_numbers(random, shape)
+        viewed += bool(kernels_of(check(product, x, w, then=views.read_in_place))[0].view.axes)
+    assert 0 < viewed < 5 * REPEATS
 
 
 def test_packed_weights(random):

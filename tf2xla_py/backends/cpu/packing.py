@@ -46,9 +46,8 @@ def _in_panels(closed: ClosedJaxpr, fixed: Collection[Any]) -> ClosedJaxpr:
 
 
 def _gains_by_panels(kernel: call.Kernel) -> bool:
-    """One whole panel is packed as it is, and a mostly empty one would take too much memory."""
-    columns, width = kernel.columns, kernel.tile.width
-    return kernel.tile.is_dense and len(kernel.w) == 4 and columns != width and 2 * columns >= width
+    """A mostly empty one would take too much memory."""
+    return kernel.tile.is_dense and len(kernel.w) == 4 and 2 * kernel.columns >= kernel.tile.width
 
 
 @functools.lru_cache(256)  # A network repeats its layers.

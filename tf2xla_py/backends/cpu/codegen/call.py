@@ -10,9 +10,9 @@ import jax
 import numpy as np
 from jax import Array, lax
 
-from tf2xla_py.backends.cpu.codegen import epilogue, machine, nest, tasks, threads, tiles
+from tf2xla_py.backends.cpu.codegen import epilogue, machine, nest, panels, tasks, threads, tiles
 from tf2xla_py.backends.cpu.codegen.epilogue import Epilogue
-from tf2xla_py.backends.cpu.codegen.nest import Nest, Tile, count
+from tf2xla_py.backends.cpu.codegen.nest import Nest, Tile, View, count
 from tf2xla_py.backends.cpu.codegen.tiles import Reducer
 from tf2xla_py.jaxprs.unstable import Primitive, ShapedArray, mlir
 
@@ -35,6 +35,7 @@ class Kernel(NamedTuple):
     epilogue: Epilogue = Epilogue()
     padding: str = "0"
     """As `float.hex` has it."""
+    view: View = View()
     starts: tuple[int, ...] = ()
     """How many bytes into its buffer each operand starts, if any shares one."""
 
@@ -71,22 +72,23 @@ class Kernel(NamedTuple):
         is_shallow = count([*self.nests[0].taps, self.nests[0].run]) <= _SHALLOW
         is_whole = self.columns >= self.tile.width and not self.tile.is_narrow
         is_inlined = is_shallow and is_whole and math.prod(self.shape) >= _LARGE and self.epilogue.is_short
-        return self.tile, self.reducer, self.is_ragged, self.epilogue, is_inlined
+        return self.tile, self.reducer, self.is_ragged, self.epilogue, is_inlined, self.view.step(1) != 1
 
     def code(self) -> list[int]:
-        """The addresses of its task, its two sweeps and its epilogue."""
-        tile, reducer, is_ragged, spec, is_inlined = self.spec
+        """The addresses of its task, its two sweeps, its epilogue and what copies a panel."""
+        tile, reducer, is_ragged, spec, is_inlined, transposes = self.spec
         whole = tiles.sweep(tile._replace(last=0), reducer, is_ragged, spec if is_inlined else None)
         last = (
             tiles.sweep(tile._replace(vectors=tile.last, last=0), None, False, None) if tile.last else whole
         )
-        return [tasks.task(tile.vector), whole, last, epilogue.compiled(spec, tile.vector)]
+        copy = panels.copier(tile.vector, transposes)
+        return [tasks.task(tile.vector), whole, last, epilogue.compiled(spec, tile.vector), copy]
 
     def plan(self, is_shared: bool = True) -> np.ndarray:
         """All that the code reads at run time. Tasks go round the parts in turn."""
         kinds = self.epilogue.operands
         residual = self.arity + kinds.index("element") if "element" in kinds else 0
-        parts = nest.cut(self.nests, self.columns, self.w, self.tile, is_shared)
+        parts = nest.cut(self.nests, self.columns, self.w, self.view, self.tile, is_shared)
         itemsize = self.tile.vector.itemsize
         padding = np.full(8 // itemsize, float.fromhex(self.padding), f"f{itemsize}").view(np.int64).item()
         parts = [part._replace(residual=residual, padding=padding) for part in parts]

@@ -17,6 +17,8 @@ from tf2xla_py.native.ir import Type
 
 SUMS = FILTER = 1 << 16
 """The bytes on a task's stack for its results, and for a panel of `w`."""
+SPARE = 16 * 8 * 64
+"""The bytes after a panel that its copy may write to."""
 TABLE, MAX_ROWS, MAX_TAPS, MARGIN = 1 << 12, 192, 128, 16
 """The most addresses in a task's table, its most rows and taps, and the spare places after each tap."""
 BLANK = 1 << 13
@@ -80,6 +82,22 @@ class Nest(NamedTuple):
         return self._replace(rows=tuple(rows), bounds=tuple(bounds), start=self.start.moved(axis, kept.start))
 
 
+class View(NamedTuple):
+    """Where the elements of `w` lie, if it is a transposed or reversed array that is never written out."""
+
+    axes: tuple[tuple[int, int], ...] = ()
+    """Their sizes and steps, from the last."""
+    start: int = 0
+
+    def step(self, index: int) -> int:
+        """From the first element to the one at this index of the flattened array."""
+        total = 0
+        for size, step in self.axes:
+            index, digit = divmod(index, size)
+            total += digit * step
+        return total + index
+
+
 class Tile(NamedTuple):
     """The sums that stay in registers."""
 
@@ -115,6 +133,7 @@ class Part(NamedTuple):
     width: Any
     panel_step: Any
     """A panel of `w` is what one sweep reads. These are its columns, and the step to the next."""
+    column_step: Any
     copy_from: Any
     """The first column whose panel is copied to the stack before it is read."""
     across: Axis
@@ -204,13 +223,17 @@ def _window(nests: Sequence[Nest]) -> tuple[int, ...]:
     return (taps, *steps) if is_shared and not others and count(nests[0].taps) <= MAX_TAPS else ()
 
 
-def cut(nests: Sequence[Nest], columns: int, w: Sequence[int], tile: Tile, is_shared: bool) -> list[Part]:
+def cut(
+    nests: Sequence[Nest], columns: int, w: Sequence[int], view: View, tile: Tile, is_shared: bool
+) -> list[Part]:
     """`w` is that array's shape. Once packed it is [outer, groups, panels, rows, a tile's width]."""
     threads = cores.count() / len(nests) if is_shared else 0
-    return [_part(nest, nest.columns[1] or columns, w, tile, threads / count(nest.batch)) for nest in nests]
+    return [
+        _part(nest, nest.columns[1] or columns, w, view, tile, threads / count(nest.batch)) for nest in nests
+    ]
 
 
-def _part(nest: Nest, columns: int, w: Sequence[int], tile: Tile, threads: float) -> Part:
+def _part(nest: Nest, columns: int, w: Sequence[int], view: View, tile: Tile, threads: float) -> Part:
     itemsize, is_packed = tile.vector.itemsize, len(w) == 5
     line, bound = Axis(), Bound()
     if tile.window:
@@ -242,25 +265,27 @@ def _part(nest: Nest, columns: int, w: Sequence[int], tile: Tile, threads: float
         pitch, panel, group = steps(w)[3], steps(w)[2], steps(w)[1]
         copy_from, pace = columns, _ceil(pitch * itemsize * tile.rows, height)
     else:
-        pitch, panel, group = steps(w)[1], tile.width, steps(w)[2]
-        is_reread = height > 2 * tile.rows and pitch > 2 * tile.width
-        copy_from, pace = 0 if is_reread else columns - columns % tile.width, 0
+        pitch, panel, group = steps(w)[1], tile.width * view.step(1), steps(w)[2]
+        is_reread = height > 2 * tile.rows and view.step(pitch) > 2 * tile.width
+        copy_from, pace = 0 if is_reread or view.step(1) != 1 else columns - columns % tile.width, 0
 
     if not tile.is_dense or tile.is_narrow:
         copy_from = columns
 
     def in_bytes(axis: Axis, w: int | None = None) -> Axis:
-        return Axis(axis.size, *(itemsize * x for x in (axis.x, axis.w * pitch if w is None else w, axis.y)))
+        w = view.step(axis.w * pitch) if w is None else w
+        return Axis(axis.size, *(itemsize * x for x in (axis.x, w, axis.y)))
 
     def four(axes: Sequence[Axis]) -> list[Axis]:
         return [Axis()] * (4 - len(axes)) + list(map(in_bytes, axes))
 
     bounds = [Bound()] * (3 - len(nest.bounds)) + list(nest.bounds)
-    batch = list(map(in_bytes, nest.batch, [steps(w)[0], group]))
+    batch = list(map(in_bytes, nest.batch, map(view.step, [steps(w)[0], group])))
     axes = four(nest.rows), four(nest.taps), in_bytes(nest.run)
-    nest = Nest(*axes, bounds, batch, in_bytes(nest.start), nest.source, nest.columns)
+    start = in_bytes(nest.start, view.start + view.step(nest.start.w * pitch))
+    nest = Nest(*axes, bounds, batch, start, nest.source, nest.columns)
     sideways = in_bytes(Axis(x=0 if tile.is_dense else width, y=width), width // tile.width * panel)
-    panels = tile.width if tile.is_dense else width, panel * itemsize, copy_from
+    panels = tile.width if tile.is_dense else width, panel * itemsize, view.step(1) * itemsize, copy_from
     return Part(nest, columns, *panels, sideways, *cuts, block_taps, block_run, pace, in_bytes(line), bound)
 
 
@@ -313,6 +338,6 @@ def read_part(address: Any) -> Part:
 
 _CUT = Cut(0, 0, 0)
 LAYOUT: Any = jax.tree.structure(
-    Part(Nest([Axis()] * 4, [Axis()] * 4, bounds=[Bound()] * 3), 0, 0, 0, 0, Axis(), _CUT, _CUT, 0, 0, 0)
+    Part(Nest([Axis()] * 4, [Axis()] * 4, bounds=[Bound()] * 3), 0, 0, 0, 0, 0, Axis(), _CUT, _CUT, 0, 0, 0)
 )
 PART_WORDS = LAYOUT.num_leaves

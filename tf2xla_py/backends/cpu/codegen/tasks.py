@@ -51,16 +51,13 @@ def task(vector: Type) -> int:
 def _by_panels(block: tiles.Block, part: Part, start: Value, vector: Type) -> None:
     """Sweeps each panel of `w`, or a copy of it. `start` is the task's first column."""
     f, size = start.f, part.width * vector.itemsize
-    copy, copies = f.stack(nests.FILTER), f.stack(8 * nests.MAX_TAPS)
+    copy, copies = f.stack(nests.FILTER + nests.SPARE), f.stack(8 * nests.MAX_TAPS)
     with f.loop(block.columns, part.width) as first:
         offset, columns = first // part.width * part.panel_step, f.least(block.columns - first, part.width)
         with f.when(is_copied := start + first >= part.copy_from), f.range(block.taps) as tap:
             copies[tap] = target = copy + tap * block.run * size
-            with f.loop(block.run) as k:
-                source, line = block.filters[tap] + offset + k * block.w_step, target + k * size
-                f.by_vectors(
-                    columns, vector, lambda at, mask: f.store(line + at, f.load(source + at, vector, mask))
-                )
+            source = block.filters[tap] + offset, block.w_step, part.column_step
+            f.call(block.job[threads.CODE][tiles.COPY], *source, block.run, columns, target, size)
         ahead = block.filters[0] + offset + part.panel_step
         panel = block._replace(
             first=first,

@@ -11,7 +11,7 @@ from tf2xla_py.backends.cpu.codegen.epilogue import Epilogue, Writer
 from tf2xla_py.backends.cpu.codegen.nest import Tile
 from tf2xla_py.native.ir import Function, Value, Variable
 
-SWEEP, LAST_SWEEP, EPILOGUE = 1, 2, 3
+SWEEP, LAST_SWEEP, EPILOGUE, COPY, CODE_WORDS = range(1, 6)
 """A kernel's code, after its task. The last panel of `w` may have a narrower tile."""
 Sums = list[list[Variable]]
 
