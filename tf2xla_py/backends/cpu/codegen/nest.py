@@ -341,3 +341,4 @@ LAYOUT: Any = jax.tree.structure(
     Part(Nest([Axis()] * 4, [Axis()] * 4, bounds=[Bound()] * 3), 0, 0, 0, 0, 0, Axis(), _CUT, _CUT, 0, 0, 0)
 )
 PART_WORDS = LAYOUT.num_leaves
+PLACES: Part = LAYOUT.unflatten(range(PART_WORDS))

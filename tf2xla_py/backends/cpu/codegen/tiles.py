@@ -6,9 +6,11 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
+
 from tf2xla_py.backends.cpu.codegen import expressions, machine, nest, threads
 from tf2xla_py.backends.cpu.codegen.epilogue import Epilogue, Writer
-from tf2xla_py.backends.cpu.codegen.nest import Tile
+from tf2xla_py.backends.cpu.codegen.nest import PLACES, Tile
 from tf2xla_py.native.ir import Function, Value, Variable
 
 SWEEP, LAST_SWEEP, EPILOGUE, COPY, CODE_WORDS = range(1, 6)
@@ -76,17 +78,16 @@ class _Sweep:
         self.is_thin = tile.width <= tile.vector.lanes and not (inlined or tile.window)
         """Whether a tile is too little work to call the epilogue for."""
 
-    @property
-    def part(self) -> nest.Part:
-        """Read anew, so that it holds no register in between."""
-        return nest.read_part(self.block.part)
+    def read(self, place: int) -> Value:
+        """A word of the part. Reading it where it is needed spares a register."""
+        return self.block.part[place]
 
     def dense(self) -> None:
         """Runs down one panel of `w`, and fetches the next."""
         f, block, ahead = self.f, self.block, Variable(self.f, self.block.following)
         with f.loop(block.rows, self.tile.rows) as row:
             self.fetch_residual(row, block.first)
-            sums, part = self.start(), self.part
+            sums, step, pace = self.start(), self.read(PLACES.nest.run.x), self.read(PLACES.pace)
             with f.range(block.taps) as tap:
                 sources, at, w = self.sources(tap, row), Variable(f, 0), Variable(f, self.filter(tap))
                 end = w.get() + block.run * block.w_step
@@ -95,14 +96,14 @@ class _Sweep:
                     for source, totals in zip(sources, sums):
                         x = f.value(f.load(source + at.get(), self.vector._replace(lanes=0)), self.vector)
                         self.add([x] * len(totals), weights, totals)
-                    at.set(at.get() + part.nest.run.x)
+                    at.set(at.get() + step)
                     w.set(w.get() + block.w_step)
                     f.prefetch(ahead.get())
-                    ahead.set(ahead.get() + part.pace)
+                    ahead.set(ahead.get() + pace)
             self.finish(sums, row, block.first)
 
     def narrow(self) -> None:
-        f, block, vector, column_step = self.f, self.block, self.vector, self.part.panel_step
+        f, block, vector, column_step = self.f, self.block, self.vector, self.read(PLACES.panel_step)
         with f.loop(block.rows, self.tile.rows) as row:
             sums = self.start()
             with f.range(block.taps) as tap:
@@ -132,7 +133,8 @@ class _Sweep:
     def sliding(self) -> None:
         """The table's rows are whole lines of pixels. A pixel is loaded once for all taps along its line."""
         f, block, tile, (taps, row_step, tap_step) = self.f, self.block, self.tile, self.tile.window
-        line, bound, targets = self.part.line, self.part.line_bound, f.stack(8 * tile.rows)
+        line, bound = jax.tree.map(self.read, (PLACES.line, PLACES.line_bound))
+        targets = f.stack(8 * tile.rows)
         reads = [(i * row_step + k * tap_step, i, k) for i in range(tile.rows) for k in range(taps)]
         for index in range(tile.rows):
             targets[index] = index * line.y
@@ -144,7 +146,7 @@ class _Sweep:
             sums, masks, offset = self.start(), self.masks(column), column * self.vector.itemsize
             with f.range(block.taps) as tap:
                 (source,) = self.sources(tap, row, 1)
-                w, step = self.filter(tap) + offset, self.part.line
+                w, step = self.filter(tap) + offset, jax.tree.map(self.read, PLACES.line)
                 weights = [masks if self.reducer else self.load(w + k * step.w, masks) for k in range(taps)]
                 size, first = f.select(source.equals(block.blank), 0, bound.size), pixel * row_step
                 start, blank, position = source + offset + first * step.x, block.blank, bound.start + first
@@ -185,7 +187,7 @@ class _Sweep:
 
     def fetch_residual(self, row: Value, column: Value) -> None:
         """While the sums are made, so that the epilogue does not wait for it."""
-        f, block, place, itemsize = self.f, self.block, self.part.residual, self.vector.itemsize
+        f, block, place, itemsize = self.f, self.block, self.read(PLACES.residual), self.vector.itemsize
         with f.when((place > 0) & (block.is_last > 0)):
             start = block.job[threads.OPERANDS + place] + column * itemsize
             with f.loop(self.tile.rows) as index:
@@ -195,7 +197,7 @@ class _Sweep:
 
     def finish(self, sums: Sums, row: Value, column: Value) -> None:
         """Each block is summed apart and then added, so that a long sum keeps its precision."""
-        f, block, pitch = self.f, self.block, self.part.across.y
+        f, block, pitch = self.f, self.block, self.read(PLACES.across.y)
         first = block.sums + row * pitch + column * self.vector.itemsize
         with f.when(block.is_first.equals(0)):
             _each(sums, first, pitch, lambda at, x: x.set(self.combine(f.load(at, x.type), x.get())))
@@ -206,7 +208,7 @@ class _Sweep:
     def write_all(self) -> None:
         block, shift = self.block, self.block.first * self.vector.itemsize
         with self.f.when(block.is_last > 0):
-            places = block.sums + shift, self.part.across.y, block.targets, shift
+            places = block.sums + shift, self.read(PLACES.across.y), block.targets, shift
             sizes = block.rows, block.channel + block.first, block.columns
             self.f.call(block.job[threads.CODE][EPILOGUE], block.job, *places, *sizes)
 
