@@ -71,6 +71,7 @@ def test_every_pass_leaves_a_valid_jaxpr(edits):
     assert_same(*translate(network)(X).values(), network(X))
     translate(with_a_cheap_value_to_drop)(X)
     translate(network, precision="bfloat16")(X)
+    translate(lambda x: tf.nn.conv2d(x, tf.transpose(x, [1, 2, 3, 0]), 1, "SAME")[:, 1:])(X)
     translate(lambda x: tf.matmul(*[tf.tile(tf.reshape(x, [64, -1]), [2, 16])] * 2, transpose_b=True))(X)
     assert edits == passes(pipeline.CPU, When.SPECIALIZED)
 

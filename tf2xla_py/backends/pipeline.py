@@ -41,6 +41,7 @@ CPU = Backend(
         (When.ALWAYS, jaxprs.inline_calls),
         (When.SPECIALIZED, norms.fold_batch_norms),
         (When.TUNED, pads.fold_pads),
+        (When.TUNED, pads.fold_crops),
         (When.TUNED, dataflow.eliminate_dead_code),  # The next passes count a value's readers.
         (When.TUNED, strides.propagate_strides),
         (When.TUNED, memory.rematerialize),
