@@ -108,9 +108,13 @@ def guarded(array, at_end):
     return copy
 
 
+def task_scratch(at_end):
+    return guarded(np.full(sum(nest.Scratch()), 255, np.uint8), at_end)
+
+
 def call_between_guards(kernel, operands, at_end):
     plan, tile = kernel.plan(), kernel.tile
-    for words in plan[threads.HEADER :].reshape(plan[1], -1):  # What a task keeps on its stack fits there.
+    for words in plan[threads.HEADER :].reshape(plan[1], -1):  # A task's arrays fit in its scratch memory.
         part = nest.LAYOUT.unflatten(words)
         rows, size = part.row_cut.size, tile.vector.itemsize
         assert rows <= nest.MAX_ROWS and (tile.window or rows * part.column_cut.size * size <= nest.SUMS)
@@ -121,8 +125,9 @@ def call_between_guards(kernel, operands, at_end):
     arrays = [guarded(x, at_end) for x in (plan, result, *operands)]
     code = np.array(kernel.code())
     job = np.array([x.ctypes.data for x in (code, *arrays)])
+    own = task_scratch(at_end)
     for index in range(plan[0]):
-        ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(int(code[0]))(job.ctypes.data, index)
+        ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(int(code[0]))(job.ctypes.data, index, own.ctypes.data)
     return arrays[1]
 
 
@@ -133,9 +138,10 @@ def call_chain_between_guards(fused, operands, at_end):
     scratch = guarded(np.empty(plan[threads.HEADER + 1], np.uint8), at_end)
     arrays = [guarded(x, at_end) for x in (plan, result, *operands)]
     job = np.array([x.ctypes.data for x in (code, *arrays)])
+    own, task = task_scratch(at_end), ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)(band)
     for index in range(plan[0]):
         scratch.fill(255)
-        ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(band)(job.ctypes.data, index, scratch.ctypes.data)
+        task(job.ctypes.data, index, own.ctypes.data, scratch.ctypes.data)
     return arrays[1]
 
 

@@ -79,9 +79,9 @@ class Chain(NamedTuple):
 
 
 def run_band() -> Function:
-    """Takes the job, the task's index and its scratch memory."""
-    f = Function("band", 3)
-    job, index, scratch = f.args
+    """Takes a task's arguments, and the memory for what its stages hand on."""
+    f = Function("band", 4)
+    job, index, arrays, scratch = f.args
     plan, inner = job[threads.PLAN], f.stack(8 * (threads.OPERANDS + threads.MAX_OPERANDS))
     slab, record = index // plan[1], Variable(f, plan + 8 * plan[_BANDS + index % plan[1]])
     with f.loop(plan[_STAGES]) as stage:
@@ -92,7 +92,7 @@ def run_band() -> Function:
             inner[threads.RESULT + place] = f.select(source > 0, job[source], scratch) + offset + slab * step
         inner[threads.PLAN] = own = at + 8 * (2 + 3 * at[0])
         with f.range(own[0]) as task:
-            f.call(code[0], inner, task)
+            f.call(code[0], inner, task, arrays)
         record.set(own + 8 * at[1])
     return f
 
@@ -100,7 +100,7 @@ def run_band() -> Function:
 @functools.cache
 def _task() -> int:
     """The allocator gives a thread the same memory each time, which is then in its cache."""
-    band, f = run_band(), Function("task", 2)
+    band, f = run_band(), Function("task", 3)
     scratch = f.external("aligned_alloc", WORD, 64, f.args[0][threads.PLAN][_SCRATCH])
     with f.when(scratch.equals(0)):
         f.external("abort", None)

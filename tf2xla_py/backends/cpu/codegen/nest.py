@@ -16,8 +16,8 @@ from tf2xla_py import cores
 from tf2xla_py.native.ir import Type
 
 SUMS = FILTER = 1 << 16
-"""The bytes on a task's stack for its results, and for a panel of `w`."""
-SPARE = 16 * 8 * 64
+"""The bytes of a task's scratch memory for its sums, and for a panel of `w`."""
+_SPARE = 16 * 8 * 64
 """The bytes after a panel that its copy may write to."""
 TABLE, MAX_ROWS, MAX_TAPS, MARGIN = 1 << 12, 192, 128, 16
 """The most addresses in a task's table, its most rows and taps, and the spare places after each tap."""
@@ -29,6 +29,18 @@ _LARGE = 1 << 21
 """The multiply-adds from which a layer may have tiles of its own."""
 _FEW_PIXELS = 100
 """So small an image comes from a layer whose threads shared out its columns."""
+
+
+class Scratch(NamedTuple):
+    """The bytes of a task's arrays. They are on its thread's stack, whose pages are then probed only once."""
+
+    table: Any = 8 * TABLE
+    filters: Any = 8 * MAX_TAPS
+    targets: Any = 8 * MAX_ROWS
+    copies: Any = 8 * MAX_TAPS
+    blank: Any = BLANK
+    sums: Any = SUMS
+    copy: Any = FILTER + _SPARE
 
 
 class Axis(NamedTuple):

@@ -1,4 +1,4 @@
-"""Copies one tap's panel of `w` to a task's stack, as a sweep reads it."""
+"""Copies one tap's panel of `w` to a task's scratch memory, as a sweep reads it."""
 
 import functools
 

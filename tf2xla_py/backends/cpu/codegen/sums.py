@@ -58,8 +58,8 @@ def task(
     vector: Type, expression: expressions.Expression, are_wide: tuple[bool, ...], of_rows: bool
 ) -> Function:
     """An operand that is not wide has one element in a row."""
-    f = Function("task", 2)
-    job, index = f.args
+    f = Function("task", 3)
+    job, index, _ = f.args
     plan, zero = job[threads.PLAN] + 8 * threads.HEADER, f.value(0.0, vector)
     rows, columns, block, blocks = (plan[word] for word in range(4))
     slab, first = index // blocks, index % blocks * block

@@ -9,15 +9,15 @@ from typing import Any
 
 from tf2xla_py.backends.cpu.codegen import machine, threads, tiles
 from tf2xla_py.backends.cpu.codegen import nest as nests
-from tf2xla_py.backends.cpu.codegen.nest import Axis, Nest, Part, count
+from tf2xla_py.backends.cpu.codegen.nest import Axis, Nest, Part, Scratch, count
 from tf2xla_py.native.ir import Function, Type, Value, Variable
 
 
 @functools.cache
 def task(vector: Type) -> int:
     """The address of its code. It serves all tiles, as the job names the ones to sweep with."""
-    fill, f = _fill_table(vector), Function("task", 2)
-    job, index = f.args
+    fill, f = _fill_table(vector), Function("task", 3)
+    job, index, memory = f.args
     plan = job[threads.PLAN]
     address = plan + 8 * threads.HEADER + index % plan[1] * (8 * nests.PART_WORDS)
     part, index = nests.read_part(address), index // plan[1]
@@ -33,8 +33,9 @@ def task(vector: Type) -> int:
     x, w = job[threads.OPERANDS + nest.source] + start.x, job[threads.OPERANDS + 1] + start.w
     channel = batch[1] * part.columns + nest.columns[0] + column
 
-    table, filters, targets = (f.stack(8 * size) for size in (nests.TABLE, nests.MAX_TAPS, nests.MAX_ROWS))
-    blank, all_taps = _blank(part.padding, columns * vector.itemsize), count(nest.taps)
+    scratch = Scratch(*(memory + sum(Scratch()[:place]) for place in range(len(Scratch()))))
+    table, filters, targets = scratch[:3]
+    blank, all_taps = _blank(scratch.blank, part.padding, columns * vector.itemsize), count(nest.taps)
     with f.loop(all_taps, part.block_taps) as tap, f.loop(nest.run.size, part.block_run) as at:
         taps, run = f.least(part.block_taps, all_taps - tap), f.least(part.block_run, nest.run.size - at)
         starts = x + at * nest.run.x, w + at * nest.run.w, start.y
@@ -42,27 +43,26 @@ def task(vector: Type) -> int:
         is_last = (tap + taps).equals(all_taps) & (at + run).equals(nest.run.size)
         following = f.select(is_last, w + part.across.w, filters[0] + taps * run * nest.run.w)
         first, last = (flag.convert("zext", "i64") for flag in ((tap | at).equals(0), is_last))
-        fields = job, address, table, blank, rows, taps, run, targets, first, last, f.stack(nests.SUMS)
+        fields = job, address, table, blank, rows, taps, run, targets, first, last, scratch.sums
         block = tiles.Block(*fields, channel, 0, columns, filters, 0, nest.run.w, following)
-        _by_panels(block, part, column, vector)
+        _by_panels(block, part, scratch, column, vector)
     return machine.compiled(fill, f)
 
 
-def _by_panels(block: tiles.Block, part: Part, start: Value, vector: Type) -> None:
+def _by_panels(block: tiles.Block, part: Part, scratch: Scratch, start: Value, vector: Type) -> None:
     """Sweeps each panel of `w`, or a copy of it. `start` is the task's first column."""
     f, size = start.f, part.width * vector.itemsize
-    copy, copies = f.stack(nests.FILTER + nests.SPARE), f.stack(8 * nests.MAX_TAPS)
     with f.loop(block.columns, part.width) as first:
         offset, columns = first // part.width * part.panel_step, f.least(block.columns - first, part.width)
         with f.when(is_copied := start + first >= part.copy_from), f.range(block.taps) as tap:
-            copies[tap] = target = copy + tap * block.run * size
+            scratch.copies[tap] = target = scratch.copy + tap * block.run * size
             source = block.filters[tap] + offset, block.w_step, part.column_step
             f.call(block.job[threads.CODE][tiles.COPY], *source, block.run, columns, target, size)
         ahead = block.filters[0] + offset + part.panel_step
         panel = block._replace(
             first=first,
             columns=columns,
-            filters=f.select(is_copied, copies, block.filters),
+            filters=f.select(is_copied, scratch.copies, block.filters),
             w_offset=f.select(is_copied, 0, offset),
             w_step=f.select(is_copied, size, block.w_step),
             following=f.select(first + columns < block.columns, ahead, block.following),
@@ -125,10 +125,10 @@ def _list_taps(nest: Nest, first: Value, taps: Value, filters: Value, x: Value, 
     return places
 
 
-def _blank(padding: Value, size: Value) -> Value:
+def _blank(blank: Value, padding: Value, size: Value) -> Value:
     """The address of padding."""
     f = padding.f
-    blank, is_filled, words = f.stack(nests.BLANK), padding.differs(0), Type("i64", 8)
+    is_filled, words = padding.differs(0), Type("i64", 8)
     with f.when(is_filled), f.loop(size, words.size) as at:
         f.store(blank + at, f.value(padding, words))
     return f.select(is_filled, blank, f.static("zeros", nests.BLANK))

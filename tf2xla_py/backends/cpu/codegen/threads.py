@@ -16,7 +16,7 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from tf2xla_py.backends.cpu.codegen import machine
+from tf2xla_py.backends.cpu.codegen import machine, nest
 from tf2xla_py.native import jit
 from tf2xla_py.native.ir import Function, Type, Value, Variable
 
@@ -101,11 +101,11 @@ def _dispatcher() -> int:
         job[OPERANDS + index] = frame[9][index][3] + job[PLAN][2 + index]
     if sys.platform == "linux":
         _ask_for_huge_pages(job[RESULT], job[PLAN][HEADER - 2])
-    tasks = job[PLAN][0]
-    with f.when(tasks > 1), f.when(f.call(share, frame, job, tasks).differs(0)):
+    tasks, scratch = job[PLAN][0], f.stack(sum(nest.Scratch()))
+    with f.when(tasks > 1), f.when(f.call(share, frame, job, tasks, scratch).differs(0)):
         f.leave()
     with f.loop(tasks) as index:
-        f.call(code[0], job, index)
+        f.call(code[0], job, index, scratch)
     return machine.compiled(drain, helper, share, f)
 
 
@@ -118,8 +118,8 @@ def _ask_for_huge_pages(address: Value, size: Value) -> None:
 
 def _share(drain: Function, helper: Function) -> Function:
     """Runs the job and gives 1, unless there is no other thread or no free slot."""
-    f = Function("share", 3)
-    frame, job, tasks = f.args
+    f = Function("share", 4)
+    frame, job, tasks, scratch = f.args
     answer = f.stack(8)
     answer[0] = 1
     _call_xla(frame, 18, frame[3], answer)
@@ -135,7 +135,7 @@ def _share(drain: Function, helper: Function) -> Function:
             f.atomic("xchg", slot + _THREADS, threads)
             with f.range(threads - 1 - f.atomic_load(_awake(f))):
                 _call_xla(frame, 17, frame[3], f.address_of(helper.name), f.atomic("add", _awake(f), 1) + 1)
-            f.call(drain, slot, 0)
+            f.call(drain, slot, 0, scratch)
             f.atomic_store(slot + _THREADS, 0)
             looks = Variable(f, 0)
             with f.repeat(lambda: f.atomic_load(slot + _UNFINISHED) > 0):
@@ -152,8 +152,8 @@ def _drain() -> Function:
 
     The job is on its caller's stack, and so is read only while this thread holds one of its tasks.
     """
-    f = Function("drain", 2)
-    slot, thread = f.args
+    f = Function("drain", 3)
+    slot, thread, scratch = f.args
     count, left, threads = Variable(f, 0), Variable(f, 0), f.atomic_load(slot + _THREADS)
     with f.range(threads) as turn, f.repeat(lambda: left.get() > 0):
         address, is_stolen = slot + _RANGES + (thread + turn) % threads * _LINE, turn > 0
@@ -163,7 +163,7 @@ def _drain() -> Function:
         rest = both + f.select(is_stolen, -1 << 32, 1)
         with f.when(first < end), f.when(f.compare_and_swap(address, both, rest)):
             job = f.load(slot + _JOB)
-            f.call(job[CODE][0], job, f.select(is_stolen, end - 1, first))
+            f.call(job[CODE][0], job, f.select(is_stolen, end - 1, first), scratch)
             count.set(count.get() + 1)
     with f.when(count.get() > 0):
         f.atomic("sub", slot + _UNFINISHED, count.get())
@@ -173,11 +173,11 @@ def _drain() -> Function:
 
 def _helper(drain: Function) -> Function:
     f = Function("helper", 1)
-    looks = Variable(f, 0)
+    looks, scratch = Variable(f, 0), f.stack(sum(nest.Scratch()))
 
     def look() -> None:
         with f.loop(_SLOTS * _SLOT_SIZE, _SLOT_SIZE) as offset:
-            looks.set(f.select(f.call(drain, _slots(f) + offset, *f.args) > 0, 0, looks.get()))
+            looks.set(f.select(f.call(drain, _slots(f) + offset, *f.args, scratch) > 0, 0, looks.get()))
 
     with f.repeat(lambda: looks.get() < _PATIENCE):
         _pause(f, looks)
