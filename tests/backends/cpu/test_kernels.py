@@ -17,7 +17,7 @@ from oracle import assert_same, bfloat16, floats
 from tf2xla_py import jaxprs
 from tf2xla_py.backends import hoist
 from tf2xla_py.backends.cpu import chains, kernels, packing, reductions, views
-from tf2xla_py.backends.cpu.codegen import call, chain, machine, nest, sums, threads
+from tf2xla_py.backends.cpu.codegen import call, chain, machine, parts, sums, threads, tiling
 from tf2xla_py.jaxprs import numpy_code
 
 pytestmark = pytest.mark.skipif(not call.is_available(), reason="no kernels for this machine")
@@ -29,7 +29,7 @@ def however_small(monkeypatch):
     monkeypatch.setattr(kernels, "MIN_TERMS", dict.fromkeys(kernels.MIN_TERMS, 0))
     monkeypatch.setattr(reductions, "MIN_SIZE", 0)
     monkeypatch.setattr(call, "_LARGE", 0)
-    monkeypatch.setattr(nest, "_LARGE", 0)
+    monkeypatch.setattr(tiling, "_LARGE", 0)
     monkeypatch.setattr(views, "_MIN_SIZE", 0)
 
 
@@ -109,18 +109,21 @@ def guarded(array, at_end):
 
 
 def task_scratch(at_end):
-    return guarded(np.full(sum(nest.Scratch()), 255, np.uint8), at_end)
+    return guarded(np.full(sum(parts.Scratch()), 255, np.uint8), at_end)
 
 
 def call_between_guards(kernel, operands, at_end):
     plan, tile = kernel.plan(), kernel.tile
     for words in plan[threads.HEADER :].reshape(plan[1], -1):  # A task's arrays fit in its scratch memory.
-        part = nest.LAYOUT.unflatten(words)
+        part = parts.LAYOUT.unflatten(words)
         rows, size = part.row_cut.size, tile.vector.itemsize
-        assert rows <= nest.MAX_ROWS and (tile.window or rows * part.column_cut.size * size <= nest.SUMS)
-        assert part.block_taps <= nest.MAX_TAPS and part.block_taps * (rows + nest.MARGIN) <= nest.TABLE
-        assert part.block_taps * part.block_run * tile.width * size <= nest.FILTER or not tile.is_dense
-        assert max(part.block_run, part.column_cut.size) * size <= nest.BLANK
+        assert rows <= parts.MAX_ROWS and (tile.window or rows * part.column_cut.size * size <= parts.SUMS)
+        assert part.block_taps <= parts.MAX_TAPS and part.block_taps * (rows + parts.MARGIN) <= parts.TABLE
+        assert (
+            part.block_taps * part.block_run * tile.width * size <= parts.FILTER
+            or part.copy_from == part.columns
+        )
+        assert max(part.block_run, part.column_cut.size) * size <= parts.BLANK
     result = np.full(kernel.shape, 12345, operands[0].dtype)
     arrays = [guarded(x, at_end) for x in (plan, result, *operands)]
     code = np.array(kernel.code())

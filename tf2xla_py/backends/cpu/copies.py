@@ -13,7 +13,7 @@ from tf2xla_py.backends.cpu.codegen import threads
 from tf2xla_py.backends.cpu.codegen.call import Kernel, kernel_p
 from tf2xla_py.backends.cpu.codegen.expressions import Step
 from tf2xla_py.backends.cpu.codegen.nest import Axis, Nest
-from tf2xla_py.backends.cpu.codegen.tiles import Reducer
+from tf2xla_py.backends.cpu.codegen.sweeps import Reducer
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Jaxpr, JaxprEqn
 
 MIN_COLUMNS = 16

@@ -13,9 +13,9 @@ from jax import Array, lax
 from tf2xla_py import jaxprs
 from tf2xla_py.backends import pads
 from tf2xla_py.backends.cpu import convolution, epilogues
-from tf2xla_py.backends.cpu.codegen import call, nest
+from tf2xla_py.backends.cpu.codegen import call, parts
 from tf2xla_py.backends.cpu.codegen.expressions import Step
-from tf2xla_py.backends.cpu.codegen.tiles import Reducer
+from tf2xla_py.backends.cpu.codegen.sweeps import Reducer
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr, JaxprEqn, Literal, eval_jaxpr
 
 MAX_TAPS = 27
@@ -76,7 +76,9 @@ def _reducer(eqn: JaxprEqn, dtype: np.dtype) -> Reducer | None:
         combine, start = _REDUCERS[name]
         return Reducer((Step(combine.__name__, (0, 1)),), float(start).hex())
     # This start may not be neutral, so it must count once: all taps are in one block, and none is skipped.
-    is_whole = math.prod(params["window_dimensions"]) <= nest.MAX_TAPS and set(params["base_dilation"]) == {1}
+    is_whole = math.prod(params["window_dimensions"]) <= parts.MAX_TAPS and set(params["base_dilation"]) == {
+        1
+    }
     body, first = params["jaxpr"], eqn.invars[-1]
     if len(eqn.invars) != 2 or params["consts"] or not is_whole or not isinstance(first, Literal):
         return None

@@ -10,10 +10,12 @@ import jax
 import numpy as np
 from jax import Array, lax
 
-from tf2xla_py.backends.cpu.codegen import epilogue, machine, nest, panels, tasks, threads, tiles
+from tf2xla_py.backends.cpu.codegen import epilogue, machine, panels, sweeps, tasks, threads
 from tf2xla_py.backends.cpu.codegen.epilogue import Epilogue
-from tf2xla_py.backends.cpu.codegen.nest import Nest, Tile, View, count
-from tf2xla_py.backends.cpu.codegen.tiles import Reducer
+from tf2xla_py.backends.cpu.codegen.nest import Nest, View, count
+from tf2xla_py.backends.cpu.codegen.parts import cut
+from tf2xla_py.backends.cpu.codegen.sweeps import Reducer
+from tf2xla_py.backends.cpu.codegen.tiling import Tile, choose_tile
 from tf2xla_py.jaxprs.unstable import Primitive, ShapedArray, mlir
 
 _SHALLOW, _LARGE = 256, 1 << 16
@@ -46,7 +48,7 @@ class Kernel(NamedTuple):
         reducer, sizes = (
             (w, (1, 1, 1, sum(widths) or shape[-1])) if isinstance(w, Reducer) else (None, w.shape)
         )
-        tile = nest.choose_tile(
+        tile = choose_tile(
             nests, widths[-1] or sizes[-1], registers.vector(x.dtype), registers.number, is_dense
         )
         return cls(tuple(nests), tuple(shape), sizes[-1], sizes, tile, reducer)
@@ -77,9 +79,9 @@ class Kernel(NamedTuple):
     def code(self) -> list[int]:
         """The addresses of its task, its two sweeps, its epilogue and what copies a panel."""
         tile, reducer, is_ragged, spec, is_inlined, transposes = self.spec
-        whole = tiles.sweep(tile._replace(last=0), reducer, is_ragged, spec if is_inlined else None)
+        whole = sweeps.sweep(tile._replace(last=0), reducer, is_ragged, spec if is_inlined else None)
         last = (
-            tiles.sweep(tile._replace(vectors=tile.last, last=0), None, False, None) if tile.last else whole
+            sweeps.sweep(tile._replace(vectors=tile.last, last=0), None, False, None) if tile.last else whole
         )
         copy = panels.copier(tile.vector, transposes)
         return [tasks.task(tile.vector), whole, last, epilogue.compiled(spec, tile.vector), copy]
@@ -88,7 +90,7 @@ class Kernel(NamedTuple):
         """All that the code reads at run time. Tasks go round the parts in turn."""
         kinds = self.epilogue.operands
         residual = self.arity + kinds.index("element") if "element" in kinds else 0
-        parts = nest.cut(self.nests, self.columns, self.w, self.view, self.tile, is_shared)
+        parts = cut(self.nests, self.columns, self.w, self.view, self.tile, is_shared)
         itemsize = self.tile.vector.itemsize
         padding = np.full(8 // itemsize, float.fromhex(self.padding), f"f{itemsize}").view(np.int64).item()
         parts = [part._replace(residual=residual, padding=padding) for part in parts]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tf2xla_py.backends.cpu.codegen import bands, call, machine, threads, tiles
+from tf2xla_py.backends.cpu.codegen import bands, call, machine, sweeps, threads
 from tf2xla_py.backends.cpu.codegen.call import Kernel
 from tf2xla_py.jaxprs.unstable import Primitive, ShapedArray, mlir
 from tf2xla_py.native.ir import WORD, Function, Variable
@@ -86,7 +86,7 @@ def run_band() -> Function:
     slab, record = index // plan[1], Variable(f, plan + 8 * plan[_BANDS + index % plan[1]])
     with f.loop(plan[_STAGES]) as stage:
         at = record.get()
-        inner[threads.CODE] = code = job[threads.CODE] + 8 * (1 + tiles.CODE_WORDS * stage)
+        inner[threads.CODE] = code = job[threads.CODE] + 8 * (1 + sweeps.CODE_WORDS * stage)
         with f.loop(at[0]) as place:
             source, offset, step = (at[2 + 3 * place + field] for field in range(3))
             inner[threads.RESULT + place] = f.select(source > 0, job[source], scratch) + offset + slab * step

@@ -7,9 +7,9 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from tf2xla_py.backends.cpu.codegen import machine, threads, tiles
-from tf2xla_py.backends.cpu.codegen import nest as nests
-from tf2xla_py.backends.cpu.codegen.nest import Axis, Nest, Part, Scratch, count
+from tf2xla_py.backends.cpu.codegen import machine, parts, sweeps, threads
+from tf2xla_py.backends.cpu.codegen.nest import Axis, Nest, count
+from tf2xla_py.backends.cpu.codegen.parts import Part, Scratch
 from tf2xla_py.native.ir import Function, Type, Value, Variable
 
 
@@ -19,8 +19,8 @@ def task(vector: Type) -> int:
     fill, f = _fill_table(vector), Function("task", 3)
     job, index, memory = f.args
     plan = job[threads.PLAN]
-    address = plan + 8 * threads.HEADER + index % plan[1] * (8 * nests.PART_WORDS)
-    part, index = nests.read_part(address), index // plan[1]
+    address = plan + 8 * threads.HEADER + index % plan[1] * (8 * parts.PART_WORDS)
+    part, index = parts.read_part(address), index // plan[1]
     nest, item = part.nest, index // (part.row_cut.number * part.column_cut.number)
     with f.when(item >= count(nest.batch)):
         f.leave()
@@ -44,12 +44,12 @@ def task(vector: Type) -> int:
         following = f.select(is_last, w + part.across.w, filters[0] + taps * run * nest.run.w)
         first, last = (flag.convert("zext", "i64") for flag in ((tap | at).equals(0), is_last))
         fields = job, address, table, blank, rows, taps, run, targets, first, last, scratch.sums
-        block = tiles.Block(*fields, channel, 0, columns, filters, 0, nest.run.w, following)
+        block = sweeps.Block(*fields, channel, 0, columns, filters, 0, nest.run.w, following)
         _by_panels(block, part, scratch, column, vector)
     return machine.compiled(fill, f)
 
 
-def _by_panels(block: tiles.Block, part: Part, scratch: Scratch, start: Value, vector: Type) -> None:
+def _by_panels(block: sweeps.Block, part: Part, scratch: Scratch, start: Value, vector: Type) -> None:
     """Sweeps each panel of `w`, or a copy of it. `start` is the task's first column."""
     f, size = start.f, part.width * vector.itemsize
     with f.loop(block.columns, part.width) as first:
@@ -57,7 +57,7 @@ def _by_panels(block: tiles.Block, part: Part, scratch: Scratch, start: Value, v
         with f.when(is_copied := start + first >= part.copy_from), f.range(block.taps) as tap:
             scratch.copies[tap] = target = scratch.copy + tap * block.run * size
             source = block.filters[tap] + offset, block.w_step, part.column_step
-            f.call(block.job[threads.CODE][tiles.COPY], *source, block.run, columns, target, size)
+            f.call(block.job[threads.CODE][sweeps.COPY], *source, block.run, columns, target, size)
         ahead = block.filters[0] + offset + part.panel_step
         panel = block._replace(
             first=first,
@@ -67,7 +67,7 @@ def _by_panels(block: tiles.Block, part: Part, scratch: Scratch, start: Value, v
             w_step=f.select(is_copied, size, block.w_step),
             following=f.select(first + columns < block.columns, ahead, block.following),
         )
-        place = f.select(columns + vector.lanes <= part.width, tiles.LAST_SWEEP, tiles.SWEEP)
+        place = f.select(columns + vector.lanes <= part.width, sweeps.LAST_SWEEP, sweeps.SWEEP)
         f.call(block.job[threads.CODE][place], *panel)
 
 
@@ -75,8 +75,8 @@ def _fill_table(vector: Type) -> Function:
     """Lists where some rows read `x` for some taps, where those taps are in `w`, and the rows in `y`."""
     f = Function("fill", 12)
     address, first_row, rows, first_tap, taps, blank, table, filters, targets, x, w, y = f.args
-    nest, words = nests.read_part(address).nest, Type("i64", vector.size // 8)
-    pitch, inner, last = (rows + nests.MARGIN) * 8, nest.rows[-1], nest.bounds[-1]
+    nest, words = parts.read_part(address).nest, Type("i64", vector.size // 8)
+    pitch, inner, last = (rows + parts.MARGIN) * 8, nest.rows[-1], nest.bounds[-1]
     places = _list_taps(nest, first_tap, taps, filters, x, w)
     done = Variable(f, 0)
     with f.repeat(lambda: done.get() < rows):  # A stretch of the innermost axis at a time.
@@ -106,14 +106,14 @@ def _fill_table(vector: Type) -> Function:
         done.set(done.get() + length)
     with f.range(taps) as tap:  # The last tile's spare rows repeat the last row.
         end = table + tap * pitch + rows * 8
-        f.store(end, f.value(end[-1], Type("i64", nests.MARGIN // 2)))
+        f.store(end, f.value(end[-1], Type("i64", parts.MARGIN // 2)))
     return f
 
 
 def _list_taps(nest: Nest, first: Value, taps: Value, filters: Value, x: Value, w: Value) -> Value:
     """Four words for each: how far it moves along each bound, and its address in `x`."""
     f = first.f
-    places = f.stack(32 * nests.MAX_TAPS)
+    places = f.stack(32 * parts.MAX_TAPS)
     with f.range(taps) as tap:
         indices = _unravel(first + tap, nest.taps)
         start = _offsets(Axis(x=x, w=w), indices, nest.taps)
@@ -131,7 +131,7 @@ def _blank(blank: Value, padding: Value, size: Value) -> Value:
     is_filled, words = padding.differs(0), Type("i64", 8)
     with f.when(is_filled), f.loop(size, words.size) as at:
         f.store(blank + at, f.value(padding, words))
-    return f.select(is_filled, blank, f.static("zeros", nests.BLANK))
+    return f.select(is_filled, blank, f.static("zeros", parts.BLANK))
 
 
 def _unravel(index: Value, axes: Sequence[Axis]) -> list[Value]:

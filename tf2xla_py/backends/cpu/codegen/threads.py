@@ -16,7 +16,7 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from tf2xla_py.backends.cpu.codegen import machine, nest
+from tf2xla_py.backends.cpu.codegen import machine, parts
 from tf2xla_py.native import jit
 from tf2xla_py.native.ir import Function, Type, Value, Variable
 
@@ -69,10 +69,10 @@ def ffi_version() -> tuple[int, int] | None:
 
 
 def header(
-    tasks: int, parts: int, result_bytes: int, starts: Sequence[int] = (), arity: int = 0
+    tasks: int, nests: int, result_bytes: int, starts: Sequence[int] = (), arity: int = 0
 ) -> list[int]:
     """`starts` are where the operands start in their buffers. The epilogue's come after `arity` others."""
-    return [tasks, parts, *starts, *[0] * (MAX_OPERANDS - len(starts)), result_bytes, arity]
+    return [tasks, nests, *starts, *[0] * (MAX_OPERANDS - len(starts)), result_bytes, arity]
 
 
 def register(name: str, code: np.ndarray) -> None:
@@ -101,7 +101,7 @@ def _dispatcher() -> int:
         job[OPERANDS + index] = frame[9][index][3] + job[PLAN][2 + index]
     if sys.platform == "linux":
         _ask_for_huge_pages(job[RESULT], job[PLAN][HEADER - 2])
-    tasks, scratch = job[PLAN][0], f.stack(sum(nest.Scratch()))
+    tasks, scratch = job[PLAN][0], f.stack(sum(parts.Scratch()))
     with f.when(tasks > 1), f.when(f.call(share, frame, job, tasks, scratch).differs(0)):
         f.leave()
     with f.loop(tasks) as index:
@@ -173,7 +173,7 @@ def _drain() -> Function:
 
 def _helper(drain: Function) -> Function:
     f = Function("helper", 1)
-    looks, scratch = Variable(f, 0), f.stack(sum(nest.Scratch()))
+    looks, scratch = Variable(f, 0), f.stack(sum(parts.Scratch()))
 
     def look() -> None:
         with f.loop(_SLOTS * _SLOT_SIZE, _SLOT_SIZE) as offset:

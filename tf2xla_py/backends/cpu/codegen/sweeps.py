@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import jax
 
-from tf2xla_py.backends.cpu.codegen import expressions, machine, nest, threads
+from tf2xla_py.backends.cpu.codegen import expressions, machine, threads
 from tf2xla_py.backends.cpu.codegen.epilogue import Epilogue, Writer
-from tf2xla_py.backends.cpu.codegen.nest import PLACES, Tile
+from tf2xla_py.backends.cpu.codegen.parts import MARGIN, PLACES
+from tf2xla_py.backends.cpu.codegen.tiling import Tile
 from tf2xla_py.native.ir import Function, Value, Variable
 
 SWEEP, LAST_SWEEP, EPILOGUE, COPY, CODE_WORDS = range(1, 6)
@@ -162,7 +163,7 @@ class _Sweep:
         return [[Variable(self.f, first) for _ in range(self.tile.vectors)] for _ in range(self.tile.rows)]
 
     def sources(self, tap: Value, row: Value, count: int = 0) -> list[Value]:
-        entries = self.block.table + (tap * (self.block.rows + nest.MARGIN) + row) * 8
+        entries = self.block.table + (tap * (self.block.rows + MARGIN) + row) * 8
         return [entries[index] for index in range(count or self.tile.rows)]
 
     def filter(self, tap: Value) -> Value:
