@@ -332,6 +332,22 @@ def test_small_weights_share_one_argument():
     assert_same(run(closed, x)[0], network(x), exact=True)
 
 
+def test_a_shared_argument_comes_after_the_broadcasts_that_its_weights_read():
+    random = np.random.default_rng(0)
+    filters = [whole_numbers(random, (80, 80)) for _ in range(8)]
+
+    def network(x):
+        for w in filters:
+            x = lax.clamp(-3.0, x @ lax.max(w, lax.full(w.shape, -2.0)), 3.0)
+        return x
+
+    x = whole_numbers(random, (5, 80))
+    closed = packing.pack_weights(generated(network, x), hoist.Weights({}))
+    check_jaxpr(closed.jaxpr)
+    assert len({eqn.invars[1] for eqn in closed.jaxpr.eqns if eqn.primitive is call.kernel_p}) == 1
+    assert_same(run(closed, x)[0], network(x), exact=True)
+
+
 POOLS = [(-np.inf, lax.max), (0.0, lax.add), (-2.0, lambda a, b: lax.select((a < b) | (a != a), b, a))]
 
 

@@ -78,8 +78,12 @@ def _in_one_buffer(closed: ClosedJaxpr, fixed: Collection[Any]) -> ClosedJaxpr:
 
     body = jaxprs.trace(_joined, *(x.aval for x in starts))
     join = jaxprs.Inline(body, list(starts), [buffer := Var(body.out_avals[0])], calls[0])
-    early = [eqn for eqn in eqns if eqn.outvars and eqn.outvars[0] in fixed]
-    late = [edit(eqn) for eqn in eqns if not (eqn.outvars and eqn.outvars[0] in fixed)]
+    needed = set(starts)
+    for eqn in reversed(eqns):
+        if not needed.isdisjoint(eqn.outvars):
+            needed.update(jaxprs.variables(eqn.invars))
+    early = [eqn for eqn in eqns if not needed.isdisjoint(eqn.outvars)]
+    late = [edit(eqn) for eqn in eqns if needed.isdisjoint(eqn.outvars)]
     return jaxprs.rebuild(closed, [*early, join, *late])
 
 

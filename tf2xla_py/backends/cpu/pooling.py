@@ -28,7 +28,7 @@ WINDOWS = {"reduce_window", *_REDUCERS}
 
 
 def as_kernel(eqn: JaxprEqn, padding: float | None = None) -> Callable[..., Array] | None:
-    """For a window over up to three axes, between a batch and channels. It is padded with its start."""
+    """For a window on up to three axes, between a batch and channels. By default it pads with its start."""
     atoms: list[Any] = [eqn.invars[0], eqn.outvars[0]]
     (x, y), params = (atom.aval for atom in atoms), eqn.params
     lows = [low for low, _ in params["padding"]]
@@ -53,16 +53,11 @@ def fold_pads(closed: ClosedJaxpr, is_large: Callable[[JaxprEqn], object]) -> Cl
         if not (pad := is_bare and graph.producer(eqn.invars[0], "pad")) or not is_large(eqn):
             return eqn
         (x, value), config = pad.invars, np.array(pad.params["padding_config"])
-        if (
-            config.dtype == object
-            or config.min() < 0
-            or config[:, 2].any()
-            or set(eqn.params["base_dilation"]) != {1}
-        ):
+        is_border = config.dtype != object and config.min() >= 0 and not config[:, 2].any()
+        if not is_border or set(eqn.params["base_dilation"]) != {1}:
             return eqn
-        padded = eqn.replace(
-            invars=[x, *eqn.invars[1:]], params=eqn.params | {"padding": config[:, :2].tolist()}
-        )
+        params = eqn.params | {"padding": config[:, :2].tolist()}
+        padded = eqn.replace(invars=[x, *eqn.invars[1:]], params=params)
         number = pads.literal(value, graph)
         function = number and jaxprs.is_plain(x.aval) and as_kernel(padded, float(number.val))
         return jaxprs.Inline(jaxprs.trace(function, x.aval), [x], eqn.outvars, eqn) if function else eqn
@@ -76,9 +71,8 @@ def _reducer(eqn: JaxprEqn, dtype: np.dtype) -> Reducer | None:
         combine, start = _REDUCERS[name]
         return Reducer((Step(combine.__name__, (0, 1)),), float(start).hex())
     # This start may not be neutral, so it must count once: all taps are in one block, and none is skipped.
-    is_whole = math.prod(params["window_dimensions"]) <= parts.MAX_TAPS and set(params["base_dilation"]) == {
-        1
-    }
+    is_dense = set(params["base_dilation"]) == {1}
+    is_whole = is_dense and math.prod(params["window_dimensions"]) <= parts.MAX_TAPS
     body, first = params["jaxpr"], eqn.invars[-1]
     if len(eqn.invars) != 2 or params["consts"] or not is_whole or not isinstance(first, Literal):
         return None
