@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from tf2xla_py import jaxprs
 from tf2xla_py.backends import hoist, legalization, loops, norms, pads, precision, strides
 from tf2xla_py.backends.cpu import chains, fusion, kernels, memory, options, packing, pooling, views
+from tf2xla_py.backends.cpu.codegen import targets
 from tf2xla_py.backends.gpu import cudnn, unrolling
 from tf2xla_py.backends.gpu import options as gpu_options
 from tf2xla_py.jaxprs import dataflow, rounding
@@ -56,6 +57,7 @@ CPU = Backend(
         (When.SPECIALIZED, packing.pack_weights),
         (When.LOCAL, views.read_in_place),
         (When.LOCAL, chains.fuse_layers),
+        (When.SPECIALIZED, lambda closed, _: targets.compile_ahead(closed)),
         (When.SPECIALIZED, hoist.precompute),
     ],
     lambda _: options.compiler_options(),

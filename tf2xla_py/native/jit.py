@@ -4,8 +4,8 @@ import functools
 import itertools
 import platform
 import threading
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 from tf2xla_py.native import ir
 
@@ -13,26 +13,40 @@ IS_X86 = platform.machine() == "x86_64"
 _NUMBERS, _LOCK = itertools.count(), threading.Lock()
 
 
-def compiled(
+class Code(NamedTuple):
+    """A function that LLVM has been given, and compiles when its address is first asked for."""
+
+    engine: Any
+    symbol: str
+
+    def address(self) -> int:
+        return self.engine.get_function_address(self.symbol)
+
+
+def submit(
     functions: Sequence[ir.Function], passes: Sequence[str], without: tuple[str, ...] = (), level: int = 1
-) -> int:
-    """The address of the last function, which may call the others. `without` names features of x86."""
+) -> Code:
+    """The last function, which may call the others. `without` names features of x86."""
     from llvmlite import binding as llvm
 
-    module, manager = (
-        llvm.parse_assembly(ir.module(*functions), llvm.create_context()),
-        llvm.create_new_module_pass_manager(),
-    )
+    module = llvm.parse_assembly(ir.module(*functions), llvm.create_context())
     for f in functions:  # An engine's modules share their names.
         module.get_function(f.name).name = symbol = f"{f.name}.{next(_NUMBERS)}"
+    manager = llvm.create_new_module_pass_manager()
     for name in passes:
         getattr(manager, f"add_{name}_pass")()
     with _LOCK:
         machine, engine = _engine(without, level)
         manager.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
         engine.add_module(module)
+    return Code(engine, symbol)
+
+
+def addresses(codes: Collection[Code]) -> dict[Code, int]:
+    """Compiles them in one call of LLVM, which spares a thread in the background its waits for the GIL."""
+    for engine in {code.engine for code in codes}:
         engine.finalize_object()
-        return engine.get_function_address(symbol)
+    return {code: code.address() for code in codes}
 
 
 @functools.cache

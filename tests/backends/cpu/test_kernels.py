@@ -112,6 +112,10 @@ def task_scratch(at_end):
     return guarded(np.full(sum(parts.Scratch()), 255, np.uint8), at_end)
 
 
+def linked(call):
+    return np.array([code.address() for code in call.code()])
+
+
 def call_between_guards(kernel, operands, at_end):
     plan, tile = kernel.plan(), kernel.tile
     for words in plan[threads.HEADER :].reshape(plan[1], -1):  # A task's arrays fit in its scratch memory.
@@ -126,7 +130,7 @@ def call_between_guards(kernel, operands, at_end):
         assert max(part.block_run, part.column_cut.size) * size <= parts.BLANK
     result = np.full(kernel.shape, 12345, operands[0].dtype)
     arrays = [guarded(x, at_end) for x in (plan, result, *operands)]
-    code = np.array(kernel.code())
+    code = linked(kernel)
     job = np.array([x.ctypes.data for x in (code, *arrays)])
     own = task_scratch(at_end)
     for index in range(plan[0]):
@@ -136,7 +140,7 @@ def call_between_guards(kernel, operands, at_end):
 
 def call_chain_between_guards(fused, operands, at_end):
     """Each task finds NaN in its scratch memory."""
-    plan, code, band = fused.plan(), np.array(fused.code()), machine.compiled(chain.run_band())
+    plan, code, band = fused.plan(), linked(fused), machine.submit(chain.run_band()).address()
     result = np.full(fused.stages[-1].kernel.shape, 12345, operands[0].dtype)
     scratch = guarded(np.empty(plan[threads.HEADER + 1], np.uint8), at_end)
     arrays = [guarded(x, at_end) for x in (plan, result, *operands)]
@@ -150,7 +154,7 @@ def call_chain_between_guards(fused, operands, at_end):
 
 @functools.cache
 def compiled_sum(spec):
-    return ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(machine.compiled(sums.task(*spec)))
+    return ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(machine.submit(sums.task(*spec)).address())
 
 
 def call_sum_between_guards(kernel, operands, at_end):

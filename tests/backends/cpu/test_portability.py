@@ -71,6 +71,20 @@ def test_xlas_flag_limits_the_width(monkeypatch):
         assert machine.registers() == registers
 
 
+LATE = """
+import atexit, time, test_portability as test
+link = test.jit.addresses
+test.jit.addresses = lambda codes: time.sleep(1) or link(codes)
+{}(lambda: print(test.has_kernel(test.network())))
+"""
+
+
+@pytest.mark.parametrize("run", ["(lambda f: f())", "test.network(tune=False)(test.X); atexit.register"])
+def test_a_call_waits_for_kernels_that_compile_slowly_or_as_python_exits(run):
+    command = [sys.executable, "-c", LATE.format(run)]
+    assert subprocess.check_output(command, cwd=pathlib.Path(__file__).parent, timeout=300).strip() == b"True"
+
+
 def test_the_compile_cache_serves_a_fresh_process_and_a_mesh_gets_xlas_ops(tmp_path):
     environment = os.environ | {
         "JAX_COMPILATION_CACHE_DIR": str(tmp_path),

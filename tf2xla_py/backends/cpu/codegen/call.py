@@ -1,28 +1,23 @@
-"""The primitive that stands for a generated kernel in a jaxpr. Lowering it compiles the kernel."""
+"""The primitive that stands for a generated kernel in a jaxpr."""
 
-import hashlib
 import math
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array, lax
 
-from tf2xla_py.backends.cpu.codegen import epilogue, machine, panels, sweeps, tasks, threads
+from tf2xla_py.backends.cpu.codegen import epilogue, machine, panels, sweeps, targets, tasks, threads
 from tf2xla_py.backends.cpu.codegen.epilogue import Epilogue
 from tf2xla_py.backends.cpu.codegen.nest import Nest, View, count
 from tf2xla_py.backends.cpu.codegen.parts import cut
 from tf2xla_py.backends.cpu.codegen.sweeps import Reducer
 from tf2xla_py.backends.cpu.codegen.tiling import Tile, choose_tile
-from tf2xla_py.jaxprs.unstable import Primitive, ShapedArray, mlir
+from tf2xla_py.native.jit import Code
 
 _SHALLOW, _LARGE = 256, 1 << 16
 """With sums so short and so many, an inlined epilogue is worth its compile."""
-_COMPILING = threading.Lock()
-_TARGETS: dict[str, np.ndarray] = {}
-"""Each with the addresses of its code."""
 
 
 class Kernel(NamedTuple):
@@ -76,15 +71,15 @@ class Kernel(NamedTuple):
         is_inlined = is_shallow and is_whole and math.prod(self.shape) >= _LARGE and self.epilogue.is_short
         return self.tile, self.reducer, self.is_ragged, self.epilogue, is_inlined, self.view.step(1) != 1
 
-    def code(self) -> list[int]:
-        """The addresses of its task, its two sweeps, its epilogue and what copies a panel."""
+    def code(self) -> list[Code]:
+        """Its task, its two sweeps, its epilogue and what copies a panel."""
         tile, reducer, is_ragged, spec, is_inlined, transposes = self.spec
         whole = sweeps.sweep(tile._replace(last=0), reducer, is_ragged, spec if is_inlined else None)
         last = (
             sweeps.sweep(tile._replace(vectors=tile.last, last=0), None, False, None) if tile.last else whole
         )
         copy = panels.copier(tile.vector, transposes)
-        return [tasks.task(tile.vector), whole, last, epilogue.compiled(spec, tile.vector), copy]
+        return [tasks.task(tile.vector), whole, last, epilogue.from_memory(spec, tile.vector), copy]
 
     def plan(self, is_shared: bool = True) -> np.ndarray:
         """All that the code reads at run time. Tasks go round the parts in turn."""
@@ -120,20 +115,4 @@ def packed(w: Array, width: int) -> Array:
     return lax.transpose(lax.reshape(w, (*w.shape[:3], w.shape[3] // width, width)), (0, 2, 3, 1, 4))
 
 
-def lowering(spec: object, code: Callable[[], Sequence[int]]) -> Callable[..., Any]:
-    """An FFI target's name says what it computes, as JAX's compile cache may hand it to another process."""
-    name = "tf2xla_" + hashlib.sha256(repr(spec).encode()).hexdigest()[:16]
-    with _COMPILING:
-        if name not in _TARGETS:
-            threads.register(name, addresses := np.array(code(), np.int64))
-            _TARGETS[name] = addresses
-    return jax.ffi.ffi_lowering(name)
-
-
-def _lower(ctx: Any, *operands: Any, kernel: Kernel) -> Any:
-    return lowering(kernel.spec, kernel.code)(ctx, *operands, plan=kernel.plan())
-
-
-kernel_p = Primitive("cpu_kernel")
-kernel_p.def_abstract_eval(lambda x, *_, kernel: ShapedArray(kernel.shape, x.dtype))
-mlir.register_lowering(kernel_p, _lower, platform="cpu")
+kernel_p = targets.primitive("cpu_kernel")

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tf2xla_py.backends.cpu.codegen import bands, call, machine, sweeps, threads
+from tf2xla_py.backends.cpu.codegen import bands, machine, sweeps, targets, threads
 from tf2xla_py.backends.cpu.codegen.call import Kernel
-from tf2xla_py.jaxprs.unstable import Primitive, ShapedArray, mlir
 from tf2xla_py.native.ir import WORD, Function, Variable
+from tf2xla_py.native.jit import Code
 
 PREVIOUS = -1
 """In place of an operand of the call: the result of the stage before."""
@@ -31,6 +31,14 @@ class Chain(NamedTuple):
     """They are alike, and share one plan."""
     bands: int
     """Of each slab."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.stages[-1].kernel.shape
+
+    @property
+    def spec(self) -> tuple[Any, ...]:
+        return tuple(stage.kernel.spec for stage in self.stages)
 
     def band(self, index: int) -> list[tuple[Kernel, range]]:
         """What each stage does for a band of the first slab, and the part of its result that it writes."""
@@ -70,9 +78,9 @@ class Chain(NamedTuple):
             plan = kernel.plan(is_shared=False)
             yield [1 + len(operands), len(plan), *result, *np.ravel(operands), *plan]
 
-    def code(self) -> list[int]:
+    def code(self) -> list[Code]:
         """Its own task's, and then each stage's."""
-        return [_task(), *(address for stage in self.stages for address in stage.kernel.code())]
+        return [_task(), *(code for stage in self.stages for code in stage.kernel.code())]
 
     def __repr__(self) -> str:
         return f"[{', '.join(repr(stage.kernel) for stage in self.stages)}] in {self.slabs * self.bands}"
@@ -98,7 +106,7 @@ def run_band() -> Function:
 
 
 @functools.cache
-def _task() -> int:
+def _task() -> Code:
     """The allocator gives a thread the same memory each time, which is then in its cache."""
     band, f = run_band(), Function("task", 3)
     scratch = f.external("aligned_alloc", WORD, 64, f.args[0][threads.PLAN][_SCRATCH])
@@ -106,14 +114,7 @@ def _task() -> int:
         f.external("abort", None)
     f.call(band, *f.args, scratch)
     f.external("free", None, scratch)
-    return machine.compiled(band, f)
+    return machine.submit(band, f)
 
 
-def _lower(ctx: Any, *operands: Any, chain: Chain) -> Any:
-    lower = call.lowering([stage.kernel.spec for stage in chain.stages], chain.code)
-    return lower(ctx, *operands, plan=chain.plan())
-
-
-chain_p = Primitive("cpu_chain")
-chain_p.def_abstract_eval(lambda x, *_, chain: ShapedArray(chain.stages[-1].kernel.shape, x.dtype))
-mlir.register_lowering(chain_p, _lower, platform="cpu")
+chain_p = targets.primitive("cpu_chain")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tf2xla_py.backends.cpu.codegen import expressions, machine, threads
 from tf2xla_py.native.ir import Function, Type, Value
+from tf2xla_py.native.jit import Code
 
 
 class Epilogue(NamedTuple):
@@ -54,8 +55,8 @@ class Writer:
 
 
 @functools.cache
-def compiled(spec: Epilogue, vector: Type) -> int:
-    """The address of code for a tile of any size, whose sums are in memory."""
+def from_memory(spec: Epilogue, vector: Type) -> Code:
+    """For a tile of any size, whose sums are in memory."""
     f = Function("epilogue", 8)
     job, sums, pitch, targets, shift, rows, channel, columns = f.args
     writer = Writer(spec, vector, job, channel)
@@ -64,4 +65,4 @@ def compiled(spec: Epilogue, vector: Type) -> int:
         f.by_vectors(
             columns, vector, lambda at, mask: writer.column(at, mask)(f.load(source + at, vector), target)
         )
-    return machine.compiled(f)
+    return machine.submit(f)

@@ -4,11 +4,12 @@ import functools
 
 from tf2xla_py.backends.cpu.codegen import machine
 from tf2xla_py.native.ir import Function, Type, Value
+from tf2xla_py.native.jit import Code
 
 
 @functools.cache
-def copier(vector: Type, transposes: bool) -> int:
-    """The address of its code. One that `transposes` writes on to a whole vector's worth of rows."""
+def copier(vector: Type, transposes: bool) -> Code:
+    """One that `transposes` writes on to a whole vector's worth of rows."""
     f = Function("copy", 7)
     source, row_step, column_step, rows, columns, target, pitch = f.args
     if not transposes:
@@ -17,7 +18,7 @@ def copier(vector: Type, transposes: bool) -> int:
             f.by_vectors(
                 columns, vector, lambda at, mask: f.store(line + at, f.load(start + at, vector, mask))
             )
-        return machine.compiled(f)
+        return machine.submit(f)
     with f.loop(columns, vector.lanes) as column, f.loop(rows, vector.lanes) as row:
         start, mask = source + row * vector.itemsize, f.first_lanes(rows - row, vector)
         places = (f.least(column + index, columns - 1) for index in range(vector.lanes))
@@ -26,7 +27,7 @@ def copier(vector: Type, transposes: bool) -> int:
         for values in _transposed(block):
             f.store(line, values)
             line += pitch
-    return machine.compiled(f)
+    return machine.submit(f)
 
 
 def _transposed(rows: list[Value]) -> list[Value]:

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tf2xla_py.backends.cpu.codegen import call, expressions, machine, threads
-from tf2xla_py.jaxprs.unstable import Primitive, ShapedArray, mlir
+from tf2xla_py.backends.cpu.codegen import expressions, machine, targets, threads
 from tf2xla_py.native.ir import Function, Type, Value, Variable
+from tf2xla_py.native.jit import Code
 
 Sizes = tuple[int, int, int]
 """Slabs, rows and columns."""
@@ -42,6 +42,9 @@ class Sum(NamedTuple):
     @property
     def spec(self) -> tuple[Any, ...]:
         return self.vector, self.expression, tuple(x[2] > 1 for x in self.operands), self.of_rows
+
+    def code(self) -> list[Code]:
+        return [machine.submit(task(*self.spec))]
 
     def plan(self) -> np.ndarray:
         """The sizes, and each operand's steps in bytes between slabs and between rows."""
@@ -91,11 +94,4 @@ def task(
     return f
 
 
-def _lower(ctx: Any, *operands: Any, sum: Sum) -> Any:
-    lower = call.lowering(("sum", sum.spec), lambda: [machine.compiled(task(*sum.spec))])
-    return lower(ctx, *operands, plan=sum.plan())
-
-
-sum_p = Primitive("cpu_sum")
-sum_p.def_abstract_eval(lambda x, *_, sum: ShapedArray(sum.shape, x.dtype))
-mlir.register_lowering(sum_p, _lower, platform="cpu")
+sum_p = targets.primitive("cpu_sum")

@@ -13,6 +13,7 @@ from tf2xla_py.backends.cpu.codegen.epilogue import Epilogue, Writer
 from tf2xla_py.backends.cpu.codegen.parts import MARGIN, PLACES
 from tf2xla_py.backends.cpu.codegen.tiling import Tile
 from tf2xla_py.native.ir import Function, Value, Variable
+from tf2xla_py.native.jit import Code
 
 SWEEP, LAST_SWEEP, EPILOGUE, COPY, CODE_WORDS = range(1, 6)
 """A kernel's code, after its task. The last panel of `w` may have a narrower tile."""
@@ -60,14 +61,14 @@ class Block(NamedTuple):
 
 
 @functools.cache
-def sweep(tile: Tile, reducer: Reducer | None, is_ragged: bool, inlined: Epilogue | None) -> int:
-    """The address of code that sums a block. If its columns may end within a tile, it `is_ragged`."""
+def sweep(tile: Tile, reducer: Reducer | None, is_ragged: bool, inlined: Epilogue | None) -> Code:
+    """Sums a block. If its columns may end within a tile, it `is_ragged`."""
     f = Function("sweep", len(Block._fields))
     code = _Sweep(f, tile, reducer, is_ragged, inlined)
     (code.narrow if tile.is_narrow else code.dense if tile.is_dense else code.channelwise)()
     if code.is_thin:
         code.write_all()
-    return machine.compiled(f)
+    return machine.submit(f)
 
 
 class _Sweep:

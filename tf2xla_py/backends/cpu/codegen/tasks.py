@@ -11,11 +11,12 @@ from tf2xla_py.backends.cpu.codegen import machine, parts, sweeps, threads
 from tf2xla_py.backends.cpu.codegen.nest import Axis, Nest, count
 from tf2xla_py.backends.cpu.codegen.parts import Part, Scratch
 from tf2xla_py.native.ir import Function, Type, Value, Variable
+from tf2xla_py.native.jit import Code
 
 
 @functools.cache
-def task(vector: Type) -> int:
-    """The address of its code. It serves all tiles, as the job names the ones to sweep with."""
+def task(vector: Type) -> Code:
+    """It serves all tiles, as the job names the ones to sweep with."""
     fill, f = _fill_table(vector), Function("task", 3)
     job, index, memory = f.args
     plan = job[threads.PLAN]
@@ -46,7 +47,7 @@ def task(vector: Type) -> int:
         fields = job, address, table, blank, rows, taps, run, targets, first, last, scratch.sums
         block = sweeps.Block(*fields, channel, 0, columns, filters, 0, nest.run.w, following)
         _by_panels(block, part, scratch, column, vector)
-    return machine.compiled(fill, f)
+    return machine.submit(fill, f)
 
 
 def _by_panels(block: sweeps.Block, part: Part, scratch: Scratch, start: Value, vector: Type) -> None:

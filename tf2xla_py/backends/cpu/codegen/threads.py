@@ -76,10 +76,10 @@ def header(
 
 
 def register(name: str, code: np.ndarray) -> None:
-    """Makes an FFI target. The caller keeps the array alive."""
+    """Makes an FFI target. The caller keeps the array alive. A call waits while any address is 0."""
     f = Function("handler", 1)
-    f.leave(f.call(f.value(_dispatcher()), f.args[0], code.ctypes.data))
-    address = ctypes.c_void_p(machine.compiled(f, is_hot=False))
+    f.leave(f.call(f.value(_dispatcher()), f.args[0], code.ctypes.data, len(code)))
+    address = ctypes.c_void_p(machine.submit(f, is_hot=False).address())
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(address), platform="cpu")
 
 
@@ -88,12 +88,13 @@ def _dispatcher() -> int:
     drain = _drain()
     helper = _helper(drain)
     share = _share(drain, helper)
-    f = Function("dispatch", 2)
-    frame, code = f.args
+    f = Function("dispatch", 3)
+    frame, code, words = f.args
     with f.when(frame[1].differs(0)):  # XLA asks which version the handler was written for.
         for place, number in enumerate(ffi_version() or ()):
             f.store(frame[1][3] + 24 + 4 * place, f.value(number, Type("i32")))
         f.leave()
+    _wait_until_linked(code, words)
     job = f.stack(8 * (OPERANDS + MAX_OPERANDS))
     job[CODE] = code
     job[PLAN], job[RESULT] = frame[20][0][2], frame[14][0][3]  # The first attribute's data, and the result's.
@@ -106,7 +107,18 @@ def _dispatcher() -> int:
         f.leave()
     with f.loop(tasks) as index:
         f.call(code[0], job, index, scratch)
-    return machine.compiled(drain, helper, share, f)
+    return machine.submit(drain, helper, share, f).address()
+
+
+def _wait_until_linked(code: Value, words: Value) -> None:
+    f = code.f
+    with f.loop(8 * words, 8) as at:
+
+        def is_missing() -> Value:
+            return f.atomic_load(code + at).equals(0)
+
+        with f.when(is_missing()), f.repeat(is_missing):
+            f.external("usleep", Type("i32"), f.value(100, Type("i32")))
 
 
 def _ask_for_huge_pages(address: Value, size: Value) -> None:
