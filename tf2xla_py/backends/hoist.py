@@ -27,6 +27,8 @@ Values = Mapping[Any, Any]
 _FREE = frozenset({"broadcast_in_dim", "convert_element_type", "copy", "iota", "reshape", "squeeze"})
 MAX_ELEMENTS = 1 << 22
 """A larger weight is left alone: a second copy of it would cost more than the work saved."""
+_MAX_TABLE = 1 << 20
+"""A matmul of up to this size is kept however few weights it comes from, as in a table of positions."""
 _PRECOMPUTED = weakref.WeakValueDictionary[Hashable, jax.Array]()
 
 
@@ -47,7 +49,7 @@ class Weights:
         # The number of weights that each value is made from.
         weights = self.of(closed)
         mass = {var: var.aval.size for var in weights if var.aval.size <= MAX_ELEMENTS}
-        spread = set()  # Broadcasts that are too large to keep, though a weight's readers may take them.
+        spread = set()  # Broadcasts and the like: too large to keep, though a weight's readers may take them.
         for eqn in closed.jaxpr.eqns:
             operands = jaxprs.variables(eqn.invars)
             if _narrows(eqn) and operands and operands[0] in weights:
@@ -58,12 +60,14 @@ class Weights:
                 and (_narrows(eqn) or numpy_code.can_evaluate_equation(eqn))
             ):
                 total = min(sum(mass[var] for var in operands), MAX_ELEMENTS)
-                sizes = [var.aval.size for var in operands + jaxprs.variables(eqn.outvars)]
-                if max(sizes) <= min(max(2 * total, 4096), MAX_ELEMENTS):
+                size = max(var.aval.size for var in operands + jaxprs.variables(eqn.outvars))
+                if jaxprs.is_matmul(eqn) and size <= _MAX_TABLE:
+                    total = max(total, size)
+                if size <= min(max(2 * total, 4096), MAX_ELEMENTS):
                     mass.update(dict.fromkeys(eqn.outvars, total))
-                elif eqn.primitive is jax.lax.broadcast_in_dim_p:
-                    mass[eqn.outvars[0]] = total
-                    spread.add(eqn.outvars[0])
+                elif size <= _MAX_TABLE or eqn.primitive is jax.lax.broadcast_in_dim_p:
+                    mass.update(dict.fromkeys(eqn.outvars, total))
+                    spread.update(eqn.outvars)
         return mass.keys() - spread
 
     def decide(self, closed: ClosedJaxpr, question: Callable[[Values], Any]) -> Any:

@@ -19,6 +19,8 @@ class When(enum.IntEnum):
     """Always. Such a pass is also given the model's precision."""
     ALWAYS = enum.auto()
     TUNED = enum.auto()
+    WITH_WEIGHTS = enum.auto()
+    """Local. Such a pass is also given the weights, or None."""
     LOCAL = enum.auto()
     """Tuned, for one device of this process: not for an export or a mesh."""
     SPECIALIZED = enum.auto()
@@ -48,7 +50,7 @@ CPU = Backend(
         (When.TUNED, memory.rematerialize),
         (When.TUNED, loops.hoist_matmuls),
         (When.WITH_PRECISION, precision.reduce_precision),
-        (When.LOCAL, kernels.generate),
+        (When.WITH_WEIGHTS, kernels.generate),
         (When.LOCAL, packing.pack_before_loops),
         (When.TUNED, fusion.share_values),
         (When.ALWAYS, rounding.round_each_result),
@@ -106,7 +108,8 @@ class Pipeline(NamedTuple):
         self, closed: ClosedJaxpr, platform: str, weights: hoist.Weights | None = None, is_local: bool = True
     ) -> ClosedJaxpr:
         level = When.SPECIALIZED if weights else When.LOCAL if is_local else When.TUNED
-        given: dict[When, Any] = {When.WITH_PRECISION: [self.precision], When.SPECIALIZED: [weights]}
+        given: dict[When, Any] = {When.WITH_PRECISION: [self.precision]}
+        given |= dict.fromkeys([When.WITH_WEIGHTS, When.SPECIALIZED], (weights,))
         for when, run in backend_for(platform).passes:
             if when <= (level if self.tune else When.ALWAYS):
                 closed = run(closed, *given.get(when, ()))

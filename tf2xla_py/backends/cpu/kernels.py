@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from tf2xla_py import jaxprs
-from tf2xla_py.backends import loops
+from tf2xla_py.backends import hoist, loops
 from tf2xla_py.backends.cpu import convolution, copies, epilogues, matmul, pooling, reductions
 from tf2xla_py.backends.cpu.codegen import call
 from tf2xla_py.jaxprs import dataflow, primitives
@@ -22,7 +22,8 @@ _STEPS = 16
 """How often a loop's body counts."""
 
 
-def generate(closed: ClosedJaxpr) -> ClosedJaxpr:
+def generate(closed: ClosedJaxpr, weights: hoist.Weights | None = None) -> ClosedJaxpr:
+    """Work on the weights alone is left for constant folding."""
     if not call.is_available():
         return closed
 
@@ -33,7 +34,11 @@ def generate(closed: ClosedJaxpr) -> ClosedJaxpr:
         )
 
     closed = pooling.fold_pads(copies.flatten_concatenations(closed), _replacement)
-    closed = jaxprs.substitute(jaxprs.rewrite(closed, in_loops), _replacement)
+    closed = jaxprs.rewrite(closed, in_loops)
+    folded = weights.derived(closed) if weights else ()
+    closed = jaxprs.substitute(
+        closed, lambda eqn: None if eqn.outvars and eqn.outvars[0] in folded else _replacement(eqn)
+    )
     closed = dataflow.eliminate_dead_code(epilogues.fuse(closed))
     return dataflow.eliminate_dead_code(reductions.fuse(closed))
 
