@@ -76,6 +76,23 @@ def test_every_pass_leaves_a_valid_jaxpr(edits):
     assert edits == passes(pipeline.CPU, When.SPECIALIZED)
 
 
+def test_matmuls_of_weights_and_tables_of_positions_are_computed_once():
+    a, b, angles = (tf.Variable(floats(*shape) / 9) for shape in [(512, 16), (16, 256), (256,)])
+
+    def adapted(x):
+        table = tf.sin(tf.range(256.0)[:, None] * angles)
+        return tf.reshape(x, (4, 512)) @ (a @ b) @ tf.matmul(table, table, transpose_b=True) / 256
+
+    model = translate(adapted)
+    for _ in range(2):
+        assert_same(*model(X).values(), adapted(X))
+        text = model.hlo(X, stage="optimized_hlo")
+        assert "sine" not in text and text.count(" custom-call(") + text.count(" dot(") == 2
+        for variable in a, b, angles:
+            variable.assign(variable / 2)
+        model.variables = {name: x / 2 for name, x in model.variables.items()}
+
+
 @pytest.mark.parametrize(("tune", "most"), [(False, When.ALWAYS), (True, When.LOCAL)])
 def test_apply_runs_the_same_passes_but_those_that_need_weights(tune, most, edits):
     model = translate(network, tune=tune, precision="float16")

@@ -32,6 +32,8 @@ class Backend(NamedTuple):
     compiler_options: Callable[[ClosedJaxpr], dict[str, Any]] = lambda _: {}
     rematerializes: bool = False
     """Whether a gradient's cheap residuals cost less to compute again than to keep."""
+    compile_ahead: Callable[[ClosedJaxpr], None] = lambda _: None
+    """Starts on what XLA does not compile itself."""
 
 
 def _round_each_result(closed: ClosedJaxpr, mode: str) -> ClosedJaxpr:
@@ -59,11 +61,11 @@ CPU = Backend(
         (When.SPECIALIZED, packing.pack_weights),
         (When.LOCAL, views.read_in_place),
         (When.LOCAL, chains.fuse_layers),
-        (When.SPECIALIZED, lambda closed, _: targets.compile_ahead(closed)),
         (When.SPECIALIZED, hoist.precompute),
     ],
     lambda _: options.compiler_options(),
     rematerializes=True,
+    compile_ahead=targets.compile_ahead,
 )
 GPU = Backend(
     [
@@ -110,9 +112,10 @@ class Pipeline(NamedTuple):
         level = When.SPECIALIZED if weights else When.LOCAL if is_local else When.TUNED
         given: dict[When, Any] = {When.WITH_PRECISION: [self.precision]}
         given |= dict.fromkeys([When.WITH_WEIGHTS, When.SPECIALIZED], (weights,))
-        for when, run in backend_for(platform).passes:
+        for when, run in (backend := backend_for(platform)).passes:
             if when <= (level if self.tune else When.ALWAYS):
                 closed = run(closed, *given.get(when, ()))
+        backend.compile_ahead(closed)
         return closed
 
     def compiler_options(self, closed: ClosedJaxpr, platform: str) -> dict[str, Any]:

@@ -384,7 +384,7 @@ def test_windows_that_slide_along_a_line(random):
         strides, padding = random.integers(1, 3, 2).tolist(), random.integers(-1, 4, (2, 2)).tolist()
         layer = functools.partial(convolution, strides=strides, padding=padding, groups=channels)
         closed = check_with_gradients(layer, random, (2, 9, width, channels), (2, taps, 1, channels))
-        assert kernels_of(closed)[0].tile.window == (taps, strides[1], 1)
+        assert kernels_of(closed)[0].tile.window == (taps, strides[1])
 
 
 def test_the_last_panel_has_a_narrower_tile(random):
@@ -544,7 +544,15 @@ def random_layer(random, shape):
     return lambda x, w, bias, residual: lax.clamp(-3.0, layer(x, w) + bias + residual, 3.0), [w, *others]
 
 
-def test_random_layers_in_bands(random, monkeypatch):
+def random_concatenation(random, shape):
+    axis = int(random.choice([-1, -1, random.integers(len(shape))]))
+    sizes = random.integers(*((16, 40) if axis in (-1, len(shape) - 1) else (1, 5)), random.integers(1, 4))
+    pieces = [whole_numbers(random, np.zeros(shape).take([0] * n, axis).shape) for n in sizes]
+    return lambda x, *pieces: jnp.maximum(jnp.concatenate([*pieces, x], axis), -1), pieces
+
+
+@pytest.mark.parametrize(("first_layer", "channels"), [(random_layer, 4), (random_concatenation, 16)])
+def test_random_layers_in_bands(first_layer, channels, random, monkeypatch):
     def any_split(whole, most_slabs, _):
         slabs = random.choice([n for n in range(1, most_slabs + 1) if most_slabs % n == 0])
         return [whole._replace(slabs=int(slabs), bands=int(random.choice([1, 2, 3, 7, 50])))]
@@ -552,17 +560,17 @@ def test_random_layers_in_bands(random, monkeypatch):
     monkeypatch.setattr(chains, "_spills", lambda _: True)
     monkeypatch.setattr(chains, "_splits", any_split)
     monkeypatch.setattr(chains, "_cost", lambda _: 0)
-    lengths = []
+    found = []
     for _ in range(REPEATS):
         rank = random.integers(1, 4)
         shape = (
             random.choice([1, 2, 6]),
             *random.integers(8, [99, 24, 11][rank - 1], rank),
-            random.integers(4, 20),
+            channels + random.integers(16),
         )
         x, layers, weights = (y := whole_numbers(random, shape)), [], []
         while len(layers) < 4 and min(y.shape) > 0 and min(y.shape[1:]) > 3:
-            layer, own = random_layer(random, y.shape)
+            layer, own = (random_layer if layers else first_layer)(random, y.shape)
             layers.append(layer), weights.append(own)
             y = jax.eval_shape(layer, y, *own)
 
@@ -572,10 +580,9 @@ def test_random_layers_in_bands(random, monkeypatch):
             )
 
         closed = check(network, x, *jax.tree.leaves(weights), then=chains.fuse_layers)
-        lengths += [
-            len(eqn.params["chain"].stages) for eqn in closed.jaxpr.eqns if eqn.primitive is chain.chain_p
-        ]
-    assert max(lengths) > 2
+        found += [eqn.params["chain"] for eqn in closed.jaxpr.eqns if eqn.primitive is chain.chain_p]
+    assert max(len(x.stages) for x in found) > 2
+    assert any(len(x.x_sizes) > 1 for x in found) == (first_layer is random_concatenation)
 
 
 @pytest.mark.parametrize(("images", "size", "stages"), [(1, 8, []), (1, 112, [3]), (64, 16, [3])])

@@ -11,6 +11,7 @@ from tf2xla_py import cores, jaxprs
 from tf2xla_py.backends.cpu.codegen import bands, threads
 from tf2xla_py.backends.cpu.codegen.call import Kernel, kernel_p
 from tf2xla_py.backends.cpu.codegen.chain import PREVIOUS, Chain, Stage, chain_p
+from tf2xla_py.backends.cpu.codegen.nest import count
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Jaxpr, JaxprEqn, Var
 
 CACHE = 1 << 19
@@ -28,9 +29,9 @@ def _fused(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
     graph, paths = jaxprs.DefUse(jaxpr), dict[Any, list[JaxprEqn]]()
     for eqn in jaxpr.eqns:
         kernel = eqn.params["kernel"] if eqn.primitive is kernel_p else None
-        if kernel and all(nest.batch[0].size == 1 and not nest.source for nest in kernel.nests):
+        if kernel and all(nest.batch[0].size == 1 for nest in kernel.nests):
             x, reads = eqn.invars[0], 2 if kernel.reducer else 1
-            is_next = isinstance(x, Var) and x in paths and graph.uses(x) == reads
+            is_next = kernel.pieces == 1 and isinstance(x, Var) and x in paths and graph.uses(x) == reads
             paths[eqn.outvars[0]] = [*(paths.pop(x) if is_next else ()), eqn]
     changed: dict[int, JaxprEqn | None] = {}
     for path in paths.values():
@@ -71,10 +72,11 @@ def _as_chain(eqns: Sequence[JaxprEqn]) -> tuple[float, JaxprEqn] | None:
     if len(atoms) > threads.MAX_OPERANDS or sum(math.prod(x.w) for x in kernels) * itemsize > CACHE:
         return None
     sources = [tuple(places.get(id(x), PREVIOUS) for x in eqn.invars) for eqn in eqns]
-    sizes = [_aval(eqn.invars[0]).size for eqn in eqns]
-    most = math.gcd(*map(bands.slabs, kernels, sizes))
-    whole = Chain(tuple(map(Stage, kernels, sources)), sizes[0], 1, 1)
-    widest = max(a + b for a, b in zip([0, *sizes[1:]], [*sizes[1:], 0]))
+    x_sizes = [tuple(_aval(x).size for x in eqn.invars[: k.pieces]) for eqn, k in zip(eqns, kernels)]
+    most = math.gcd(*map(bands.slabs, kernels, x_sizes))
+    whole = Chain(tuple(map(Stage, kernels, sources)), x_sizes[0], 1, 1)
+    passed = [size for (size,) in x_sizes[1:]]
+    widest = max(a + b for a, b in zip([0, *passed], [*passed, 0]))
     costs = {chain: _cost(chain) for chain in _splits(whole, most, -(-widest * itemsize // CACHE))}
     if not costs:
         return None
@@ -89,7 +91,7 @@ def _splits(whole: Chain, most_slabs: int, tasks: int) -> Iterator[Chain]:
     tasks = -(-tasks // cores.count()) * cores.count()
     if most_slabs >= tasks:
         counts = (most_slabs // n for n in range(most_slabs // tasks, 0, -1) if most_slabs % n == 0)
-        yield from (whole._replace(slabs=count) for count, _ in zip(counts, range(2)))
+        yield from (whole._replace(slabs=slabs) for slabs, _ in zip(counts, range(2)))
     elif (least := -(-tasks // most_slabs)) <= _MAX_BANDS:
         yield from (whole._replace(slabs=most_slabs, bands=least + extra) for extra in range(3))
 
@@ -106,6 +108,8 @@ def _cost(chain: Chain) -> float:
 
 def _work(kernel: Kernel) -> int:
     """In multiply-adds. One that is channelwise loads both its operands."""
-    rows = sum(math.prod(axis.size for axis in (*nest.batch, *nest.rows)) for nest in kernel.nests)
-    terms = sum(nest.terms for nest in kernel.nests) * (1 if kernel.tile.is_dense else 3)
-    return (terms + 16 * rows) * max(kernel.columns, kernel.tile.width)
+    return sum(
+        (nest.terms * (1 if kernel.tile.is_dense else 3) + 16 * count([*nest.batch, *nest.rows]))
+        * max(nest.columns[1] or kernel.columns, kernel.tile.width)
+        for nest in kernel.nests
+    )

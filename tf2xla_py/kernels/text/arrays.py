@@ -44,7 +44,7 @@ def flatten(rows: Sequence[Sequence[bytes]]) -> np.ndarray:
     return np.fromiter(items, object, len(items))
 
 
-def splits_of(rows: Sequence[Sequence[Any]], dtype: DTypeLike = np.int64) -> np.ndarray:
+def splits_of_rows(rows: Sequence[Sequence[Any]], dtype: DTypeLike = np.int64) -> np.ndarray:
     """Where each row starts once they are flattened, and where the last one ends."""
     return np.fromiter(itertools.accumulate(map(len, rows), initial=0), dtype, len(rows) + 1)
 

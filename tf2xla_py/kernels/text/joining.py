@@ -9,7 +9,14 @@ import numpy as np
 from tf2xla_py.bounds import limits
 from tf2xla_py.errors import InvalidArgumentError, require
 from tf2xla_py.kernels.helpers.arguments import check_indices, only_element, valid_axis
-from tf2xla_py.kernels.text.arrays import as_bytes, checked_splits, flatten, items_of, shaped_like, splits_of
+from tf2xla_py.kernels.text.arrays import (
+    as_bytes,
+    checked_splits,
+    flatten,
+    items_of,
+    shaped_like,
+    splits_of_rows,
+)
 from tf2xla_py.registry import Static, register_op
 
 
@@ -91,4 +98,4 @@ def string_ngrams(
         return [join(left * pad_width + row + right * pad_width)]
 
     rows = [ngrams(tokens[start:end]) for start, end in itertools.pairwise(splits)]
-    return flatten(rows), splits_of(rows, data_splits.dtype)
+    return flatten(rows), splits_of_rows(rows, data_splits.dtype)

@@ -12,7 +12,7 @@ from tf2xla_py.kernels.text.arrays import (
     map_or_refuse,
     shaped_like,
     sparse_layout,
-    splits_of,
+    splits_of_rows,
 )
 from tf2xla_py.registry import Static, register_op
 
@@ -45,7 +45,7 @@ def string_split_v2(input: Static, sep: Static, *, maxsplit: int) -> Sparse:
 
 
 def _sparse(rows: list[list[bytes]]) -> Sparse:
-    indices, shape = sparse_layout(splits_of(rows))
+    indices, shape = sparse_layout(splits_of_rows(rows))
     return indices, flatten(rows), shape
 
 

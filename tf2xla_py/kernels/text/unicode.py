@@ -7,7 +7,7 @@ import numpy as np
 
 from tf2xla_py.errors import InvalidArgumentError, require
 from tf2xla_py.kernels.helpers.arguments import require_rank
-from tf2xla_py.kernels.text.arrays import checked_splits, items_of, shaped_like, splits_of
+from tf2xla_py.kernels.text.arrays import checked_splits, items_of, shaped_like, splits_of_rows
 from tf2xla_py.kernels.text.encodings import BAD, LIMIT, encoding_named
 from tf2xla_py.registry import Static, register_op
 
@@ -27,7 +27,7 @@ def unicode_decode(
 ) -> tuple[np.ndarray, np.ndarray]:
     texts = _read(input, input_encoding, errors == "strict", replace_control_characters)
     texts = _repair(texts, errors, replacement_char)
-    return splits_of(texts, Tsplits), _code_points("".join(texts))
+    return splits_of_rows(texts, Tsplits), _code_points("".join(texts))
 
 
 @register_op("UnicodeDecodeWithOffsets", dynamic=True, limit=LIMIT)
@@ -45,7 +45,7 @@ def unicode_decode_with_offsets(
     if errors == "ignore":
         starts = starts[_code_points("".join(texts)) != ord(BAD)]
     texts = _repair(texts, errors, replacement_char)
-    return splits_of(texts, Tsplits), _code_points("".join(texts)), starts
+    return splits_of_rows(texts, Tsplits), _code_points("".join(texts)), starts
 
 
 @register_op("UnicodeTranscode", host=True, limit=LIMIT)

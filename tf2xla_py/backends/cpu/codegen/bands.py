@@ -7,15 +7,13 @@ from tf2xla_py.backends.cpu.codegen.call import Kernel
 from tf2xla_py.backends.cpu.codegen.nest import Axis, Nest
 
 
-def slabs(kernel: Kernel, x_size: int) -> int:
+def slabs(kernel: Kernel, x_sizes: Sequence[int]) -> int:
     """Into how many independent slabs its first axis cuts both `x` and the result, as a batch does."""
     y_size, counts = math.prod(kernel.shape), []
     for nest in kernel.nests:
         first = (*nest.rows, Axis())[0]
-        if len(nest.rows) == len(nest.bounds) or (first.size * first.x, first.size * first.y) != (
-            x_size,
-            y_size,
-        ):
+        is_outer = first.size * first.x == x_sizes[nest.source] and first.size * first.y == y_size
+        if len(nest.rows) == len(nest.bounds) or not is_outer:
             return 1
         one = nest.cropped(0, range(1))
         if reads(kernel, one).stop > first.x or writes(kernel, one).stop > first.y:
@@ -47,7 +45,7 @@ def band(kernel: Kernel, wanted: range, is_exclusive: bool) -> Kernel:
 
 def writes(kernel: Kernel, nest: Nest) -> range:
     last = sum((axis.size - 1) * axis.y for axis in (*nest.batch, *nest.rows))
-    return range(nest.start.y, nest.start.y + last + kernel.columns)
+    return range(nest.start.y, nest.start.y + last + (nest.columns[1] or kernel.columns))
 
 
 def reads(kernel: Kernel, nest: Nest) -> range:
@@ -56,11 +54,8 @@ def reads(kernel: Kernel, nest: Nest) -> range:
     if not all(axis.size for axis in axes):
         return range(0)
     start = nest.start.x
-    stop = (
-        start
-        + sum((axis.size - 1) * axis.x for axis in axes)
-        + (1 if kernel.tile.is_dense else kernel.columns)
-    )
+    columns = 1 if kernel.tile.is_dense else nest.columns[1] or kernel.columns
+    stop = start + sum((axis.size - 1) * axis.x for axis in axes) + columns
     for bound, rows, taps in zip(nest.bounds[::-1], nest.rows[::-1], nest.taps[::-1]):
         last = bound.start + (rows.size - 1) * bound.row_step + (taps.size - 1) * bound.tap_step
         if last < 0 or bound.start >= bound.size:

@@ -55,9 +55,14 @@ class Kernel(NamedTuple):
         )
 
     @property
+    def pieces(self) -> int:
+        """How many of its first operands are `x`. Only a concatenation has several."""
+        return max([1, *(part.source + 1 for part in self.nests)])
+
+    @property
     def arity(self) -> int:
         """Its operands before those of the epilogue."""
-        return max([2, *(part.source + 1 for part in self.nests)])
+        return max(2, self.pieces)
 
     @property
     def result_bytes(self) -> int:

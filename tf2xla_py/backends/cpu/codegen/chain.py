@@ -26,7 +26,8 @@ class Stage(NamedTuple):
 
 class Chain(NamedTuple):
     stages: tuple[Stage, ...]
-    x_size: int
+    x_sizes: tuple[int, ...]
+    """Of what the first stage reads as `x`: one array, or the pieces that it joins."""
     slabs: int
     """They are alike, and share one plan."""
     bands: int
@@ -66,7 +67,8 @@ class Chain(NamedTuple):
         previous = 0, 0, 0
         for index, ((whole, sources), (kernel, span)) in enumerate(zip(self.stages, band)):
             y_step = math.prod(whole.shape) // self.slabs * itemsize
-            steps = [self.x_size // self.slabs * itemsize, 0]
+            steps = [size // self.slabs * itemsize for size in self.x_sizes if not index]
+            steps += [0] * (whole.arity - len(steps))
             steps += [y_step * (kind == "element") for kind in whole.epilogue.operands]
             operands = [
                 previous if source == PREVIOUS else (threads.OPERANDS + source, start, step)

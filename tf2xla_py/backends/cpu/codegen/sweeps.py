@@ -134,10 +134,10 @@ class _Sweep:
 
     def sliding(self) -> None:
         """The table's rows are whole lines of pixels. A pixel is loaded once for all taps along its line."""
-        f, block, tile, (taps, row_step, tap_step) = self.f, self.block, self.tile, self.tile.window
+        f, block, tile, (taps, stride) = self.f, self.block, self.tile, self.tile.window
         line, bound = jax.tree.map(self.read, (PLACES.line, PLACES.line_bound))
         targets = f.stack(8 * tile.rows)
-        reads = [(i * row_step + k * tap_step, i, k) for i in range(tile.rows) for k in range(taps)]
+        reads = [(i * stride + k, i, k) for i in range(tile.rows) for k in range(taps)]
         for index in range(tile.rows):
             targets[index] = index * line.y
         with (
@@ -150,7 +150,7 @@ class _Sweep:
                 (source,) = self.sources(tap, row, 1)
                 w, step = self.filter(tap) + offset, jax.tree.map(self.read, PLACES.line)
                 weights = [masks if self.reducer else self.load(w + k * step.w, masks) for k in range(taps)]
-                size, first = f.select(source.equals(block.blank), 0, bound.size), pixel * row_step
+                size, first = f.select(source.equals(block.blank), 0, bound.size), pixel * stride
                 start, blank, position = source + offset + first * step.x, block.blank, bound.start + first
                 for place, group in itertools.groupby(sorted(reads), operator.itemgetter(0)):
                     xs = self.load(f.select((position + place).is_index_of(size), start, blank), masks)

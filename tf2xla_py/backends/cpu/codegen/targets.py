@@ -43,9 +43,8 @@ def primitive(name: str) -> Primitive:
     return new
 
 
-def compile_ahead(closed: ClosedJaxpr) -> ClosedJaxpr:
+def compile_ahead(closed: ClosedJaxpr) -> None:
     _declare(_calls(closed.jaxpr))
-    return closed
 
 
 def _calls(jaxpr: Jaxpr) -> Iterator[Call]:

@@ -24,7 +24,7 @@ class Tile(NamedTuple):
     last: int = 0
     """The vectors of a dense nest's last panel, if that has a narrower tile of its own."""
     window: tuple[int, ...] = ()
-    """If its rows slide along a line of pixels: the taps on that line, and the steps of a row and a tap."""
+    """If its rows slide along a line of pixels: the taps on that line, and the stride."""
 
     @property
     def width(self) -> int:
@@ -70,6 +70,6 @@ def _window(nests: Sequence[Nest]) -> tuple[int, ...]:
     """Only where neighbouring outputs share pixels, and there are lines enough for all threads."""
     if not all(nest.bounds and nest.rows[-1].size >= 4 and count(nest.rows[:-1]) >= 4 for nest in nests):
         return ()
-    (taps, *steps), *others = {(nest.taps[-1].size, *nest.bounds[-1][2:]) for nest in nests}
-    is_shared = steps[1] == 1 and steps[0] < taps <= 7
-    return (taps, *steps) if is_shared and not others and count(nests[0].taps) <= _MAX_WINDOW else ()
+    (taps, stride, dilation), *others = {(nest.taps[-1].size, *nest.bounds[-1][2:]) for nest in nests}
+    is_shared = dilation == 1 and stride < taps <= 7
+    return (taps, stride) if is_shared and not others and count(nests[0].taps) <= _MAX_WINDOW else ()
