@@ -321,6 +321,31 @@ def test_packed_weights(random):
     assert_same(run_between_guards(closed, [x])[0], function(x), exact=True)
 
 
+@pytest.mark.parametrize("corner", [1, np.inf, np.nan])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_padding_is_skipped_only_if_all_weights_are_finite(corner, dtype, random, monkeypatch):
+    def network(x):
+        return convolution(convolution(x, first) + bias, second)
+
+    def specialize(closed):
+        return chains.fuse_layers(packing.pack_weights(closed, hoist.Weights({})))
+
+    shapes = (2, 9, 20, 33), (5, 3, 33, 40), 40, (3, 1, 40, 24)
+    x, first, bias, second = (whole_numbers(random, shape, dtype) for shape in shapes)
+    second[0, 0, 0, 0] = corner
+    for spill in 0, 10**9:
+        monkeypatch.setattr(chains, "_spills", lambda _, spill=spill: spill)
+        monkeypatch.setattr(chains, "_SPILL", spill)
+        with jax.enable_x64(True):
+            closed = specialize(generated(network, x))
+            results = run(closed, x)[0], run_between_guards(closed, [x])[0]
+            for y in results:
+                assert_same(y, network(x), exact=True)
+        assert np.isnan(y[:, 0, :, 0]).all() == (corner != 1)
+        assert ("cpu_chain" in names(closed)) == bool(spill)
+        assert all(kernel.skips_padding for kernel in kernels_of(closed))
+
+
 def test_small_weights_share_one_argument():
     random = np.random.default_rng(0)
     layers = [(whole_numbers(random, (3, n, n + 9)), whole_numbers(random, n + 9)) for n in range(5, 50, 9)]

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -10,44 +10,67 @@ from jax import Array, lax
 
 from tf2xla_py import jaxprs
 from tf2xla_py.backends import hoist, loops
-from tf2xla_py.backends.cpu.codegen import call
-from tf2xla_py.jaxprs.unstable import ClosedJaxpr, JaxprEqn, Var
+from tf2xla_py.backends.cpu.codegen import call, threads
+from tf2xla_py.jaxprs.unstable import ClosedJaxpr, JaxprEqn, ShapedArray, Var
 
 _LINE = 16
 """The float32s in a cache line."""
 _SMALL = 1 << 18
 """Beside the work on a larger weight, passing it costs nothing."""
+_Edit = Callable[[JaxprEqn, call.Kernel, Any], jaxprs.Steps]
+"""Of a kernel's equation, given its `w` too. No steps leave it as it is."""
 
 
 def pack_weights(closed: ClosedJaxpr, weights: hoist.Weights) -> ClosedJaxpr:
     """Leaves the packing to be done on each call, until hoisted."""
     if not any(eqn.primitive is call.kernel_p for eqn in closed.jaxpr.eqns):
         return closed
-    closed = _in_panels(closed, weights.derived(closed))
+    fixed = weights.derived(closed)
+    for edit in _skipping_padding, _in_panels:
+        closed = _with_fixed_weights(closed, fixed, edit)
     return _in_one_buffer(closed, weights.derived(closed))
 
 
 def pack_before_loops(closed: ClosedJaxpr) -> ClosedJaxpr:
     """A recurrent cell's weights are packed once for all steps."""
-    return loops.hoist_layouts(closed, _in_panels)
+    return loops.hoist_layouts(closed, functools.partial(_with_fixed_weights, edit=_in_panels))
 
 
-def _in_panels(closed: ClosedJaxpr, fixed: Collection[Any]) -> ClosedJaxpr:
-    def edit(eqn: JaxprEqn) -> Iterator[JaxprEqn | jaxprs.Inline]:
-        kernel = eqn.params["kernel"] if eqn.primitive is call.kernel_p else None
-        if kernel and _gains_by_panels(kernel) and isinstance(w := eqn.invars[1], Var) and w in fixed:
-            body = _packing(w.aval, kernel.tile.width)
-            yield jaxprs.Inline(body, [w], [panels := Var(body.out_avals[0])], eqn)
-            params = {"kernel": kernel._replace(w=body.out_avals[0].shape)}
-            eqn = eqn.replace(invars=[eqn.invars[0], panels, *eqn.invars[2:]], params=params)
-        yield eqn
+def _with_fixed_weights(closed: ClosedJaxpr, fixed: Collection[Any], edit: _Edit) -> ClosedJaxpr:
+    """Edits the dense kernels whose `w` is among those."""
 
-    return jaxprs.rebuild(closed, (step for eqn in closed.jaxpr.eqns for step in edit(eqn)))
+    def steps(eqn: JaxprEqn) -> jaxprs.Steps:
+        is_dense = eqn.primitive is call.kernel_p and (kernel := eqn.params["kernel"]).tile.is_dense
+        is_fixed = is_dense and isinstance(w := eqn.invars[1], Var) and w in fixed
+        return (is_fixed and edit(eqn, kernel, w)) or [eqn]
+
+    return jaxprs.rebuild(closed, (step for eqn in closed.jaxpr.eqns for step in steps(eqn)))
 
 
-def _gains_by_panels(kernel: call.Kernel) -> bool:
+def _skipping_padding(eqn: JaxprEqn, kernel: call.Kernel, w: Any) -> jaxprs.Steps:
+    """On a small image, up to a tenth of the work is on the padding above and below it."""
+    is_padded = any(nest.bounds and nest.bounds[0].start < 0 for nest in kernel.nests)
+    if not is_padded or len(eqn.invars) == threads.MAX_OPERANDS:
+        return []
+    flag, params = Var(ShapedArray((), np.float32)), {"kernel": kernel._replace(skips_padding=True)}
+    return [
+        jaxprs.inline(_is_finite, [w], [flag], eqn),
+        eqn.replace(invars=[*eqn.invars, flag], params=params),
+    ]
+
+
+def _is_finite(w: Array) -> Array:
+    return lax.select(lax.reduce_and(lax.is_finite(w), range(w.ndim)), np.float32(1), np.float32(0))
+
+
+def _in_panels(eqn: JaxprEqn, kernel: call.Kernel, w: Any) -> jaxprs.Steps:
     """A mostly empty one would take too much memory."""
-    return kernel.tile.is_dense and len(kernel.w) == 4 and 2 * kernel.columns >= kernel.tile.width
+    if len(kernel.w) != 4 or 2 * kernel.columns < kernel.tile.width:
+        return []
+    body = _packing(w.aval, kernel.tile.width)
+    panels, params = Var(body.out_avals[0]), {"kernel": kernel._replace(w=body.out_avals[0].shape)}
+    packed = eqn.replace(invars=[eqn.invars[0], panels, *eqn.invars[2:]], params=params)
+    return [jaxprs.Inline(body, [w], [panels], eqn), packed]
 
 
 @functools.lru_cache(256)  # A network repeats its layers.

@@ -35,6 +35,8 @@ class Kernel(NamedTuple):
     view: View = View()
     starts: tuple[int, ...] = ()
     """How many bytes into its buffer each operand starts, if any shares one."""
+    skips_padding: bool = False
+    """If so, a last operand is a float32 that is 1 if all of `w` is finite, and else 0."""
 
     @classmethod
     def of(cls, nests: Sequence[Nest], x: Any, w: Any, shape: Sequence[int], is_dense: bool) -> "Kernel":
@@ -93,7 +95,8 @@ class Kernel(NamedTuple):
         parts = cut(self.nests, self.columns, self.w, self.view, self.tile, is_shared)
         itemsize = self.tile.vector.itemsize
         padding = np.full(8 // itemsize, float.fromhex(self.padding), f"f{itemsize}").view(np.int64).item()
-        parts = [part._replace(residual=residual, padding=padding) for part in parts]
+        flag = self.arity + len(kinds) if self.skips_padding else 0
+        parts = [part._replace(residual=residual, is_finite=flag, padding=padding) for part in parts]
         number = max((part.tasks for part in parts), default=0) * len(parts)
         header = threads.header(number, len(parts), self.result_bytes, self.starts, self.arity)
         return np.array([*header, *jax.tree.leaves(parts)], np.int64)

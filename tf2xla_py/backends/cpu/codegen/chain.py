@@ -70,6 +70,7 @@ class Chain(NamedTuple):
             steps = [size // self.slabs * itemsize for size in self.x_sizes if not index]
             steps += [0] * (whole.arity - len(steps))
             steps += [y_step * (kind == "element") for kind in whole.epilogue.operands]
+            steps += [0] * whole.skips_padding
             operands = [
                 previous if source == PREVIOUS else (threads.OPERANDS + source, start, step)
                 for source, start, step in zip(sources, whole.starts or [0] * len(sources), steps)

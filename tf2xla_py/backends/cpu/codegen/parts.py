@@ -68,6 +68,8 @@ class Part(NamedTuple):
     """For a tile with a window, the last axis of the rows and taps, which the nest then lacks."""
     residual: Any = 0
     """Which operand is read along with the result, if any."""
+    is_finite: Any = 0
+    """Which operand says whether all of `w` is, if any."""
     padding: Any = 0
     """A word's worth of the elements that `x` is padded with."""
 

@@ -12,7 +12,7 @@ from tf2xla_py.backends.cpu.codegen import expressions, machine, threads
 from tf2xla_py.backends.cpu.codegen.epilogue import Epilogue, Writer
 from tf2xla_py.backends.cpu.codegen.parts import MARGIN, PLACES
 from tf2xla_py.backends.cpu.codegen.tiling import Tile
-from tf2xla_py.native.ir import Function, Value, Variable
+from tf2xla_py.native.ir import Function, Type, Value, Variable
 from tf2xla_py.native.jit import Code
 
 SWEEP, LAST_SWEEP, EPILOGUE, COPY, CODE_WORDS = range(1, 6)
@@ -87,13 +87,14 @@ class _Sweep:
     def dense(self) -> None:
         """Runs down one panel of `w`, and fetches the next."""
         f, block, ahead = self.f, self.block, Variable(self.f, self.block.following)
+        skipped = self.skipped_address()
         with f.loop(block.rows, self.tile.rows) as row:
             self.fetch_residual(row, block.first)
             sums, step, pace = self.start(), self.read(PLACES.nest.run.x), self.read(PLACES.pace)
             with f.range(block.taps) as tap:
                 sources, at, w = self.sources(tap, row), Variable(f, 0), Variable(f, self.filter(tap))
                 end = w.get() + block.run * block.w_step
-                with f.repeat(lambda: w.get().differs(end)):
+                with f.when(_any_differs(sources, skipped)), f.repeat(lambda: w.get().differs(end)):
                     weights = self.load(w.get())
                     for source, totals in zip(sources, sums):
                         x = f.value(f.load(source + at.get(), self.vector._replace(lanes=0)), self.vector)
@@ -158,6 +159,14 @@ class _Sweep:
                         self.add(xs, weights[k], sums[index])
                     start += step.x * (min([x for x, *_ in reads if x > place], default=place) - place)
             self.write(sums, targets, block.targets[row] + pixel * line.y, line.size - pixel, column)
+
+    def skipped_address(self) -> Value:
+        """That of padding, if all weights are finite. An infinite one would make NaN of it."""
+        f, place, address = self.f, self.read(PLACES.is_finite), Variable(self.f, 0)
+        with f.when(place > 0):
+            flag = f.load(self.block.job[threads.OPERANDS + place], Type("float"))
+            address.set(f.select(flag > 0.0, self.block.blank, 0))
+        return address.get()
 
     def start(self) -> Sums:
         first = self.f.value(float.fromhex(self.reducer.start) if self.reducer else 0.0, self.vector)
@@ -238,6 +247,14 @@ class _Sweep:
             sizes = f.least(rows, tile.rows), channel, f.least(columns, tile.width)
             f.call(block.job[threads.CODE][EPILOGUE], block.job, *own, targets, shift, *sizes)
         f.jump(done, then=done)
+
+
+def _any_differs(addresses: list[Value], other: Value) -> Value:
+    """Most often the first does."""
+    bits = Variable(other.f, addresses[0] ^ other)
+    with other.f.when(bits.get().equals(0)):
+        bits.set(functools.reduce(operator.or_, (x ^ other for x in addresses)))
+    return bits.get().differs(0)
 
 
 def _each(sums: Sums, first: Value, pitch: Value, visit: Callable[[Value, Variable], None]) -> None:
