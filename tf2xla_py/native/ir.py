@@ -79,6 +79,12 @@ class Value:
         scalar, name = Type(self.type.element), f"llvm.vector.reduce.fadd.{_suffix(self.type)}"
         return self.f.external(name, scalar, self.f.value(-0.0, scalar), self, flags="reassoc")
 
+    def maximum(self) -> "Value":
+        """Of a vector's lanes. It passes NaN on."""
+        return self.f.external(
+            f"llvm.vector.reduce.fmaximum.{_suffix(self.type)}", Type(self.type.element), self
+        )
+
     def shuffle(self, other: "Value", lanes: list[int]) -> "Value":
         """The lanes of `other` are numbered after its own."""
         order = ", ".join(f"i32 {lane}" for lane in lanes)

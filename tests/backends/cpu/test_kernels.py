@@ -17,7 +17,7 @@ from oracle import assert_same, bfloat16, floats
 from tf2xla_py import jaxprs
 from tf2xla_py.backends import hoist
 from tf2xla_py.backends.cpu import chains, kernels, packing, reductions, views
-from tf2xla_py.backends.cpu.codegen import call, chain, machine, parts, sums, threads, tiling
+from tf2xla_py.backends.cpu.codegen import call, chain, machine, parts, rowwise, threads, tiling
 from tf2xla_py.jaxprs import numpy_code
 
 pytestmark = pytest.mark.skipif(not call.is_available(), reason="no kernels for this machine")
@@ -152,24 +152,19 @@ def call_chain_between_guards(fused, operands, at_end):
     return arrays[1]
 
 
-@functools.cache
-def compiled_sum(spec):
-    return ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(machine.submit(sums.task(*spec)).address())
-
-
-def call_sum_between_guards(kernel, operands, at_end):
+def call_rowwise_between_guards(kernel, operands, at_end):
     plan, result = kernel.plan(), np.full(kernel.shape, 12345, operands[0].dtype)
     arrays = [guarded(x, at_end) for x in (plan, result, *operands)]
     job = np.array([0, *(x.ctypes.data for x in arrays)])
     for index in range(plan[0]):
-        compiled_sum(kernel.spec)(job.ctypes.data, index)
+        ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 2)(int(linked(kernel)[0]))(job.ctypes.data, index)
     return arrays[1]
 
 
 CALLERS = {
     call.kernel_p: call_between_guards,
     chain.chain_p: call_chain_between_guards,
-    sums.sum_p: call_sum_between_guards,
+    rowwise.rowwise_p: call_rowwise_between_guards,
 }
 
 
@@ -523,8 +518,45 @@ def test_random_sums(random, dtype):
             return (y := x @ w), term(y, a, b).sum(tuple(axes))
 
         with jax.enable_x64(dtype == np.float64):
-            fused += "cpu_sum" in names(check(total, x, w, a, b))
+            fused += "cpu_rowwise" in names(check(total, x, w, a, b))
     assert fused > REPEATS
+
+
+def results_of(closed):
+    return [x.params["kernel"].result for x in closed.jaxpr.eqns if x.primitive is rowwise.rowwise_p]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_random_rows_less_their_maxima(random, dtype):
+    def shifted(x, w, scale, last):
+        y = x @ w
+        return ((y - y.max(-1, keepdims=True)) * scale - y.sum(-1, keepdims=True)) @ last
+
+    for _ in range(REPEATS):
+        *rows, columns = *random.integers(2, 30, random.integers(1, 4)).tolist(), int(random.integers(16, 99))
+        shapes = (*rows, 2), (2, columns), columns, (columns, 3)
+        x, *weights = (whole_numbers(random, shape, dtype) for shape in shapes)
+        x.flat[random.integers(x.size)] = random.choice([0, np.nan, np.inf])
+        with jax.enable_x64(dtype == np.float64):
+            found = results_of(check(shifted, x, *weights))
+        assert found == [rowwise.Result.ROW_MAXIMA, rowwise.Result.ROW_SUMS, rowwise.Result.ELEMENTS]
+
+
+def test_a_softmax_is_four_kernels_and_keeps_its_masks_and_nans(random):
+    def attention(x, mask, values):
+        weights = lax.exp((y := x @ values.T + mask) - y.max(1, keepdims=True))
+        return weights / weights.sum(1, keepdims=True) @ values
+
+    x, mask, values = (
+        floats(37, 5) * 9,
+        np.triu(np.full((37, 37), -np.inf, np.float32)),
+        floats(37, 5, seed=1),
+    )
+    mask[5, 2], mask[9, 3] = np.nan, np.inf
+    closed, wanted = generated(attention, x, mask, values), attention(jnp.asarray(x), mask, values)
+    assert len(results_of(closed)) == 4 and np.isnan(wanted).any(1).nonzero()[0].tolist() == [0, 5, 9]
+    for (y,) in run(closed, x, mask, values), run_between_guards(closed, [x, mask, values]):
+        assert_same(y, wanted)
 
 
 def test_a_variance_writes_out_nothing_and_keeps_its_precision():
@@ -540,7 +572,7 @@ def test_a_variance_writes_out_nothing_and_keeps_its_precision():
 
 def test_a_sum_of_weights_is_left_to_be_computed_once():
     closed = generated(lambda x, w: x @ (w / lax.square(w).sum(0)), floats(9, 20), floats(20, 20))
-    assert "cpu_sum" not in names(closed)
+    assert "cpu_rowwise" not in names(closed)
 
 
 def random_layer(random, shape):
@@ -632,7 +664,7 @@ def test_an_epilogue_rounds_each_step():
     assert_same(run(closed, x)[0], x * b / np.float32(49) * b + c, exact=True)
 
 
-@pytest.mark.parametrize("function", [lax.logistic, lax.tanh, lax.erf, lax.erfc, lax.expm1])
+@pytest.mark.parametrize("function", [lax.logistic, lax.tanh, lax.erf, lax.erfc, lax.exp, lax.expm1])
 def test_fused_functions_are_accurate_everywhere(function):
     sizes = [*np.linspace(0, 10, 20_000), *np.linspace(10, 100, 2000), *np.logspace(-37, 38, 2000), np.inf]
     x = np.float32([*sizes, *np.negative(sizes), np.nan])

@@ -39,8 +39,7 @@ def generate(closed: ClosedJaxpr, weights: hoist.Weights | None = None) -> Close
     closed = jaxprs.substitute(
         closed, lambda eqn: None if eqn.outvars and eqn.outvars[0] in folded else _replacement(eqn)
     )
-    closed = dataflow.eliminate_dead_code(epilogues.fuse(closed))
-    return dataflow.eliminate_dead_code(reductions.fuse(closed))
+    return reductions.fuse(dataflow.eliminate_dead_code(epilogues.fuse(closed)))
 
 
 def _replacement(eqn: JaxprEqn, times: int = 1) -> Callable[..., Array] | None:

@@ -84,6 +84,14 @@ def _decay(x: Value) -> Value:
     return _fma(r, _slope(r), 1.0) * power
 
 
+def _exp(x: Value) -> Value:
+    """Above 1 with half the power, as the whole may overflow where the result does not."""
+    power, r = _reduced(_minimum(_maximum(-x, -89.0), 88.0), 0)
+    half = (power.convert("bitcast", "i32") - (1 << 23)).convert("bitcast", "float")
+    y = _fma(r, _slope(r), 1.0)
+    return x.f.select(x > 1.0, (y + y) * half, y * power)
+
+
 def _expm1(x: Value) -> Value:
     """Half the power, as the whole may overflow where the result does not."""
     half, r = _reduced(_minimum(_maximum(-x, -89.0), 20.0), -1)
@@ -145,6 +153,7 @@ RULES: dict[str, Callable[..., Any]] = {
 FLOAT32_RULES: dict[str, Callable[..., Any]] = {
     "erf": functools.partial(_odd, math.erf, _erf_tail),
     "erfc": _erfc,
+    "exp": _exp,
     "expm1": _expm1,
     "logistic": lambda x: _reciprocal(_decay(x) + 1.0),
     "tanh": functools.partial(_odd, math.tanh, _tanh_tail),
