@@ -14,10 +14,13 @@ else:
     def __getattr__(name: str) -> Any:
         # Python asks here first for a submodule that it has yet to import.
         if not importlib.util.find_spec(f"{__name__}.{name}"):
-            with collector.paused():
-                api = importlib.import_module(f"{__name__}.api")
-            if name == "__all__" or name in api.__all__:
-                return getattr(api, name)
+            if "__all__" not in globals():
+                with collector.paused():
+                    api = importlib.import_module(f"{__name__}.api")
+                    collector.promote()
+                globals().update({public: getattr(api, public) for public in [*api.__all__, "__all__"]})
+            if name in globals():
+                return globals()[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

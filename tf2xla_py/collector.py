@@ -15,3 +15,12 @@ def paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def promote() -> None:
+    """Moves all objects to the oldest generation unscanned. Only once, or cycles might never be collected."""
+    if (
+        gc.get_freeze_count() < 1000
+    ):  # Else the caller has frozen them. Python 3.12 starts with a few hundred.
+        gc.freeze()
+        gc.unfreeze()

@@ -38,6 +38,6 @@ def _specialize(
     function: Callable[..., Any], *types: ArrayType | None
 ) -> tuple[Callable[..., int], Sequence[type[Exception]]]:
     f, errors = translate(function, types)
-    address = jit.submit([f], ["sroa", "simplify_cfg"]).address()
+    address = jit.submit([f], ["sroa", "simplify_cfg"])[0].address()
     signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.py_object if x else ctypes.c_int64 for x in types])
     return signature(address), errors

@@ -25,13 +25,14 @@ class Code(NamedTuple):
 
 def submit(
     functions: Sequence[ir.Function], passes: Sequence[str], without: tuple[str, ...] = (), level: int = 1
-) -> Code:
-    """The last function, which may call the others. `without` names features of x86."""
+) -> list[Code]:
+    """The functions may call one another. `without` names features of x86."""
     from llvmlite import binding as llvm
 
     module = llvm.parse_assembly(ir.module(*functions), llvm.create_context())
-    for f in functions:  # An engine's modules share their names.
-        module.get_function(f.name).name = symbol = f"{f.name}.{next(_NUMBERS)}"
+    symbols = [f"{f.name}.{next(_NUMBERS)}" for f in functions]  # An engine's modules share their names.
+    for f, symbol in zip(functions, symbols):
+        module.get_function(f.name).name = symbol
     manager = llvm.create_new_module_pass_manager()
     for name in passes:
         getattr(manager, f"add_{name}_pass")()
@@ -39,7 +40,7 @@ def submit(
         machine, engine = _engine(without, level)
         manager.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
         engine.add_module(module)
-    return Code(engine, symbol)
+    return [Code(engine, symbol) for symbol in symbols]
 
 
 def addresses(codes: Collection[Code]) -> dict[Code, int]:

@@ -31,6 +31,6 @@ def registers() -> Registers | None:
     return NEON if platform.machine() in ("aarch64", "arm64") else None
 
 
-def submit(*functions: ir.Function, is_hot: bool = True) -> jit.Code:
-    """The loops are already as they should be, so no other pass is worth its time."""
-    return jit.submit(functions, ["sroa"], () if options.has_avx512() else ("avx512f",), int(is_hot))
+def submit(*functions: ir.Function) -> jit.Code:
+    """The last, which calls the others. The loops are as they should be, so no more passes pay."""
+    return jit.submit(functions, ["sroa"], () if options.has_avx512() else ("avx512f",))[-1]

@@ -1,5 +1,6 @@
 """FFI targets for generated code, which LLVM compiles on another core while JAX lowers and XLA compiles."""
 
+import ctypes
 import hashlib
 import threading
 from collections.abc import Iterable, Iterator
@@ -69,15 +70,18 @@ def _declare(calls: Iterable[Call]) -> list[str]:
     """A target's name says what it computes, as JAX's compile cache may hand it to another process."""
     named = {"tf2xla_" + hashlib.sha256(repr(x.spec).encode()).hexdigest()[:16]: x for x in calls}
     with _DECLARING:
-        new = {name: call.code() for name, call in named.items() if name not in _TARGETS}
-        try:
-            for name, codes in new.items():
-                threads.register(name, addresses := np.zeros(len(codes), np.int64))
-                _TARGETS[name] = addresses
-        finally:  # Even on an interrupt, or the calls of those registered would wait for ever.
-            if unlinked := {name: codes for name, codes in new.items() if name in _TARGETS}:
-                _start(threading.Thread(target=_link, args=[unlinked], daemon=False))
+        if new := {name: call.code() for name, call in named.items() if name not in _TARGETS}:
+            _register(new)
     return list(named)
+
+
+def _register(targets: dict[str, list[jit.Code]]) -> None:
+    arrays = [np.zeros(len(codes), np.int64) for codes in targets.values()]
+    handlers = threads.handlers(arrays)
+    _start(threading.Thread(target=_link, args=[list(targets.values()), arrays], daemon=False))
+    for name, addresses, handler in zip(targets, arrays, handlers):
+        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(ctypes.c_void_p(handler)), platform="cpu")
+        _TARGETS[name] = addresses
 
 
 def _start(thread: threading.Thread) -> None:
@@ -87,7 +91,7 @@ def _start(thread: threading.Thread) -> None:
         thread.run()
 
 
-def _link(targets: dict[str, list[jit.Code]]) -> None:
-    addresses = jit.addresses({code for codes in targets.values() for code in codes})
-    for name, codes in targets.items():
-        _TARGETS[name][:] = [addresses[code] for code in codes]
+def _link(targets: list[list[jit.Code]], arrays: list[np.ndarray]) -> None:
+    found = jit.addresses({code for codes in targets for code in codes})
+    for codes, addresses in zip(targets, arrays):
+        addresses[:] = [found[code] for code in codes]

@@ -6,7 +6,6 @@ needs no help to finish. A helper looks for more work before it goes back to the
 long as a small layer.
 """
 
-import ctypes
 import functools
 import pathlib
 import re
@@ -75,12 +74,12 @@ def header(
     return [tasks, nests, *starts, *[0] * (MAX_OPERANDS - len(starts)), result_bytes, arity]
 
 
-def register(name: str, code: np.ndarray) -> None:
-    """Makes an FFI target. The caller keeps the array alive. A call waits while any address is 0."""
-    f = Function("handler", 1)
-    f.leave(f.call(f.value(_dispatcher()), f.args[0], code.ctypes.data, len(code)))
-    address = ctypes.c_void_p(machine.submit(f, is_hot=False).address())
-    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(address), platform="cpu")
+def handlers(codes: Sequence[np.ndarray]) -> list[int]:
+    """One for each array, which the caller keeps alive. A call waits while any address in it is 0."""
+    functions = [Function(f"handler{index}", 1) for index in range(len(codes))]
+    for f, code in zip(functions, codes):
+        f.leave(f.call(f.value(_dispatcher()), f.args[0], code.ctypes.data, len(code)))
+    return [handler.address() for handler in jit.submit(functions, [], level=0)]
 
 
 @functools.cache
