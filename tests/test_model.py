@@ -5,6 +5,8 @@ import copy
 import gc
 import pathlib
 import pickle
+import subprocess
+import sys
 import threading
 import weakref
 
@@ -320,3 +322,10 @@ def test_programs_for_several_shapes_share_what_they_precompute():
     for rows in (2, 3, 4):
         assert model(np.ones((rows, 40)))["y"].tolist() == [[0.5] * 40] * rows
     assert count() <= before
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_the_import_leaves_the_collector_on_and_frozen_objects_frozen(is_frozen):
+    program = f"import gc, tf2xla_py as tx; {'gc.freeze(); ' * is_frozen}tx.load"
+    program += "; print(gc.isenabled(), gc.get_freeze_count() > 1000)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == f"True {is_frozen}\n"
