@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tf2xla_py import cores, jaxprs
-from tf2xla_py.backends.cpu.codegen import bands, threads
+from tf2xla_py.backends.cpu.codegen import bands, sweeps, threads
 from tf2xla_py.backends.cpu.codegen.call import Kernel, kernel_p
 from tf2xla_py.backends.cpu.codegen.chain import PREVIOUS, Chain, Stage, chain_p
 from tf2xla_py.backends.cpu.codegen.nest import count
@@ -18,7 +18,7 @@ CACHE = 1 << 19
 """The bytes that a core keeps at hand, of values and again of weights."""
 _SPILL = 35
 """The multiply-adds that take as long as it does to write an element past that cache, and read it back."""
-_MAX_STAGES, _MAX_BANDS = 6, 256
+_MAX_STAGES, _MAX_BANDS = (threads.MAX_CODE - 1) // sweeps.CODE_WORDS, 256
 
 
 def fuse_layers(closed: ClosedJaxpr) -> ClosedJaxpr:

@@ -11,7 +11,7 @@ from jax import Array
 from tf2xla_py import jaxprs
 from tf2xla_py.backends import hoist, loops
 from tf2xla_py.backends.cpu import convolution, copies, epilogues, matmul, pooling, reductions
-from tf2xla_py.backends.cpu.codegen import call
+from tf2xla_py.backends.cpu.codegen import call, chain, targets
 from tf2xla_py.jaxprs import dataflow, primitives
 from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Jaxpr, JaxprEqn
 
@@ -39,7 +39,11 @@ def generate(closed: ClosedJaxpr, weights: hoist.Weights | None = None) -> Close
     closed = jaxprs.substitute(
         closed, lambda eqn: None if eqn.outvars and eqn.outvars[0] in folded else _replacement(eqn)
     )
-    return reductions.fuse(dataflow.eliminate_dead_code(epilogues.fuse(closed)))
+    closed = reductions.fuse(dataflow.eliminate_dead_code(epilogues.fuse(closed)))
+    if weights and any(eqn.primitive is call.kernel_p for eqn in closed.jaxpr.eqns):
+        chain.task()  # With that, LLVM has all the code, and can work while the weights are packed.
+        targets.compile_ahead(closed)
+    return closed
 
 
 def _replacement(eqn: JaxprEqn, times: int = 1) -> Callable[..., Array] | None:

@@ -83,7 +83,7 @@ class Chain(NamedTuple):
 
     def code(self) -> list[Code]:
         """Its own task's, and then each stage's."""
-        return [_task(), *(code for stage in self.stages for code in stage.kernel.code())]
+        return [task(), *(code for stage in self.stages for code in stage.kernel.code())]
 
     def __repr__(self) -> str:
         return f"[{', '.join(repr(stage.kernel) for stage in self.stages)}] in {self.slabs * self.bands}"
@@ -109,7 +109,7 @@ def run_band() -> Function:
 
 
 @functools.cache
-def _task() -> Code:
+def task() -> Code:
     """The allocator gives a thread the same memory each time, which is then in its cache."""
     band, f = run_band(), Function("task", 3)
     scratch = f.external("aligned_alloc", WORD, 64, f.args[0][threads.PLAN][_SCRATCH])

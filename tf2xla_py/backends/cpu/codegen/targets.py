@@ -14,8 +14,9 @@ from tf2xla_py.jaxprs.unstable import ClosedJaxpr, Jaxpr, Primitive, ShapedArray
 from tf2xla_py.native import jit
 
 _DECLARING = threading.Lock()
-_TARGETS: dict[str, np.ndarray] = {}
-"""Each with the addresses of its code."""
+_TARGETS: dict[str, threads.Handler] = {}
+_SPARE: list[threads.Handler] = []
+"""LLVM takes one call at a time, so to make a handler would be to wait for the kernels."""
 _PRIMITIVES: set[Primitive] = set()
 
 
@@ -76,12 +77,13 @@ def _declare(calls: Iterable[Call]) -> list[str]:
 
 
 def _register(targets: dict[str, list[jit.Code]]) -> None:
-    arrays = [np.zeros(len(codes), np.int64) for codes in targets.values()]
-    handlers = threads.handlers(arrays)
-    _start(threading.Thread(target=_link, args=[list(targets.values()), arrays], daemon=False))
-    for name, addresses, handler in zip(targets, arrays, handlers):
-        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(ctypes.c_void_p(handler)), platform="cpu")
-        _TARGETS[name] = addresses
+    if len(_SPARE) < len(targets):
+        _SPARE.extend(threads.handlers(2 * len(targets)))
+    handlers = [_SPARE.pop() for _ in targets]
+    _start(threading.Thread(target=_link, args=[list(targets.values()), handlers], daemon=False))
+    for name, handler in zip(targets, handlers):
+        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(ctypes.c_void_p(handler.address)), platform="cpu")
+        _TARGETS[name] = handler
 
 
 def _start(thread: threading.Thread) -> None:
@@ -91,7 +93,7 @@ def _start(thread: threading.Thread) -> None:
         thread.run()
 
 
-def _link(targets: list[list[jit.Code]], arrays: list[np.ndarray]) -> None:
-    found = jit.addresses({code for codes in targets for code in codes})
-    for codes, addresses in zip(targets, arrays):
-        addresses[:] = [found[code] for code in codes]
+def _link(targets: list[list[jit.Code]], handlers: list[threads.Handler]) -> None:
+    addresses = jit.addresses({code for codes in targets for code in codes})
+    for codes, handler in zip(targets, handlers):
+        handler.code[:] = np.resize([addresses[code] for code in codes], threads.MAX_CODE)

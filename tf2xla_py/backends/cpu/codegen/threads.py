@@ -11,6 +11,7 @@ import pathlib
 import re
 import sys
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -21,7 +22,7 @@ from tf2xla_py.native.ir import Function, Type, Value, Variable
 
 CODE, PLAN, RESULT, OPERANDS = range(4)
 """The words of a job, which each task is given. Its code is a list of addresses, the task's first."""
-MAX_OPERANDS = 32
+MAX_CODE = MAX_OPERANDS = 32
 HEADER = 4 + MAX_OPERANDS
 """The words that a plan starts with: see `header`."""
 
@@ -74,12 +75,18 @@ def header(
     return [tasks, nests, *starts, *[0] * (MAX_OPERANDS - len(starts)), result_bytes, arity]
 
 
-def handlers(codes: Sequence[np.ndarray]) -> list[int]:
-    """One for each array, which the caller keeps alive. A call waits while any address in it is 0."""
-    functions = [Function(f"handler{index}", 1) for index in range(len(codes))]
-    for f, code in zip(functions, codes):
-        f.leave(f.call(f.value(_dispatcher()), f.args[0], code.ctypes.data, len(code)))
-    return [handler.address() for handler in jit.submit(functions, [], level=0)]
+class Handler(NamedTuple):
+    address: int
+    code: np.ndarray
+    """It must outlive the handler's calls, which wait while any of it is 0."""
+
+
+def handlers(count: int) -> list[Handler]:
+    functions = [Function(f"handler{index}", 1) for index in range(count)]
+    arrays = np.zeros((count, MAX_CODE), np.int64)
+    for f, code in zip(functions, arrays):
+        f.leave(f.call(f.value(_dispatcher()), f.args[0], code.ctypes.data))
+    return [Handler(f.address(), code) for f, code in zip(jit.submit(functions, [], level=0), arrays)]
 
 
 @functools.cache
@@ -87,13 +94,13 @@ def _dispatcher() -> int:
     drain = _drain()
     helper = _helper(drain)
     share = _share(drain, helper)
-    f = Function("dispatch", 3)
-    frame, code, words = f.args
+    f = Function("dispatch", 2)
+    frame, code = f.args
     with f.when(frame[1].differs(0)):  # XLA asks which version the handler was written for.
         for place, number in enumerate(ffi_version() or ()):
             f.store(frame[1][3] + 24 + 4 * place, f.value(number, Type("i32")))
         f.leave()
-    _wait_until_linked(code, words)
+    _wait_until_linked(code)
     job = f.stack(8 * (OPERANDS + MAX_OPERANDS))
     job[CODE] = code
     job[PLAN], job[RESULT] = frame[20][0][2], frame[14][0][3]  # The first attribute's data, and the result's.
@@ -109,9 +116,9 @@ def _dispatcher() -> int:
     return machine.submit(drain, helper, share, f).address()
 
 
-def _wait_until_linked(code: Value, words: Value) -> None:
+def _wait_until_linked(code: Value) -> None:
     f = code.f
-    with f.loop(8 * words, 8) as at:
+    with f.loop(8 * MAX_CODE, 8) as at:
 
         def is_missing() -> Value:
             return f.atomic_load(code + at).equals(0)
