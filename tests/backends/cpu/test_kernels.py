@@ -542,6 +542,16 @@ def test_random_rows_less_their_maxima(random, dtype):
         assert found == [rowwise.Result.ROW_MAXIMA, rowwise.Result.ROW_SUMS, rowwise.Result.ELEMENTS]
 
 
+def test_a_maximum_equals_one_of_its_operands():
+    def hits(x, w):
+        y = lax.tanh(lax.rev(x @ w, [0])) * 3
+        return y == y.max(1, keepdims=True)
+
+    x, w = floats(500, 4) / 3, floats(4, 32, seed=1) / 3
+    closed = generated(hits, x, w)
+    assert results_of(closed) == [rowwise.Result.ROW_MAXIMA] and run(closed, x, w)[0].any(1).all()
+
+
 def test_a_softmax_is_four_kernels_and_keeps_its_masks_and_nans(random):
     def attention(x, mask, values):
         weights = lax.exp((y := x @ values.T + mask) - y.max(1, keepdims=True))

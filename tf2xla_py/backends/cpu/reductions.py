@@ -1,7 +1,7 @@
 """Fuses a reduction with the elementwise equations before it, and makes kernels of those after it.
 
-So run a layer norm, a softmax and a batch norm's gradient. XLA would write out the terms of a sum, and hand
-them to a library with threads of its own.
+That serves a layer norm, a softmax and a batch norm's gradient. XLA would write out the terms of a sum, and
+hand them to a library with threads of its own.
 """
 
 import contextlib
@@ -83,7 +83,8 @@ def _as_kernel(
     least = copies.MIN_COLUMNS // (2 if result is Result.ROW_SUMS else 1)
     if not (least <= sizes[2] <= _MAX_COLUMNS and sizes[1] * sizes[2] >= MIN_SIZE // 8):
         return None
-    for reach in "shared", "own", "none":
+    # A maximum must equal one of its terms, and XLA's functions round otherwise for their other readers.
+    for reach in ("own", "none") if result is Result.ROW_MAXIMA else ("shared", "own", "none"):
         with contextlib.suppress(_UnfitError):
             terms = _Terms(graph, x, cuts, reach, is_result=x is y)
             atoms, shapes = zip(*terms.operands)
