@@ -19,8 +19,7 @@ def paused() -> Iterator[None]:
 
 def promote() -> None:
     """Moves all objects to the oldest generation unscanned. Only once, or cycles might never be collected."""
-    if (
-        gc.get_freeze_count() < 1000
-    ):  # Else the caller has frozen them. Python 3.12 starts with a few hundred.
+    # With more, the caller has frozen them. Python 3.12 starts with a few hundred.
+    if gc.get_freeze_count() < 1000:
         gc.freeze()
         gc.unfreeze()

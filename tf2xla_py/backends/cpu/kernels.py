@@ -23,7 +23,7 @@ _STEPS = 16
 
 
 def generate(closed: ClosedJaxpr, weights: hoist.Weights | None = None) -> ClosedJaxpr:
-    """Work on the weights alone is left for constant folding."""
+    """Given the weights, it leaves work on those alone for constant folding, and starts the compile."""
     if not call.is_available():
         return closed
 

@@ -78,17 +78,22 @@ def _slope(r: Value) -> Value:
     return _fitted(r, lambda r: math.expm1(-r) / r, -0.347, 0.347, 5)
 
 
+def _decay_factors(x: Value) -> tuple[Value, Value]:
+    """exp(-x) as a number near 1, and a power of 2."""
+    power, r = _reduced(_minimum(_maximum(x, -89.0), 88.0), 0)
+    return _fma(r, _slope(r), 1.0), power
+
+
 def _decay(x: Value) -> Value:
     """exp(-x). It is 0 past 87.7, and inf below -88.4."""
-    power, r = _reduced(_minimum(_maximum(x, -89.0), 88.0), 0)
-    return _fma(r, _slope(r), 1.0) * power
+    y, power = _decay_factors(x)
+    return y * power
 
 
 def _exp(x: Value) -> Value:
     """Above 1 with half the power, as the whole may overflow where the result does not."""
-    power, r = _reduced(_minimum(_maximum(-x, -89.0), 88.0), 0)
+    y, power = _decay_factors(-x)
     half = (power.convert("bitcast", "i32") - (1 << 23)).convert("bitcast", "float")
-    y = _fma(r, _slope(r), 1.0)
     return x.f.select(x > 1.0, (y + y) * half, y * power)
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tf2xla_py.backends.cpu.codegen import expressions, machine, targets, threads
+from tf2xla_py.backends.cpu.codegen.nest import ceil_div
 from tf2xla_py.native.ir import Function, Type, Value, Variable
 from tf2xla_py.native.jit import Code
 
@@ -37,12 +38,12 @@ class Rowwise(NamedTuple):
     @property
     def block(self) -> int:
         """The rows of a task."""
-        least = -(-_MIN_TASK // self.sizes[2])
+        least = ceil_div(_MIN_TASK, self.sizes[2])
         return min(max(least, 64), _MAX_ROWS) if self.result is Result.COLUMN_SUMS else least
 
     @property
     def blocks(self) -> int:
-        return -(-self.sizes[1] // self.block)
+        return ceil_div(self.sizes[1], self.block)
 
     @property
     def shape(self) -> tuple[int, ...]:
